@@ -1,0 +1,5 @@
+import sys
+
+from letgo._cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Captures to Report. Pure: no live objects and no framework."""

@@ -1,0 +1,1 @@
+"""What letgo knows in advance: patterns and their fixes, keeper functions, known library leaks."""

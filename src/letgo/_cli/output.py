@@ -1,0 +1,64 @@
+"""The options and exit statuses that all commands share."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import TextIO
+
+from letgo._formats.atomic import write_atomically
+from letgo._model.errors import InputError
+from letgo._model.report import Report
+from letgo._render.json import report_to_dict
+from letgo._render.terminal import wants_colour
+from letgo._render.text import render_text
+
+STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "html")) -> None:
+    parser.add_argument("--format", choices=formats, default="text", help="default: text")
+    parser.add_argument("--output", metavar="FILE", type=_writable, help="write the result here")
+
+
+def emit_report(report: Report, args: argparse.Namespace, stream: TextIO | None = None) -> int:
+    """Write the report as the options ask, and return its exit status."""
+    stream = stream or sys.stdout
+    if args.format == "json":
+        text = json.dumps(report_to_dict(report), indent=2)
+    elif args.format == "html":
+        from letgo._render.html import render_page
+
+        text = render_page(report)
+    else:
+        text = render_text(report, colour=not args.output and wants_colour(stream))
+    emit(text, args.output, stream)
+    return STATUS[report.verdict]
+
+
+def emit(text: str, output: str | None, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    if output is None:
+        encoding = stream.encoding or "utf-8"
+        if not encoding.lower().startswith("utf"):
+            text = text.translate(str.maketrans("├└─▶◀", "+`-><"))
+        with contextlib.suppress(BrokenPipeError):
+            print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        return
+    try:
+        write_atomically(output, f"{text}\n".encode(errors="backslashreplace"))
+    except OSError as error:
+        emit(text, None, stream)  # it may have taken an hour to make
+        raise InputError(f"cannot write {output}: {error.strerror}") from None
+
+
+def _writable(path: str) -> str:
+    """Refuse before the work starts. The path is made absolute because the program may change directory."""
+    path = os.path.abspath(path)
+    if os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{path} is a folder")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise argparse.ArgumentTypeError(f"no such folder: {os.path.dirname(path)}")
+    return path

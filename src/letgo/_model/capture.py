@@ -1,0 +1,38 @@
+"""One moment of one process, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from letgo._model.graph import Graph
+from letgo._model.report import Culprit, Limit, Process
+
+
+@dataclass(frozen=True)
+class Counter:
+    """What an allocator says in total."""
+
+    allocator: str  # "malloc", "torch", "cupy", "jax"
+    device: str
+    allocated: int
+    reserved: int
+    requested: int  # allocated, without the allocator's rounding
+    released: int | None = None  # of requested, by the collection that followed the capture
+
+
+@dataclass(frozen=True, repr=False)
+class Capture:
+    """What holds this process's buffers. Its fields are private."""
+
+    graph: Graph
+    process: Process = field(default_factory=Process)
+    counters: tuple[Counter, ...] = ()
+    time: float = 0.0  # seconds since the epoch
+    step: int | None = None  # calls or steps finished
+    reason: str = "manual"  # why it was taken; "baseline" comes before the first call, and "first" just after it
+    collected: bool = False  # a full collection ran between the previous capture and this one
+    garbage_bytes: int = 0  # host memory of the Python objects that wait for the collector
+    culprits: Mapping[str, tuple[Culprit, ...]] = field(default_factory=dict)  # by fingerprint, found while live
+    limits: tuple[Limit, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<letgo.Capture of process {self.process.pid}: {len(self.graph.nodes)} objects>"

@@ -1,0 +1,5 @@
+"""Errors that are the user's to mend."""
+
+
+class InputError(ValueError):
+    """Wrong usage or unreadable input. The message is one line that names the cause; the exit status is 2."""

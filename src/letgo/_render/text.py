@@ -1,0 +1,162 @@
+"""The text report: the answer first, and within a screen."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from letgo._model.exhibits import Breakdown
+from letgo._model.places import short_path
+from letgo._model.report import Account, Culprit, Finding, Hop, Report
+from letgo._model.units import format_bytes
+from letgo._render.terminal import Style, paint, printable
+
+WIDTH = 110
+MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 8
+_EVIDENCE = {"observed": "", "inferred": "(likely)", "allocation": "(allocated here)"}
+
+Line = list[tuple[str, Style | None]]
+
+
+def render_text(report: Report, colour: bool = False) -> str:
+    lines = ("".join(paint(text, style, colour) for text, style in line).rstrip() for line in _report(report))
+    return "\n".join(lines).strip("\n")
+
+
+def format_ranks(ranks: Sequence[int]) -> str:
+    """`rank 3`, or `ranks 0-2, 5`."""
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
+    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"rank{'s' * (len(ranks) > 1)} {text}"
+
+
+def _report(report: Report) -> Iterator[Line]:
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    notes = [finding for finding in report.findings if finding.severity == "note"]
+    many = len({process.rank for process in report.processes}) > 1
+    if not errors:
+        yield from (_verdict(report, 0), [])
+    for finding in errors[:MAX_ERRORS]:
+        yield from _finding(finding, many)
+    for index, finding in enumerate(notes[:MAX_NOTES]):
+        # Beside an error a note is a line, unless it explains that error.
+        whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and index < 3)
+        yield from _finding(finding, many) if whole else _brief(finding, many)
+    if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:
+        size = format_bytes(sum(finding.bytes_held for finding in rest))
+        yield from ([(f"{len(rest)} smaller findings hold {size}; the JSON report lists them.", "dim")], [])
+    for breakdown in report.exhibits.breakdowns[:4]:
+        yield from _breakdown(breakdown, many)
+    accounts = [(device, account) for device, account in report.account.items() if device != "cpu"]
+    for device, account in accounts[:8]:
+        yield from _account(device, account)
+    for limit in report.limits:
+        yield from _wrapped("Limit: ", limit.message, "dim")
+    if errors:
+        yield from ([[]] if report.limits else [])
+        yield _verdict(report, len(errors))
+
+
+def _verdict(report: Report, errors: int) -> Line:
+    subject = f" in {report.subject}" if report.subject else ""
+    if errors:
+        return [("FAIL", "red"), (f"  {errors} problem{'s' * (errors > 1)}{subject}", None)]
+    if report.verdict == "inconclusive":
+        return [("INCONCLUSIVE", "yellow"), (f"  too little evidence{subject}", None)]
+    return [("PASS", "green"), (f"  no leak{subject}", None)]
+
+
+def _headline(finding: Finding, many: bool) -> Line:
+    tag = "NOTE" if finding.severity == "note" else "OOM " if finding.kind == "oom" else "LEAK"
+    ranks = f"{format_ranks(finding.ranks)}: " if many else ""
+    return [(tag, "yellow" if tag == "NOTE" else "red"), (f"  {ranks}{finding.summary}", "bold")]
+
+
+def _brief(finding: Finding, many: bool) -> Iterator[Line]:
+    yield _headline(finding, many)
+    where = finding.expression or (finding.culprits and _place(finding.culprits[0]))
+    yield from ([[(f"      {where}", "dim")], []] if where else [[]])
+
+
+def _finding(finding: Finding, many: bool) -> Iterator[Line]:
+    yield from (_headline(finding, many), [])
+    if finding.expression:
+        yield from ([(f"  {finding.expression}", "cyan")], [])
+    if finding.path:
+        yield from _path(finding)
+        yield []
+    culprits = finding.culprits[:MAX_CULPRITS]
+    width = max((len(_place(culprit)) for culprit in culprits), default=0)
+    for culprit in culprits:
+        source = culprit.source or (culprit.function and f"in {culprit.function}")
+        place = _place(culprit).ljust(width)
+        yield [(f"  {place}", "cyan"), (f"   {source}", "bold"), (f"   {_EVIDENCE[culprit.evidence]}", "dim")]
+    for detail in finding.details:
+        yield from _wrapped("  ", detail, None)
+    if finding.fix:
+        yield from _wrapped("  Fix: ", finding.fix, None)
+    if culprits or finding.details or finding.fix:
+        yield []
+
+
+def _path(finding: Finding) -> Iterator[Line]:
+    depth, fresh = 0, True
+    cuts = sum(hop.cut for hop in finding.path)
+    for index, hop in enumerate(finding.path):
+        indent = "  " + "   " * min(depth, MAX_INDENT)
+        if fresh:
+            count = f" (x{hop.repeats:,})" if hop.repeats > 1 else ""
+            yield [(f"{indent}{hop.holder}{count}", None), (f"    {hop.location}", "dim")]
+        if hop.edge:
+            following = finding.path[index + 1 : index + 2]
+            stays = bool(hop.back_to and following and following[0].holder == hop.holder)
+            edge = f"{hop.edge} ─▶ {hop.back_to}" if hop.back_to else hop.edge
+            yield [
+                (f"{indent}{'├' if stays else '└'}─ ", "dim"),
+                (edge, "bold" if hop.cut else None),
+                *_cut(hop, finding, cuts),
+            ]
+            depth, fresh = depth + (not hop.back_to), not stays
+        else:
+            depth, fresh = 0, True
+
+
+def _cut(hop: Hop, finding: Finding, cuts: int) -> Line:
+    if not hop.cut:
+        return []
+    text = "cut this" if cuts == 1 else f"cut all {cuts}"
+    freed = finding.bytes_freed_by_cut
+    if freed and finding.bytes_per_call and freed >= finding.bytes_held:
+        text += f": frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
+    elif freed:
+        text += f": frees {format_bytes(freed)}"
+    return [(f"        ◀ {text}", "red" if finding.severity == "error" else "yellow")]
+
+
+def _breakdown(breakdown: Breakdown, many: bool) -> Iterator[Line]:
+    rank = f", rank {breakdown.rank}" if many else ""
+    yield [(f"{breakdown.title} ({breakdown.device}{rank})", "bold")]
+    for share in breakdown.shares[:MAX_SHARES]:
+        count = f"  (x{share.count:,})" if share.count > 1 else ""
+        yield [(f"  {format_bytes(share.size):>11}  {share.label}", None), (count, "dim")]
+    if rest := breakdown.shares[MAX_SHARES:]:
+        yield [(f"  {format_bytes(sum(share.size for share in rest)):>11}  {len(rest)} more", "dim")]
+    yield []
+
+
+def _account(device: str, account: Account) -> Iterator[Line]:
+    totals = f"{format_bytes(account.allocated)} allocated, {format_bytes(account.reserved)} reserved"
+    yield [(device, "bold"), (f"  {totals}", None)]
+    for name, size in account.lines.items():
+        if size:
+            yield [(f"  {format_bytes(size):>11}  {name}", None)]
+    yield []
+
+
+def _wrapped(lead: str, text: str, style: Style | None) -> Iterator[Line]:
+    wrapper = textwrap.TextWrapper(WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
+    for line in wrapper.wrap(printable(text)):
+        yield [(line, style)]
+
+
+def _place(culprit: Culprit) -> str:
+    return f"{short_path(culprit.file)}:{culprit.line}" if culprit.line else short_path(culprit.file)

@@ -1,0 +1,1 @@
+"""Decides when to capture: capture, analyse, trace, report."""

@@ -1,0 +1,19 @@
+"""What many test files need."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MIB = 1 << 20
+
+
+def run_python(*words, env=None, timeout=300, **options):
+    command = [sys.executable, *map(str, words)]
+    env = {**os.environ, **(env or {})}
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=timeout, **options)
+
+
+def run_letgo(*words, **options):
+    return run_python("-m", "letgo", *words, **options)
