@@ -18,7 +18,7 @@ def short_path(file: str) -> str:
 
 
 def library_of(file: str) -> str:
-    """The installed top-level package that a file is in, "python" for the standard library, or "" for the user's own."""
+    """The installed package that a file is in, "python" for the standard library, or "" for the user's own."""
     if match := _INSTALLED.match(file):
         return file[match.end() :].split("/")[0].removesuffix(".py")
     return "python" if _STANDARD.match(file) or file.startswith("<frozen ") else ""
