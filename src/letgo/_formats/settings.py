@@ -1,0 +1,53 @@
+"""Finds and reads the `[tool.letgo]` table of a project."""
+
+import codecs
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from letgo._model.errors import InputError
+
+MAX_BYTES = 4 << 20
+# UTF-32's marks come first, since the little-endian one begins with UTF-16's.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def read_settings(start: Path) -> tuple[Path | None, dict[str, Any]]:
+    """The nearest pyproject.toml at or above `start` that has a `[tool.letgo]` table, and that table."""
+    start = Path(os.path.abspath(start))
+    for folder in (start, *start.parents):
+        file = folder / "pyproject.toml"
+        if not os.path.isfile(file):
+            continue
+        tools = _parse(file).get("tool")
+        if isinstance(tools, dict) and "letgo" in tools:
+            if not isinstance(tools["letgo"], dict):
+                raise InputError(f"{file}: tool.letgo must be a table, written [tool.letgo]")
+            return file, tools["letgo"]
+    return None, {}
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{file} is larger than {MAX_BYTES >> 20} MiB")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        return tomllib.loads(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}: line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None
+    except ValueError as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to read") from None
