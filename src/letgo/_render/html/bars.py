@@ -1,0 +1,54 @@
+"""The account and the breakdowns, as bars that need no script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from letgo._model.exhibits import Share
+from letgo._model.report import Account, Report
+from letgo._render.html.phrases import counted
+from letgo._render.html.selection import Selection
+
+MAX_ACCOUNTS, MAX_LINES, MAX_BREAKDOWNS, MAX_SHARES = 64, 10, 32, 12
+
+
+@dataclass(frozen=True)
+class Bar:
+    title: str
+    shares: tuple[Share, ...]
+    device: str = ""
+    account: Account | None = None
+
+    @property
+    def total(self) -> int:
+        return sum(max(share.size, 0) for share in self.shares)
+
+
+def account_bars(report: Report) -> list[Bar]:
+    """GPUs first. A device with nothing on it has no bar."""
+    accounts = sorted(report.account.items(), key=lambda item: item[0] == "cpu")
+    bars = (Bar(device, _folded(_lines(account), MAX_LINES), account=account) for device, account in accounts)
+    return [bar for bar in bars if bar.shares]
+
+
+def breakdown_bars(report: Report, selection: Selection) -> tuple[list[Bar], int]:
+    """The bars, and the number of breakdowns left out."""
+    breakdowns = [breakdown for breakdown in report.exhibits.breakdowns if breakdown.shares]
+    chosen = [(device, item) for device, group in selection.views(breakdowns)[0] for item in group][:MAX_BREAKDOWNS]
+    bars = [Bar(item.title, _folded(item.shares, MAX_SHARES), device) for device, item in chosen]
+    return bars, len(breakdowns) - len(bars)
+
+
+def _lines(account: Account) -> list[Share]:
+    lines = account.lines or {
+        "allocated": account.allocated,
+        "reserved, not allocated": max(account.reserved - account.allocated, 0),
+    }
+    return [Share(name, size) for name, size in lines.items() if size]
+
+
+def _folded(shares: Sequence[Share], limit: int) -> tuple[Share, ...]:
+    if len(shares) <= limit:
+        return tuple(shares)
+    ordered = sorted(shares, key=lambda share: -share.size)
+    rest = ordered[limit - 1 :]
+    return (*ordered[: limit - 1], Share(counted(len(rest), "other"), sum(share.size for share in rest)))

@@ -1,0 +1,76 @@
+"""One card for each finding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from letgo._model.places import short_path
+from letgo._model.report import Culprit, Finding, Report
+from letgo._model.units import format_bytes
+from letgo._render.html.diagram import Diagram, diagram_of
+from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
+from letgo._render.text import format_ranks
+
+MAX_CULPRITS, OPEN_ERRORS, OPEN_NOTES = 8, 5, 3
+_EVIDENCE = {"observed": "observed", "inferred": "likely", "allocation": "allocated here"}
+
+
+@dataclass(frozen=True)
+class Blame:
+    place: str
+    function: str
+    evidence: str
+    lines: tuple[SourceLine, ...]
+
+
+@dataclass(frozen=True)
+class Card:
+    finding: Finding
+    tag: str
+    ranks: str  # empty where the report has one rank
+    figures: tuple[tuple[str, str], ...]
+    diagram: Diagram
+    blames: tuple[Blame, ...]
+    unfolded: bool
+
+
+def cards_of(report: Report, limit: int) -> list[Card]:
+    sources, failed = Sources(), report.verdict == "fail"
+    many = len({process.rank for process in report.processes}) > 1
+    cards = []
+    for index, finding in enumerate(report.findings[:limit]):
+        if finding.severity == "error":
+            tag, unfolded = "OOM" if finding.kind == "oom" else "Leak", index < OPEN_ERRORS
+        else:
+            # Beside an error a note is a line, unless it explains that error.
+            tag, unfolded = "Note", index < OPEN_NOTES and (not failed or finding.kind != "retained")
+        blames = tuple(
+            Blame(
+                place_of(culprit),
+                culprit.function,
+                _EVIDENCE[culprit.evidence],
+                sources.excerpt(culprit, 1 if position else CONTEXT),
+            )
+            for position, culprit in enumerate(finding.culprits[:MAX_CULPRITS])
+        )
+        ranks = format_ranks(finding.ranks) if many and finding.ranks else ""
+        cards.append(Card(finding, tag, ranks, tuple(_figures(finding)), diagram_of(finding), blames, unfolded))
+    return cards
+
+
+def place_of(culprit: Culprit) -> str:
+    return f"{short_path(culprit.file)}:{culprit.line}" if culprit.line else short_path(culprit.file)
+
+
+def _figures(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.kind not in ("oom", "fragmentation", "graph_pool"):  # their summaries say what the bytes are
+        yield "held at the peak" if finding.kind == "late_free" else "held", format_bytes(finding.bytes_held)
+    if finding.bytes_per_call:
+        yield f"per {finding.unit}", format_bytes(finding.bytes_per_call)
+    if finding.bytes_freed_by_cut is not None:
+        yield "freed by the cut", format_bytes(finding.bytes_freed_by_cut)
+    if finding.freed_by_gc is not None:
+        yield "freed by gc.collect()", "yes" if finding.freed_by_gc else "no"
+    if finding.cause:
+        yield "cause", finding.cause.replace("_", " ")
+    if finding.device:
+        yield "device", finding.device

@@ -1,0 +1,130 @@
+"""The source around a culprit. File names may come from someone else's snapshot, so they are not trusted."""
+
+import contextlib
+import io
+import keyword
+import os
+import re
+import stat
+import tokenize
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from letgo._model.report import Culprit
+from letgo._model.units import MIB
+
+MAX_FILE, MAX_TOTAL = 2 * MIB, 64 * MIB
+CONTEXT, MAX_COLUMNS, MAX_LOOKBACK = 3, 200, 300
+_DEFINITION = re.compile(r"\s*(?:async def|def|class) \w+ ?[(:\[]")
+_STYLES = {"STRING": "string", "FSTRING_MIDDLE": "string", "COMMENT": "comment", "NUMBER": "number"}
+
+Piece = tuple[str, str]  # text, and its style or ""
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    number: int
+    pieces: tuple[Piece, ...]
+    blamed: bool
+
+
+class Sources:
+    """The files of one page, each read at most once."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, list[str]] = {}
+        self._budget = MAX_TOTAL
+
+    def excerpt(self, culprit: Culprit, context: int = CONTEXT) -> tuple[SourceLine, ...]:
+        """The lines around the culprit if the file still has its line, or else that line as it was recorded."""
+        recorded = culprit.source.strip()
+        if not recorded:
+            return ()
+        lines, index = self._lines(culprit.file), culprit.line - 1
+        if not (0 <= index < len(lines) and lines[index].strip() == recorded):
+            return (SourceLine(culprit.line, _shortened(_highlighted([recorded[: 10 * MAX_COLUMNS]])[0]), True),)
+        shown = [i for i in range(max(index - context, 0), min(index + context + 1, len(lines))) if lines[i].strip()]
+        first, last = shown[0], shown[-1]
+        start = _statement_before(lines, first)
+        text = [line.expandtabs(4)[: 10 * MAX_COLUMNS] for line in lines[start : last + 1]]
+        window = text[first - start :]
+        margin = min((_indent(line) for line in window if line.strip()), default=0)
+        rows = zip(window, _highlighted(text)[first - start :], strict=True)
+        return tuple(
+            SourceLine(i + 1, _shortened([(" " * (_indent(line) - margin), ""), *pieces]), i == index)
+            for i, (line, pieces) in enumerate(rows, first)
+        )
+
+    def _lines(self, file: str) -> list[str]:
+        if file not in self._files:
+            data = _read(file, min(MAX_FILE, self._budget))
+            self._budget -= len(data)
+            self._files[file] = _decoded(data)
+        return self._files[file]
+
+
+def _read(file: str, limit: int) -> bytes:
+    # On Windows, merely looking at //host/share would contact that host.
+    if not file.endswith(".py") or (os.name == "nt" and file.replace("\\", "/").startswith("//")):
+        return b""
+    try:
+        real = os.path.realpath(file)
+        status = os.stat(real)
+        if not real.endswith(".py") or not stat.S_ISREG(status.st_mode) or status.st_size > limit:
+            return b""
+        with open(real, "rb") as stream:
+            return stream.read(status.st_size)
+    except (OSError, ValueError):
+        return b""
+
+
+def _decoded(data: bytes) -> list[str]:
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        # Not splitlines(): Python does not count a form feed as a line.
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read().split("\n")
+    except (SyntaxError, LookupError, ValueError):
+        return []
+
+
+def _statement_before(lines: Sequence[str], index: int) -> int:
+    """A line from which to tokenise, so that an excerpt that starts in a docstring is coloured as one."""
+    nearby = range(index, max(index - MAX_LOOKBACK, -1), -1)
+    return next((i for i in nearby if i == 0 or _DEFINITION.match(lines[i])), index)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _highlighted(lines: Sequence[str]) -> list[tuple[Piece, ...]]:
+    """Each line in styled pieces, without its indentation: a stretch of a file need not be validly indented."""
+    bare = [line.strip() for line in lines]
+    pieces: list[list[Piece]] = [[] for _ in bare]
+    done = [0] * len(bare)
+    for row, begin, end, style in _stretches(bare):
+        if begin >= done[row]:
+            pieces[row] += [(bare[row][done[row] : begin], ""), (bare[row][begin:end], style)]
+            done[row] = max(begin, end)
+    return [(*pieces[row], (line[done[row] :], "")) for row, line in enumerate(bare)]
+
+
+def _stretches(lines: Sequence[str]) -> Iterator[tuple[int, int, int, str]]:
+    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError, SystemError):  # the rest stays plain
+        for token in tokenize.generate_tokens(io.StringIO("\n".join(lines) + "\n").readline):
+            style = "keyword" if keyword.iskeyword(token.string) else ""
+            if style := _STYLES.get(tokenize.tok_name[token.type], style):
+                (first, begin), (last, end) = token.start, token.end
+                for row in range(first, min(last, len(lines)) + 1):
+                    yield row - 1, begin if row == first else 0, end if row == last else len(lines[row - 1]), style
+
+
+def _shortened(pieces: Sequence[Piece]) -> tuple[Piece, ...]:
+    kept: list[Piece] = []
+    room = MAX_COLUMNS
+    for text, style in pieces:
+        if len(text) > room:
+            return (*kept, (text[:room] + "…", style))
+        kept += [(text, style)] if text else []
+        room -= len(text)
+    return tuple(kept)
