@@ -1,0 +1,1 @@
+"""Finds leak patterns in source, without running it."""

@@ -1,0 +1,117 @@
+"""Runs the rules on one file, and makes the fixes."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from letgo._formats.atomic import write_atomically
+from letgo._lint.diagnostics import UNREADABLE, Diagnostic, Hit, Rule, Unreadable
+from letgo._lint.fixes import apply_release
+from letgo._lint.noqa import Noqa
+from letgo._lint.notebooks import read_notebook
+from letgo._lint.scopes import Module
+from letgo._lint.sources import MAX_SOURCE_BYTES, Source, parse, read_bytes, read_source
+
+
+@dataclass(frozen=True)
+class Outcome:
+    diagnostics: list[Diagnostic]
+    fixed: int = 0
+
+
+def lint_file(path: str, rules: Sequence[Rule], fix: bool = False) -> Outcome:
+    try:
+        return _lint_notebook(path, rules) if path.lower().endswith(".ipynb") else _lint_source(path, rules, fix)
+    except Unreadable as problem:
+        return Outcome([unreadable(path, problem)])
+    except RecursionError:
+        return Outcome([unreadable(path, Unreadable("cannot check: nested too deeply"))])
+
+
+def unreadable(path: str, problem: Unreadable, file_line: int = 0) -> Diagnostic:
+    return Diagnostic(path, problem.cell, problem.line, UNREADABLE, str(problem), file_line or problem.line)
+
+
+def find_hits(lines: list[str], rules: Sequence[Rule], interactive: bool = False) -> list[tuple[Rule, Hit]]:
+    module = Module(parse("".join(lines)), lines, interactive)
+    found: dict[tuple[int, str], tuple[Rule, Hit]] = {}
+    for rule in rules:
+        for hit in rule.find(module):
+            found.setdefault((hit.node.lineno, rule.code), (rule, hit))
+    if not found:
+        return []
+    noqa = Noqa(lines)
+    return [(rule, hit) for _, (rule, hit) in sorted(found.items()) if not noqa.covers(hit.node, rule.code)]
+
+
+def _lint_notebook(path: str, rules: Sequence[Rule]) -> Outcome:
+    notebook = read_notebook(path)
+    found = [unreadable(path, bad, notebook.stored_line(bad.cell, bad.line)) for bad in notebook.problems]
+    for rule, hit in find_hits(notebook.lines, rules, interactive=True):
+        cell, line = notebook.places[hit.node.lineno - 1]
+        found.append(Diagnostic(path, cell, line, rule.code, hit.message, notebook.stored_line(cell, line)))
+    return Outcome(sorted(found))
+
+
+def _lint_source(path: str, rules: Sequence[Rule], fix: bool) -> Outcome:
+    source = read_source(path)
+    hits = find_hits(source.lines, rules)
+    problems = []
+    if fix:
+        lines, left = _mend(source.lines, hits, rules)
+        try:
+            if len(left) < len(hits):
+                _save(path, source, lines)
+                return Outcome(_diagnostics(path, lines, left), len(hits) - len(left))
+        except Unreadable as problem:
+            problems.append(unreadable(path, problem))
+    return Outcome(problems + _diagnostics(path, source.lines, hits))
+
+
+def _diagnostics(path: str, lines: list[str], hits: list[tuple[Rule, Hit]]) -> list[Diagnostic]:
+    return [
+        Diagnostic(path, 0, hit.node.lineno, rule.code, hit.message, hit.node.lineno, bool(_mended(hit, lines)))
+        for rule, hit in hits
+    ]
+
+
+def _mended(hit: Hit, lines: list[str]) -> list[str] | None:
+    return apply_release(hit.fix, lines) if hit.fix else None
+
+
+def _mend(
+    lines: list[str], hits: list[tuple[Rule, Hit]], rules: Sequence[Rule]
+) -> tuple[list[str], list[tuple[Rule, Hit]]]:
+    """One fix at a time, each kept only if the file then has fewer hits."""
+    while True:
+        for new in filter(None, (_mended(hit, lines) for _, hit in hits)):
+            if len(left := find_hits(new, rules)) < len(hits) and _compiles(new):
+                lines, hits = new, left
+                break
+        else:
+            return lines, hits
+
+
+def _compiles(lines: list[str]) -> bool:
+    """The compiler refuses some code that parses, such as one nested block too many."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile("".join(lines), "<fixed>", "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    return True
+
+
+def _save(path: str, source: Source, lines: list[str]) -> None:
+    if "".join(source.lines).encode(source.encoding) != source.data:
+        raise Unreadable(f"not fixed: writing the file as {source.encoding} would change other bytes")
+    if not os.path.isfile(path) or not os.access(path, os.W_OK):
+        raise Unreadable("not fixed: the file is read-only")
+    if read_bytes(path, MAX_SOURCE_BYTES) != source.data:
+        raise Unreadable("not fixed: the file changed while it was checked")
+    try:
+        write_atomically(path, "".join(lines).encode(source.encoding))
+    except OSError as error:
+        raise Unreadable(f"not fixed: cannot write the file: {error.strerror}") from None
