@@ -94,7 +94,7 @@ def _statement_before(lines: Sequence[str], index: int) -> int:
 
 
 def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
+    return len(line.rstrip()) - len(line.strip())
 
 
 def _highlighted(lines: Sequence[str]) -> list[tuple[Piece, ...]]:

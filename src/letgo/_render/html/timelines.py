@@ -12,7 +12,7 @@ from letgo._render.html.cards import place_of
 from letgo._render.html.phrases import clip, counted
 from letgo._render.html.selection import MAX_VIEWS, Selection
 
-MAX_SERIES, MAX_POINTS, MAX_PAGE_POINTS = 10, 8000, 16000
+MAX_SERIES, MAX_POINTS, MAX_PAGE_POINTS = 11, 8000, 16000
 
 
 def timeline_charts(report: Report, selection: Selection) -> dict[str, Any]:
@@ -52,9 +52,9 @@ def _chart(timeline: Timeline, points: int, blamed: set[str]) -> dict[str, Any]:
             "label": clip(item.label),
             "values": [item.values[i] for i in kept],
             "peak": max(item.values),
-            "blamed": item.label in blamed,
+            "role": "rest" if number == MAX_SERIES else "blamed" if item.label in blamed else "",
         }
-        for item in series
+        for number, item in enumerate(series)
     ]
     # Calm bands lie below restless ones, or every band would take on the restless shape.
     bands.sort(key=lambda band: sum(abs(b - a) for a, b in pairwise(band["values"])))
@@ -64,12 +64,12 @@ def _chart(timeline: Timeline, points: int, blamed: set[str]) -> dict[str, Any]:
 def _largest(series: Sequence[Series], length: int, blamed: set[str]) -> list[Series]:
     """At most MAX_SERIES series of equal length, and the sum of the others."""
     even = [Series(item.label, (*item.values[:length], *[0] * (length - len(item.values)))) for item in series]
-    if len(even) <= MAX_SERIES + 1:
+    if len(even) <= MAX_SERIES:
         return even
     even.sort(key=lambda item: (item.label not in blamed, -max(item.values)))
     rest = even[MAX_SERIES:]
     summed = tuple(map(sum, zip(*(item.values for item in rest), strict=True)))
-    return [*even[:MAX_SERIES], Series(counted(len(rest), "other"), summed)]
+    return [*even[:MAX_SERIES], Series(counted(len(rest), "other") if rest[1:] else rest[0].label, summed)]
 
 
 def _extremes(order: list[int], totals: Sequence[int], points: int) -> list[int]:

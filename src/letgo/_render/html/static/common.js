@@ -38,12 +38,14 @@ function colour(tint) {
 
 // A line of code has one tint in all the charts of a device.
 const tints = new Map();
-function tintOf(device, label, blamed = false) {
+function tintOf(device, label, role) {
   if (!tints.has(device)) tints.set(device, { given: new Map(), plain: 0, blamed: 0 });
   const state = tints.get(device);
   if (!state.given.has(label)) {
-    const red = blamed && state.blamed < 3;
-    state.given.set(label, red ? `blamed${state.blamed++}` : state.plain <= 10 ? `c${state.plain++}` : "rest");
+    let tint = "rest";
+    if (role === "blamed" && state.blamed < 3) tint = `blamed${state.blamed++}`;
+    else if (role !== "rest" && state.plain <= 10) tint = `c${state.plain++}`;
+    state.given.set(label, tint);
   }
   return state.given.get(label);
 }

@@ -6,6 +6,8 @@ function zoomablePlot(section) {
   const wholeSteps = Array.from({ length: 18 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
   const axis = { font, stroke: () => colour("muted"), ticks: { show: false } };
   let plot, spec, index, low, high;
+  // uPlot also reports its cursor after a zoom, at a pixel that now means another point.
+  let byMouse = false;
 
   function point(next) {
     const xs = plot.data[0];
@@ -17,6 +19,7 @@ function zoomablePlot(section) {
   }
 
   function frame(centre, span) {
+    byMouse = false;
     span = clamp(span, (high - low) / Math.max(plot.data[0].length / 2, 1), high - low);
     const min = clamp(centre - span / 2, low, high - span);
     plot.batch(() => plot.setScale("x", { min, max: min + span }));
@@ -47,6 +50,7 @@ function zoomablePlot(section) {
   };
   onKeys(host, actions);
   for (const button of section.querySelectorAll("[data-key]")) button.addEventListener("click", actions[button.dataset.key]);
+  host.addEventListener("mousemove", () => (byMouse = true), { capture: true });
   host.addEventListener("dblclick", actions[0]);
   onRepaint(host, () => {
     plot.batch(() => plot.setSize({ width: host.clientWidth, height: spec.height }));
@@ -93,7 +97,7 @@ function zoomablePlot(section) {
       series: [{}, ...spec.series.map((series) => ({ width: 0, points: { show: false }, ...series }))],
       hooks: {
         setCursor: [({ cursor }) => {
-          if (cursor.idx != null && cursor.left >= 0) spec.onPoint((index = cursor.idx), plot.posToVal(cursor.top, "y"));
+          if (byMouse && cursor.idx != null && cursor.left >= 0) spec.onPoint((index = cursor.idx), plot.posToVal(cursor.top, "y"));
         }],
         setScale: [({ scales }) => Object.assign(host.dataset, { from: scales.x.min, to: scales.x.max })],
       },

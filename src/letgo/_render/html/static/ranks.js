@@ -18,7 +18,9 @@ function rankChart(section) {
     // Gaps between bars narrower than a few pixels would only shimmer.
     const apart = uPlot.paths.bars({ size: [0.75, 72] });
     const touching = uPlot.paths.bars({ size: [1, Infinity, 1] });
-    const paths = (chart, series, first, last) => (last - first > chart.width / 6 ? touching : apart)(chart, series, first, last);
+    // One failing rank among thousands must not vanish between two pixels.
+    const wide = uPlot.paths.bars({ size: [0.75, 72, 3] });
+    const paths = (crowded) => (chart, series, first, last) => (last - first > chart.width / 6 ? crowded : apart)(chart, series, first, last);
     plot.show({
       data: [bars.map((_, index) => index), ...layers.map(([, , value]) => bars.map(value))],
       unit: "rank",
@@ -27,7 +29,7 @@ function rankChart(section) {
       margin: Math.max(0.6, bars.length / 200),
       start: bars.indexOf(fullest[0]),
       tick: (index) => bars[index]?.rank ?? "",
-      series: layers.map(([tint]) => ({ fill: () => colour(tint), paths })),
+      series: layers.map(([tint]) => ({ fill: () => colour(tint), paths: paths(tint === "blamed0" ? wide : touching) })),
       onPoint(index) {
         const bar = bars[index];
         section.querySelector(".readout").value = `${name(bar)}: ${bytes(bar.allocated)} allocated, ${bytes(bar.reserved)} reserved`;

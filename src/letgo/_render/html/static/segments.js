@@ -1,6 +1,6 @@
 // The allocator's segments at one scale, largest first, and one of them enlarged.
 function segmentChart(section) {
-  const FREE = -1, GAP = 3, LEAST = 3, KEY_LENGTH = 12;
+  const FREE = -1, GAP = 3, LEAST = 3, KEY_LENGTH = 15;
   const map = section.querySelector(".map");
   const [canvas, enlarged] = section.querySelectorAll("canvas");
   const [key, segmentKey] = section.querySelectorAll(".key");
@@ -49,11 +49,12 @@ function segmentChart(section) {
     choose(chosen);
   }
 
-  function entries(sizes) {
-    const ordered = sizes.filter(([, size]) => size).sort((a, b) => b[1] - a[1]);
-    const rest = ordered.splice(KEY_LENGTH);
+  function entries(sizes, named = () => true) {
+    const all = sizes.filter(([, size]) => size).sort((a, b) => b[1] - a[1]);
+    const ordered = all.filter(([label]) => named(label)).slice(0, KEY_LENGTH);
+    const rest = all.filter((entry) => !ordered.includes(entry));
     const shown = ordered.map(([label, size]) => keyEntry(tint(label), label === FREE ? "free" : view.labels[label][0], size));
-    return rest.length ? [...shown, keyEntry("rest", `${count(rest.length)} more`, sum(rest.map(([, size]) => size)))] : shown;
+    return rest.length ? [...shown, keyEntry("rest", "others", sum(rest.map(([, size]) => size)))] : shown;
   }
 
   function choose(index) {
@@ -104,7 +105,8 @@ function segmentChart(section) {
     section.querySelector("dl").replaceChildren(
       ...Object.entries(figures).map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))),
     );
-    key.replaceChildren(...entries([...view.labels.map(([, size], label) => [label, size]), [FREE, view.size - view.used]]));
+    const totals = [...view.labels.map(([, size], label) => [label, size]), [FREE, view.size - view.used]];
+    key.replaceChildren(...entries(totals, (label) => tint(label) !== "rest"));
     if (segments.some((segment) => segment.pool)) key.append(element("li", "", element("i", "swatch pool"), "CUDA graph pool"));
     section.querySelector(".remark").textContent = view.count > segments.length ? `The map shows the ${count(segments.length)} largest segments.` : "";
     // Start at the segment that strands the most.

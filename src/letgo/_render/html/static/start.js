@@ -22,7 +22,7 @@ if (document.getElementById("filter")) findingsFilter(document.getElementById("f
 
 const charts = JSON.parse(document.getElementById("charts").textContent);
 // Before any other chart can claim them, the bands take their tints.
-for (const view of charts.timeline.views) for (const band of view.bands) tintOf(view.title, band.label, band.blamed);
+for (const view of charts.timeline.views) for (const band of view.bands) tintOf(view.title, band.label, band.role);
 for (const [id, chart] of Object.entries({ timeline: timelineChart, segments: segmentChart, ranks: rankChart })) {
   const section = document.getElementById(id);
   if (!section) continue;

@@ -6,7 +6,7 @@ function timelineChart(section) {
   return (view) => {
     const { positions, unit } = view;
     // From the top down, as they are painted: each band covers the foot of the one above it.
-    const bands = view.bands.map((band) => ({ ...band, tint: tintOf(view.title, band.label, band.blamed), shown: true })).reverse();
+    const bands = view.bands.map((band) => ({ ...band, tint: tintOf(view.title, band.label, band.role), shown: true })).reverse();
     let tops;
 
     function stacked() {
@@ -22,7 +22,7 @@ function timelineChart(section) {
         band.shown = box.checked;
         plot.update(stacked());
       });
-      const label = element("label", "", box, band.label, band.blamed ? element("span", "flag", "culprit") : "");
+      const label = element("label", "", box, band.label, band.role === "blamed" ? element("span", "flag", "culprit") : "");
       band.cell = element("td", "size");
       band.row = element("tr", "", element("td", "name", label), band.cell, element("td", "size muted", bytes(band.peak)));
     }
