@@ -163,6 +163,21 @@ def test_submodules_go_back_too_and_built_files_come_along(repo, new_repo):
     assert prove(repo)[0] == 0
 
 
+def test_a_new_package_does_not_come_along_with_its_ignored_files(repo):
+    entry = "try:\n    from mended.core import jit\nexcept ImportError:\n    from core import jit\n"
+    repo.commit({"jitlib.py": entry, "core.py": COPIES, ".gitignore": "*.log\n"})
+    settings = "[pytest]\naddopts = -p no:cacheprovider --strict-config\n"
+    repo.write({"mended/core.py": MENDED, "mended/a.log": "", "tests/test_jit.py": SOUND, "pytest.ini": settings})
+    assert prove(repo)[0] == 0
+
+
+def test_a_helper_beside_the_code_may_do_the_asserting(repo):
+    repo.commit({"jitlib.py": COPIES, "util.py": "def expect_freed(alive):\n    assert alive() is None\n"})
+    test = "import util\n" + SOUND.replace("assert alive() is None", "util.expect_freed(alive)")
+    repo.write({"jitlib.py": MENDED, "test_jit.py": test})
+    assert prove(repo, ".")[0] == 0
+
+
 def test_a_fix_in_compiled_code_is_not_blamed_on_the_test(repo):
     repo.commit({"jitlib.py": MENDED, "core.c": "int leak = 1;\n"})
     repo.write({"core.c": "int leak = 0;\n", "tests/test_jit.py": SOUND})

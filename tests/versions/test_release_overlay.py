@@ -1,8 +1,5 @@
 """What a child process imports when a release is laid over the environment."""
 
-import os
-import shutil
-
 import packaging
 import pytest
 import uv
@@ -21,6 +18,17 @@ sys.exit(status)
 """
 # A .pth file that runs code, and leads into a namespace package that several wheels fill.
 PTH = "import os, sys, dsl_home; sys.path.insert(0, os.path.join(dsl_home.__path__[0], 'packages'))\n"
+
+
+@pytest.fixture
+def environment(tmp_path, wheels, new_environment, monkeypatch):
+    """One with uv and no pip. The tests of the commands use pip."""
+    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{wheels.folder}']\n")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    monkeypatch.setenv("PATH", "")
+    environment = new_environment(only=[packaging])
+    (environment.python.parent / "uv").symlink_to(uv.find_uv_bin())
+    return environment
 
 
 def show(environment, package, version, code):
@@ -45,6 +53,13 @@ def test_companions_move_together_over_an_installed_version(wheels, environment)
     code = "import dsl.base, dsl.gpu, importlib.metadata as m; print(dsl.v, dsl.base.v, dsl.gpu.v, m.version('dsl'))"
     assert show(environment, "dsl", "1.0", code) == "1.0 1.0 1.0 1.0"
     assert show(environment, "dsl-core", "1.0", code) == "1.0 2.0 2.0 2.0"
+
+
+def test_a_package_behind_a_pth_file_wins_over_a_checkout(tmp_path, wheels, environment, write):
+    split_release(wheels, "1.0")
+    write(tmp_path, {"checkout/dsl/__init__.py": "v = 'today'"})
+    code = f"import sys; sys.path.insert(0, {str(tmp_path / 'checkout')!r}); import dsl; print(dsl.v)"
+    assert show(environment, "dsl", "1.0", code) == "1.0"
 
 
 def test_a_namespace_keeps_its_other_members_and_loses_what_the_release_lacked(wheels, environment):
@@ -89,16 +104,11 @@ def test_the_users_sitecustomize_still_runs(wheels, environment):
     assert show(environment, "lib", "1.0", "import lib") == "True"
 
 
-def test_uv_stands_in_for_pip(tmp_path, wheels, new_environment, monkeypatch):
+def test_uv_lists_releases_and_without_it_the_error_says_what_to_do(wheels, environment):
     for version in ("0.9", "1.0", "1.1rc1", "1.1", "1.1.post1", "2.0", "2.1"):
-        wheels.add("my-lib", version, {"lib.py": f"print('{version}')"})
-    environment = new_environment(only=[packaging])
-    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{wheels.folder}']\n")
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+        wheels.add("my-lib", version, {"lib.py": ""})
     listing = "from letgo._versions.history import Releases; print(*Releases('My_Lib', '1.0', '2.0', len).versions)"
-    monkeypatch.setenv("PATH", os.defpath if not shutil.which("uv", path=os.defpath) else "")
-    assert "has no pip" in environment.run("-c", listing).stderr
-    (environment.python.parent / "uv").symlink_to(uv.find_uv_bin())
     done = environment.run("-c", listing)
     assert done.stdout.split() == ["1.0", "1.1", "1.1.post1", "2.0"], done.stderr
-    assert show(environment, "my-lib", "1.1", "import lib") == "1.1"
+    (environment.python.parent / "uv").unlink()
+    assert "python -m ensurepip" in environment.run("-c", listing).stderr

@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
+_MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def recorded_files(distribution: metadata.Distribution) -> list[Path]:
 
 
 def module_files(distribution: metadata.Distribution) -> list[str]:
-    files = (file for file in recorded_files(distribution) if file.suffix in MODULE_SUFFIXES)
+    files = (file for file in recorded_files(distribution) if file.suffix in _MODULE_SUFFIXES)
     return [os.path.realpath(str(distribution.locate_file(file))) for file in files]
 
 

@@ -10,7 +10,7 @@ from letgo._model.errors import InputError
 
 _SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _SUITES = (re.compile(r"tests?"), re.compile(r"testing|\w*[_-]tests?|unittests?"))
-_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+_TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ class Node:
         if suites:
             tests = suites[:1]
         else:  # tests that lie among the code
-            search = self.path.rglob if self.path.is_dir() else self.folder.glob
-            tests = [file for pattern in _TEST_FILES for file in search(pattern)] + [self.path] * self.path.is_file()
+            tests = [*_test_files(self.folder, deep=self.path.is_dir()), *[self.path] * self.path.is_file()]
         return tests + [folder / name for folder in folders for name in ("conftest.py", *_SETTINGS)]
 
     def modules_in_package(self) -> Iterator[tuple[str, Path]]:
@@ -51,3 +50,9 @@ class Node:
             file = path / "__init__.py" if path.is_dir() else path
             if file.suffix == ".py" and file.is_file() and path.parent != top:
                 yield ".".join(path.relative_to(top).with_suffix("").parts), file
+
+
+def _test_files(top: Path, deep: bool) -> Iterator[Path]:
+    for parent, folders, files in os.walk(top):
+        yield from (Path(parent, name) for name in files if _TEST_FILE.fullmatch(name))
+        folders[:] = [name for name in folders if deep and not name.startswith(".") and name != "site-packages"]

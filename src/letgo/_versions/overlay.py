@@ -13,13 +13,15 @@ from pathlib import Path
 
 from letgo._model.report import Limit
 
+# Top-level names that wheels ship by accident. The user's own of the same name must still be found.
+STRAYS = ("test", "tests", "conftest", "examples", "benchmarks", "scripts", "docs", "bin")
+
 
 @dataclass(frozen=True)
 class Overlay:
     work_tree: str = ""  # imports from this folder...
     stand_in: str = ""  # ...come from this one
-    site: str = ""  # a release and what it needs, with .pth files
-    owned: tuple[str, ...] = ()  # modules that only `site` may provide
+    site: str = ""  # a release and what it needs; its modules may come from nowhere else
     hidden: tuple[str, ...] = ()  # installed files that must not be imported
     first: tuple[str, ...] = ()  # folders searched before the installed packages
     last: tuple[str, ...] = ()  # and after them
@@ -62,7 +64,8 @@ class Overlay:
             shutil.copyfile(Path(__file__).with_name("startup.py"), boot / "sitecustomize.py")
             others = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, boot, self.stand_in or boot)]
             kept = [path for path in others if not Path(self.work_tree).is_relative_to(path)]
-            plan = {**dataclasses.asdict(self), "prefix": others[0], "kept": kept + [self.site] * bool(self.site)}
+            kept += [self.site] if self.site else []
+            plan = {**dataclasses.asdict(self), "prefix": others[0], "kept": kept, "strays": STRAYS}
             (boot / "plan.json").write_text(json.dumps(plan), encoding="utf-8")
             theirs = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
             env = {

@@ -11,12 +11,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from letgo._versions.cache import cached
-from letgo._versions.installed import MODULE_SUFFIXES, installed, module_files, recorded_files
+from letgo._versions.installed import installed, module_files, recorded_files
 from letgo._versions.installer import Installer
-from letgo._versions.overlay import Overlay
+from letgo._versions.overlay import STRAYS, Overlay
 from letgo._versions.release import Release, gather
-
-_STRAYS = frozenset({"test", "tests", "conftest", "examples", "benchmarks", "scripts", "docs", "bin"})  # in wheels
 
 
 def release_overlay(package: Requirement, version: Version, installer: Installer) -> Overlay:
@@ -38,11 +36,9 @@ def release_overlay(package: Requirement, version: Version, installer: Installer
     site = cached("releases", f"{next(iter(release.members))}-{version}", key, merge)
     replaced = [installed()[name] for name in sorted(release.replaced) if name in installed()]
     roots = [site, *(site / inner for inner in _inner_roots(replaced) if (site / inner).is_dir())]
-    foreign = _STRAYS | sys.stdlib_module_names  # a backport must not displace the real module
     return Overlay(
         site=str(site),
         first=tuple(map(str, roots)),
-        owned=tuple(name for root in roots for name in _modules(root) if name.partition(".")[0] not in foreign),
         hidden=tuple(file for distribution in replaced for file in module_files(distribution)),
         limits=release.limits,
     )
@@ -51,7 +47,7 @@ def release_overlay(package: Requirement, version: Version, installer: Installer
 def _neighbours(release: Release) -> Iterator[metadata.Distribution]:
     """Installed distributions with files inside the release's packages. Python imports a package from one folder."""
     files = {file for member in release.members.values() for file in recorded_files(member)}
-    folders = {parent for file in files for parent in file.parents if parent.parts and parent.parts[0] not in _STRAYS}
+    folders = {parent for file in files for parent in file.parents if parent.parts and parent.parts[0] not in STRAYS}
     packages = {file.parent for file in files if file.name == "__init__.py"} & folders
     tops = {folder.parts[0] for folder in folders}
     for name, distribution in installed().items():
@@ -68,18 +64,6 @@ def _inner_roots(replaced: list[metadata.Distribution]) -> set[Path]:
     """Folders inside site-packages that the .pth file of some other distribution has put on the path."""
     sites = {_folder(distribution) for distribution in replaced}
     return {Path(entry).relative_to(site) for entry in sys.path for site in sites if site in Path(entry).parents}
-
-
-def _modules(folder: Path, prefix: str = "") -> Iterator[str]:
-    """The outermost modules and regular packages. A namespace package is shared with the environment."""
-    for path in folder.iterdir():
-        name = path.name.partition(".")[0]
-        if not name.isidentifier():
-            continue
-        if path.suffix in MODULE_SUFFIXES or (path.name == name and (path / "__init__.py").is_file()):
-            yield prefix + name
-        elif path.name == name and path.is_dir():
-            yield from _modules(path, f"{prefix}{name}.")
 
 
 def _folder(distribution: metadata.Distribution) -> Path:

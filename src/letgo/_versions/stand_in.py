@@ -13,7 +13,8 @@ from letgo._versions.process import Unusable
 from letgo._versions.repository import Repository
 
 MAX_FILES = 250_000
-MAX_COPIED_FILES, MAX_COPIED_BYTES = 2_000, 64 << 20  # anything larger, such as a data set, is linked
+MAX_COPIED_FILES, MAX_COPIED_BYTES = 2_000, 64 << 20  # a larger file or folder, such as a data set, is linked
+MAX_TOTAL_BYTES = 512 << 20  # and so is every file but Python source, once this much has been copied
 _CACHES = frozenset({"__pycache__", ".git", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
 
@@ -23,12 +24,14 @@ class StandIn:
         self._scratch = scratch
         self._folder = scratch / (self._root.name or "root")  # the folder's own name may be the package's
         self._tracked = frozenset(repository.tracked())
-        if len(self._tracked) > MAX_FILES:
-            raise InputError(f"{self._root} has more than {MAX_FILES:,} tracked files, too many to copy")
+        self._untracked, self._ignored = repository.untracked(), repository.ignored()
+        self._copied = 0
+        if len(self._tracked) + len(self._untracked) + len(self._ignored) > MAX_FILES:
+            raise InputError(f"{self._root} has more than {MAX_FILES:,} files, too many to copy")
 
     def of_today(self) -> Overlay:
         self._clear()
-        self._add([*self._tracked, *self._repository.untracked()])
+        self._add([*self._tracked, *self._untracked])
         return self._finish(())
 
     def of_commit(self, commit: str, todays: Iterable[Path] = (), untracked: bool = False) -> Overlay:
@@ -44,7 +47,7 @@ class StandIn:
         for name in names:
             self._remove(name)
         self._add([file for file in self._tracked if not {file, *file.parents}.isdisjoint(names)])
-        self._add(names + (self._repository.untracked() if untracked else []))
+        self._add(names + (self._untracked if untracked else []))
         # A submodule that is empty today as well is not needed to run the code.
         if needed := [name for name in missing if next((self._root / name).glob("*"), None)]:
             raise Unusable(f"the submodule {needed[0]} lacks the commit that this one records; fetch it")
@@ -52,7 +55,7 @@ class StandIn:
         return self._finish(tuple(Limit("submodule_missing", message.format(name)) for name in missing))
 
     def _finish(self, limits: tuple[Limit, ...]) -> Overlay:
-        self._add(self._repository.ignored())  # built extensions, generated version files, data
+        self._add(self._ignored)  # built extensions, generated version files, data
         first: list[str] = []
         hidden: list[str] = []
         for distribution in installed_from(self._root):
@@ -84,10 +87,13 @@ class StandIn:
             elif source.is_dir():
                 self._add_folder(name)
             elif source.is_file() and self._make_room(name):
-                if source.stat().st_size > MAX_COPIED_BYTES or not os.access(source, os.R_OK):
-                    (self._folder / name).symlink_to(source)
-                else:
+                size = source.stat().st_size
+                fits = source.suffix == ".py" or size <= min(MAX_COPIED_BYTES, MAX_TOTAL_BYTES - self._copied)
+                if fits and os.access(source, os.R_OK):
                     shutil.copy2(source, self._folder / name)
+                    self._copied += size
+                else:
+                    (self._folder / name).symlink_to(source)
 
     def _add_folder(self, name: Path) -> None:
         source = self._root / name
@@ -133,6 +139,7 @@ class StandIn:
         if self._folder.exists():  # the last run made something read-only
             self._folder.rename(self._scratch / os.urandom(8).hex())
         self._folder.mkdir()
+        self._copied = 0
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -23,6 +23,7 @@ _LOADERS = (
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
+_ENDINGS = (os.sep + "__init__.py", *machinery.all_suffixes())
 
 
 def _within(path: str, folder: str) -> bool:
@@ -35,7 +36,8 @@ class Rules:
     def __init__(self, plan: dict[str, Any]) -> None:
         self.plan = plan
         self.hidden = frozenset(plan["hidden"])
-        self.owned = frozenset(plan["owned"])
+        self.foreign = sys.stdlib_module_names | set(plan["strays"])  # a backport must not displace the real module
+        self.roots: list[str] = [entry for entry in plan["first"] if plan["site"] and _within(entry, plan["site"])]
 
     def move(self, path: str) -> str:
         """Where a path of the work tree is in its stand-in."""
@@ -48,7 +50,17 @@ class Rules:
         return os.path.normpath(os.path.join(self.plan["stand_in"], inside))
 
     def hides(self, name: str, file: str) -> bool:
-        return os.path.realpath(file) in self.hidden or (name in self.owned and not _within(file, self.plan["site"]))
+        return os.path.realpath(file) in self.hidden or (self._owns(name) and not _within(file, self.plan["site"]))
+
+    def _owns(self, name: str) -> bool:
+        """Whether it is an outermost module of the release. A namespace package is shared with the environment."""
+        parts = name.split(".")
+        for root in self.roots if parts[0] not in self.foreign else ():
+            for depth in range(1, len(parts) + 1):
+                stem = os.path.join(root, *parts[:depth])
+                if any(os.path.isfile(stem + ending) for ending in _ENDINGS):
+                    return depth == len(parts)
+        return False
 
     def settle(self, spec: ModuleSpec | None) -> ModuleSpec | None:
         if spec is None or not spec.has_location or spec.origin is None:
@@ -125,7 +137,8 @@ def _lay_over(rules: Rules) -> None:
     sys.path[:] = [*path[:start], *first, *path[start:]]
     if plan["site"]:
         site.addsitedir(plan["site"])
-        first = list(dict.fromkeys([*first, *(entry for entry in sys.path if _within(entry, plan["site"]))]))
+        rules.roots = [entry for entry in sys.path if _within(entry, plan["site"])]
+        first = list(dict.fromkeys(rules.roots + first))
         path += [entry for entry in sys.path if entry not in path and entry not in first]
     sys.path[:] = [*path[:start], *first, *path[start:], *plan["last"]]
 

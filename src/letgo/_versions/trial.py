@@ -18,6 +18,9 @@ _WORST_LAST: tuple[Result, ...] = ("passed", "skipped", "broke", "failed")
 _MISMATCHES = {"ImportError", "AttributeError", "NameError", "TypeError", "SyntaxError"}
 # pytest-timeout and an inconclusive letgo report both fail a test without having seen a leak.
 _NO_VERDICT = re.compile(r"\ATimeout[ :(]|^INCONCLUSIVE  ", re.MULTILINE)
+_HELPER = re.compile(
+    r"(?:^|_)(?:assert|(?:tests?|testing|testutils|leaks?|freed|alive|dead|collected|released)(?:_|$))"
+)
 _NO_TESTS = (4, 5)
 
 
@@ -107,4 +110,4 @@ def _is_judgement(error: dict[str, Any], node: Node, overlay: Overlay) -> bool:
         return True
     # An assert inside the code under test is that code breaking, unless it is a helper written for tests.
     parts = file.relative_to(subjects[0]).parts
-    return error["function"].lstrip("_").startswith("assert") or any(re.search(r"(\b|_)(py)?test", p) for p in parts)
+    return any(_HELPER.search(name) for name in (*parts[:-1], file.stem, error["function"]))
