@@ -81,7 +81,8 @@ class Pip(Installer):
 
 class Uv(Installer):
     def install(self, requirement: str, folder: Path) -> None:
-        options = (*_ONE_PACKAGE, "--python", sys.executable, "--target", str(folder))
+        # Without --reinstall, uv trusts its own cache over a local wheel that has been rebuilt.
+        options = (*_ONE_PACKAGE, "--reinstall", "--python", sys.executable, "--target", str(folder))
         done = self._run(f"installing {requirement}", "install", *options, requirement)
         if done.status:
             raise Unusable(f"cannot install {requirement}: {_complaint(done)}")
