@@ -75,6 +75,11 @@ def test_an_account_of_many_lines_keeps_every_byte():
     assert (len(bar.shares), bar.total) == (10, 4950)
 
 
+def test_an_account_shows_the_reserve_that_its_lines_leave_out():
+    accounts = {"a": Account(3, 10, {"tensors": 3}), "b": Account(3, 10, {"tensors": 3, "cached": 7, "context": 5})}
+    assert [(bar.idle, bar.total) for bar in account_bars(Report(account=accounts))] == [(7, 10), (0, 15)]
+
+
 def test_a_long_path_keeps_its_ends_and_its_cut():
     path = (*(Hop(f"node {n}", ".next", cut=n == 5000) for n in range(10_000)), Hop("Tensor"))
     rows = diagram.diagram_of(replace(CYCLE, path=path)).rows

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import replace
 
 import pytest
-from html_samples import CYCLE, large, small
+from html_samples import CYCLE, GROWTH, large, small
 
 from letgo._model.exhibits import Exhibits, RankTotal, SegmentMap, Series, Span, Timeline
 from letgo._model.report import Account, Hop, Limit, Process, Report
@@ -131,7 +131,7 @@ def test_tab_reaches_every_control(visit):
     assert page.locator("[data-reached]").count() == controls.count() > 20
     page.focus(".lg-note summary")
     press(page, "Enter")
-    assert page.locator(".lg-note .lg-figures").is_visible()
+    assert page.locator(".lg-note .lg-body").is_visible()
 
 
 def test_the_theme_follows_the_system_and_the_button(visit):
@@ -198,6 +198,18 @@ def test_an_inconclusive_page_says_why_at_the_top(visit):
     page = visit(Report(limits=(Limit("other", "No native stacks."), Limit("short", "Record more steps.", True))))
     assert " ".join(page.inner_text("#findings").split()) == "INCONCLUSIVE Too little evidence Limit Record more steps."
     assert "No native stacks." in page.inner_text("#limits")
+
+
+def test_on_a_failing_page_limits_follow_the_findings(visit):
+    page = visit(Report((CYCLE,), limits=(Limit("short", "Record more steps.", True),)))
+    assert (page.locator("#findings .lg-limit").count(), page.locator("#limits .lg-limit").count()) == (0, 1)
+
+
+def test_the_last_event_is_visible(visit):
+    line = Timeline("cuda:0", "event", (0, 1, 2), (Series("job/train.py:31", (0, 0, 4096)),))
+    page = visit(Report((GROWTH,), exhibits=Exhibits((line,))))
+    canvas, area = (page.locator(f"#timeline {name}").bounding_box() for name in ("canvas", ".u-over"))
+    assert is_red(pixel(page, "#timeline canvas", (area["x"] + area["width"] - 2 - canvas["x"]) / canvas["width"], 0.5))
 
 
 def test_without_scripts_the_findings_and_the_account_remain(visit):

@@ -17,17 +17,18 @@ class Bar:
     shares: tuple[Share, ...]
     device: str = ""
     account: Account | None = None
+    idle: int = 0  # reserved, and in none of the shares
 
     @property
     def total(self) -> int:
-        return sum(max(share.size, 0) for share in self.shares)
+        return sum(max(share.size, 0) for share in self.shares) + self.idle
 
 
 def account_bars(report: Report) -> list[Bar]:
     """GPUs first. A device with nothing on it has no bar."""
     accounts = sorted(report.account.items(), key=lambda item: item[0] == "cpu")
-    bars = (Bar(device, _folded(_lines(account), MAX_LINES), account=account) for device, account in accounts)
-    return [bar for bar in bars if bar.shares]
+    bars = (_account_bar(device, account) for device, account in accounts)
+    return [bar for bar in bars if bar.shares or bar.idle]
 
 
 def breakdown_bars(report: Report, selection: Selection) -> tuple[list[Bar], int]:
@@ -38,12 +39,11 @@ def breakdown_bars(report: Report, selection: Selection) -> tuple[list[Bar], int
     return bars, len(breakdowns) - len(bars)
 
 
-def _lines(account: Account) -> list[Share]:
-    lines = account.lines or {
-        "allocated": account.allocated,
-        "reserved, not allocated": max(account.reserved - account.allocated, 0),
-    }
-    return [Share(name, size) for name, size in lines.items() if size]
+def _account_bar(device: str, account: Account) -> Bar:
+    lines = account.lines or {"allocated": account.allocated}
+    shares = _folded([Share(name, size) for name, size in lines.items() if size], MAX_LINES)
+    idle = account.reserved - max(account.allocated, sum(lines.values()))
+    return Bar(device, shares, account=account, idle=max(idle, 0))
 
 
 def _folded(shares: Sequence[Share], limit: int) -> tuple[Share, ...]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from letgo._model.places import short_path
+from letgo._model.ranks import format_ranks
 from letgo._model.report import Culprit, Finding, Report
 from letgo._model.units import format_bytes
 from letgo._render.html.diagram import Diagram, diagram_of
 from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
-from letgo._render.text import format_ranks
 
 MAX_CULPRITS, OPEN_ERRORS, OPEN_NOTES = 8, 5, 3
 _EVIDENCE = {"observed": "observed", "inferred": "likely", "allocation": "allocated here"}
@@ -72,5 +72,3 @@ def _figures(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "freed by gc.collect()", "yes" if finding.freed_by_gc else "no"
     if finding.cause:
         yield "cause", finding.cause.replace("_", " ")
-    if finding.device:
-        yield "device", finding.device

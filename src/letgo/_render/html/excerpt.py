@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import tokenize
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -102,7 +103,9 @@ def _highlighted(lines: Sequence[str]) -> list[tuple[Piece, ...]]:
     bare = [line.strip() for line in lines]
     pieces: list[list[Piece]] = [[] for _ in bare]
     done = [0] * len(bare)
-    for row, begin, end, style in _stretches(bare):
+    with warnings.catch_warnings(action="ignore"):  # the tokeniser warns about odd escapes
+        stretches = list(_stretches(bare))
+    for row, begin, end, style in stretches:
         if begin >= done[row]:
             pieces[row] += [(bare[row][done[row] : begin], ""), (bare[row][begin:end], style)]
             done[row] = max(begin, end)

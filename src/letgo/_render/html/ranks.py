@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from letgo._model.exhibits import RankTotal
+from letgo._model.ranks import format_ranks
 from letgo._model.report import Process, Report
 from letgo._render.html.phrases import clip, counted
-from letgo._render.text import format_ranks
 
 MAX_BARS, MAX_KINDS, MAX_HOSTS = 16384, 4, 3
 

@@ -1,6 +1,6 @@
 // What all charts need. Names from the report only ever become text nodes.
 const root = document.documentElement;
-const count = (number) => number.toLocaleString("en-US", { maximumFractionDigits: 3 });
+const count = (number) => number.toLocaleString("en-US", { maximumFractionDigits: 3, signDisplay: "negative" });
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const clamp = (number, low, high) => Math.max(low, Math.min(high, number));
 

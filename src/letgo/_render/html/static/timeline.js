@@ -32,11 +32,14 @@ function timelineChart(section) {
 
     const data = stacked();
     const peak = tops[0].indexOf(Math.max(...tops[0]));
-    const paths = unit === "event" ? uPlot.paths.stepped({ align: 1 }) : uPlot.paths.linear();
+    // Without a margin to extend into, the last step, where memory may have run out, would have no width.
+    const margin = unit === "event" ? (positions.at(-1) - positions[0]) / 250 : 0;
+    const paths = margin ? uPlot.paths.stepped({ align: 1, extend: true }) : uPlot.paths.linear();
     const lone = positions[0] === positions.at(-1);
     plot.show({
       data,
       unit,
+      margin,
       height: 300,
       whole: unit !== "second",
       start: peak,
