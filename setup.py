@@ -1,5 +1,6 @@
 """The C extensions. Everything else is in pyproject.toml."""
 
+import sys
 from glob import glob
 
 from setuptools import Extension, setup
@@ -15,4 +16,10 @@ def extension(name, folder, **options):
     )
 
 
-setup(ext_modules=[extension("letgo._capture._heap", "heap")])
+modules = [extension("letgo._capture._heap", "heap")]
+if sys.platform == "linux":
+    # A plain shared library, which any CUDA program can load. The driver may close it while its thread still runs.
+    linking = {"libraries": ["dl", "pthread"], "extra_link_args": ["-Wl,-z,nodelete"]}
+    modules.append(extension("letgo._capture._ledger", "ledger", **linking))
+
+setup(ext_modules=modules)

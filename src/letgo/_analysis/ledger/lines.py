@@ -1,0 +1,58 @@
+"""The lines of a device's account that no framework knows of."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from letgo._analysis.ledger.origins import origin_of
+from letgo._model.ledger import Ledger, Reading, Site
+
+
+def native_lines(ledger: Ledger, reading: Reading, reserved: Mapping[str, int]) -> dict[str, int]:
+    """Lines that, with the bytes `reserved` by each framework, add up to what the driver says is in use."""
+    sites = [site for site in ledger.sites if site.device == reading.device]
+    lines = _allocation_lines(sites, reading, reserved)
+    if ledger.state == "recording":
+        lines["driver's rounding to 2 MiB"] = reading.rounding
+        lines["context"] = reading.context
+    if reading.used:
+        rest = (reading.process or reading.used) - sum(reserved.values()) - sum(lines.values())
+        # The driver moves managed memory on demand, and does not say how much is here.
+        managed = sum(site.read_size for site in sites if site.kind == "managed" and site.allocator not in reserved)
+        lines["managed memory, at most"] = max(0, min(managed, rest))
+        lines["other processes"] = max(0, reading.used - reading.process) if reading.process else 0
+        lines[_rest(ledger, reading)] = rest - lines["managed memory, at most"]
+    return {name: size for name, size in lines.items() if size}
+
+
+def torch_pools(sites: Iterable[Site]) -> set[int]:
+    """With cudaMallocAsync torch's counters are those of the driver's pool, whoever allocates from it."""
+    return {site.pool for site in sites if site.torch and site.pool}
+
+
+def _allocation_lines(sites: list[Site], reading: Reading, reserved: Mapping[str, int]) -> dict[str, int]:
+    counted = torch_pools(sites) if "torch" in reserved else set()
+    libraries: Counter[str] = Counter()
+    frameworks: Counter[str] = Counter()
+    idle = Counter({pool: size for pool, size in reading.pools.items() if pool not in counted})
+    for site in sites:
+        if site.kind == "managed" or site.pool in counted or not site.read_size:
+            continue
+        idle[site.pool] -= site.read_size
+        if site.allocator in reserved:
+            frameworks[site.allocator] += site.read_size
+        else:
+            libraries[origin_of(site).library] += site.read_size
+    lines = {f"native: {library}": size for library, size in libraries.most_common()}
+    for name, size in frameworks.items():
+        lines[f"native: {name}, outside its pool"] = max(0, size - reserved[name])
+    lines["driver's pools, unused"] = sum((+idle).values())
+    lines["driver's graph memory"] = reading.graphs
+    return lines
+
+
+def _rest(ledger: Ledger, reading: Reading) -> str:
+    if not reading.process:
+        return "context, other processes and unexplained"
+    if ledger.state != "recording":
+        return "context and native allocations"
+    return "context and earlier native allocations" if ledger.late else "unexplained"

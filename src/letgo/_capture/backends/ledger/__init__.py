@@ -1,0 +1,1 @@
+"""The CUDA ledger, from Python: native/ledger does the recording."""

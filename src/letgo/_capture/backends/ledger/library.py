@@ -1,0 +1,62 @@
+"""Finds the ledger's shared library and CUPTI. The library is not a Python module, since any program may load it."""
+
+import ctypes
+import functools
+import glob
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+
+INJECTION = "CUDA_INJECTION64_PATH"
+MAX_DEVICES = 64  # as in native/ledger/ledger.h
+_CUPTI = "libcupti.so.13", "libcupti.so.12"
+
+
+def library_path() -> str | None:
+    """None where it is not built: anywhere but Linux."""
+    folder = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    path = os.path.join(folder, f"_ledger{EXTENSION_SUFFIXES[0]}")
+    return path if os.path.isfile(path) else None
+
+
+def is_ledger(path: str) -> bool:
+    return os.path.basename(path).startswith("_ledger.")
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    path = library_path()
+    if path is None:
+        return None
+    try:
+        loaded = _already_injected() or ctypes.CDLL(path)
+        loaded.letgo_ledger_snapshot.restype = ctypes.c_void_p
+        loaded.letgo_ledger_discard.argtypes = [ctypes.c_void_p]
+    except (OSError, AttributeError):
+        return None
+    return loaded
+
+
+def _already_injected() -> ctypes.CDLL | None:
+    """Another install's copy, if the driver has loaded one: a process has one ledger."""
+    path = os.environ.get(INJECTION, "")
+    try:
+        return ctypes.CDLL(path, mode=os.RTLD_NOLOAD) if is_ledger(path) else None
+    except OSError:
+        return None
+
+
+def cupti_candidates() -> str:
+    """Paths with colons between them. A framework imported later gets the same copy, so this Python's comes first."""
+    if chosen := os.environ.get("LETGO_CUPTI"):
+        return chosen
+    wheels = [f"{entry}/nvidia/{part}" for entry in sys.path for part in ("cu13/lib", "cuda_cupti/lib")]
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    homes += sorted(glob.glob("/usr/local/cuda-1[23]*"), reverse=True)
+    toolkits = [f"{home}/{part}" for home in homes if home for part in ("lib64", "extras/CUPTI/lib64")]
+
+    def found(folders: list[str]) -> list[str]:
+        paths = (os.path.abspath(f"{folder}/{name}") for folder in folders for name in _CUPTI)
+        return [path for path in paths if ":" not in path and os.path.isfile(path)]
+
+    return ":".join(dict.fromkeys([*found([*wheels, f"{sys.prefix}/lib"]), *_CUPTI, *found(toolkits)]))
