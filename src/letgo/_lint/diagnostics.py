@@ -23,6 +23,11 @@ class Hit:
     node: ast.expr | ast.stmt
     message: str
     fix: Release | None = None
+    part: ast.expr | None = None  # what to point at, where the node has several lines
+
+    @property
+    def line(self) -> int:
+        return (self.part or self.node).lineno
 
 
 @dataclass(frozen=True)

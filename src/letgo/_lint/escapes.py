@@ -55,6 +55,19 @@ def fate_of_variable(place: ast.expr, scope: Scope, depth: int = _DEPTH) -> Fate
     return _longest([fate_of(carrier, scope, depth - 1) for carrier in carriers])
 
 
+def callers_drop_result(function: Scope) -> bool:
+    """Whether the function is a helper of this file, and none of its callers here keeps what it returns."""
+    if function.parent is function.module.top and not function.name.startswith("_"):
+        return False
+    fates = [
+        fate_of(call, scope)
+        for scope in function.module.mentioning(function.name)
+        for call in scope.calls
+        if last_name(call.func) == function.name
+    ]
+    return bool(fates) and _longest(fates) == "dropped"
+
+
 def _compiled_in(name: str, scope: Scope) -> list[ast.AST]:
     """What is taken out of a dict that `exec` ran in: a function defined there has the dict as its globals."""
     if not any(dotted(call.func) == "exec" and name in map(dotted, call.args[1:2]) for call in scope.calls):

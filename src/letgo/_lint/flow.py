@@ -11,6 +11,7 @@ Held = frozenset[str]
 NOTHING: Held = frozenset()
 MAX_STATES = 64
 _PROCESS_EXITS = ("sys.exit", "os._exit", "os.abort", "exit", "quit")
+_INERT = (ast.Assign, ast.Delete, ast.Pass, ast.Return, ast.Name, ast.Constant, ast.Compare, ast.Is, ast.IsNot)
 _EMPTIERS = ("clear", "pop", "popleft", "popitem")
 
 # "error" is an exception from a call, which the source does not show; "raise" is a raise statement.
@@ -32,6 +33,8 @@ class Trail:
 
     def exits(self, errors: bool = False) -> list[Exit]:
         """The ways out of the function on which the value is still held, in the order of their lines."""
+        if any(self.names & inner.shared for inner in self.scope.inner.values()):
+            return []  # an inner function may let go, through `nonlocal`
         found = [out for out in self._block(self.scope.node.body, {NOTHING}) if out.held]
         return sorted((out for out in found if errors or out.way != "error"), key=lambda out: (out.line, out.way))
 
@@ -42,19 +45,19 @@ class Trail:
             for target, value in assignments(statement)
             if isinstance(target, ast.Name) and target.id not in self.scope.shared and holds(value, held)
         }
-        match statement:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(box), method))) if method in _EMPTIERS:
-                return held - {box}
-            case ast.AugAssign() if any(additions(statement)):
-                return held
-        return held - rebound(statement) | copies
+        if isinstance(statement, ast.AugAssign) and any(additions(statement)):
+            return held
+        emptied = {
+            dotted(node.value) for node in walk(statement) if isinstance(node, ast.Attribute) and node.attr in _EMPTIERS
+        }
+        return held - rebound(statement) - emptied | copies
 
     def summary(self, statement: ast.stmt, held: Held) -> Held | None:
         """The holders after a statement that is to be taken whole, or None to follow the paths in it."""
         return None
 
     def may_fail(self, statement: ast.AST, held: Held) -> bool:
-        return True
+        return not all(isinstance(node, _INERT) for node in walk(statement))
 
     def _block(self, block: list[ast.stmt], states: set[Held]) -> set[Exit]:
         found: set[Exit] = set()

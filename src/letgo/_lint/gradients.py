@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from letgo._lint.classes import decorators
 from letgo._lint.scopes import Scope
-from letgo._lint.syntax import additions, arguments, assignments, carried, dotted, last_name, walk
+from letgo._lint.syntax import additions, arguments, assignments, carried, dotted, last_name, walk, words
 
 _KEEP_GRAPH = frozenset({"mean", "sum", "clone", "cpu", "cuda", "to", "float", "double", "view", "squeeze", "sqrt"})
 _SWITCHES = frozenset({"no_grad", "inference_mode", "set_grad_enabled"})
-_BACKWARDS = frozenset({"backward", "manual_backward", "grad"})
 
 
 def graph_sources(value: ast.expr) -> Iterator[ast.expr]:
@@ -31,23 +30,48 @@ def graph_sources(value: ast.expr) -> Iterator[ast.expr]:
 
 
 def backpropagated(scope: Scope) -> set[str]:
-    """The variables that the scope differentiates, or that it returns from a Lightning training step."""
-    roots: list[ast.expr] = []
-    for call in scope.calls:
-        if isinstance(call.func, ast.Attribute) and call.func.attr in _BACKWARDS:
-            if call.func.attr == "grad" and not scope.qualified(call.func).endswith("autograd.grad"):
-                continue
-            on_tensor = call.func.attr == "backward" and not call.args
-            roots += [call.func.value] if on_tensor else call.args[:1]
-    if scope.name == "training_step":
-        roots += [node.value for node in scope.statements if isinstance(node, ast.Return) and node.value]
+    """The variables that are a part of something the scope differentiates."""
+    return {name for root, _ in _roots(scope) for name in _operands(root)}
+
+
+def spent_losses(scope: Scope) -> set[str]:
+    """The variables that surely have a graph, and whose backward pass is the last: `loss` of `loss / n`, not `n`."""
     found: set[str] = set()
-    for root in roots:
-        for source in graph_sources(root):
-            # As in `scaler.scale(loss)` and `torch.stack(losses)`.
-            parts = arguments(source) if isinstance(source, ast.Call) and _wraps(source) else [source]
-            found.update(dotted(inner) for part in parts for inner in graph_sources(part))
-    return found - {""}
+    for root, call in _roots(scope):
+        if call and (last_name(call.func) == "grad" or any(given.arg == "create_graph" for given in call.keywords)):
+            continue
+        names = _operands(root)
+        alone = call is not None and not call.args and not isinstance(root, ast.BinOp) and len(names) == 1
+        found.update(name for name in names if alone or _is_named_loss(name))
+    return found
+
+
+def _is_named_loss(name: str) -> bool:
+    found = words(name.rpartition(".")[2])
+    return "loss" in found and not found & {"scale", "weight", "coef", "factor", "lambda"}
+
+
+def _roots(scope: Scope) -> Iterator[tuple[ast.expr, ast.Call | None]]:
+    """What is differentiated, and by which call. Lightning does it for what a training step returns."""
+    for call in scope.calls:
+        match call:
+            case ast.Call(ast.Attribute(tensor, "backward"), []):
+                yield tensor, call
+            case ast.Call(ast.Attribute(tensor, "backward" | "manual_backward"), [first, *_]):
+                yield from ((tensor, call), (first, call))
+            case ast.Call(function, [first, *_]) if scope.qualified(function).endswith("autograd.grad"):
+                yield first, call
+    if scope.name == "training_step":
+        yield from ((node.value, None) for node in scope.statements if isinstance(node, ast.Return) and node.value)
+
+
+def _operands(root: ast.expr) -> set[str]:
+    found: set[str] = set()
+    for source in graph_sources(root):
+        # As in `scaler.scale(loss)` and `torch.stack(losses)`.
+        parts = arguments(source) if isinstance(source, ast.Call) and _wraps(source) else [source]
+        found.update(dotted(inner) for part in parts for inner in graph_sources(part))
+    return found - {"", "self"}
 
 
 def _wraps(call: ast.Call) -> bool:

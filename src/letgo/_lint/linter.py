@@ -38,7 +38,7 @@ def find_hits(lines: list[str], rules: Sequence[Rule], interactive: bool = False
     found: dict[tuple[int, str], tuple[Rule, Hit]] = {}
     for rule in rules:
         for hit in rule.find(module):
-            found.setdefault((hit.node.lineno, rule.code), (rule, hit))
+            found.setdefault((hit.line, rule.code), (rule, hit))
     if not found:
         return []
     noqa = Noqa(lines)
@@ -49,7 +49,7 @@ def _lint_notebook(path: str, rules: Sequence[Rule]) -> Outcome:
     notebook = read_notebook(path)
     found = [unreadable(path, bad, notebook.stored_line(bad.cell, bad.line)) for bad in notebook.problems]
     for rule, hit in find_hits(notebook.lines, rules, interactive=True):
-        cell, line = notebook.places[hit.node.lineno - 1]
+        cell, line = notebook.places[hit.line - 1]
         found.append(Diagnostic(path, cell, line, rule.code, hit.message, notebook.stored_line(cell, line)))
     return Outcome(sorted(found))
 
@@ -71,8 +71,7 @@ def _lint_source(path: str, rules: Sequence[Rule], fix: bool) -> Outcome:
 
 def _diagnostics(path: str, lines: list[str], hits: list[tuple[Rule, Hit]]) -> list[Diagnostic]:
     return [
-        Diagnostic(path, 0, hit.node.lineno, rule.code, hit.message, hit.node.lineno, bool(_mended(hit, lines)))
-        for rule, hit in hits
+        Diagnostic(path, 0, hit.line, rule.code, hit.message, hit.line, bool(_mended(hit, lines))) for rule, hit in hits
     ]
 
 

@@ -10,6 +10,7 @@ Loop = ast.For | ast.AsyncFor | ast.While
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 ADDERS = frozenset({"append", "appendleft", "add", "insert", "extend", "setdefault", "update", "put"})
+_CONTAINERS = ("list", "dict", "set", "deque", "defaultdict", "OrderedDict")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -40,6 +41,13 @@ def words(name: str) -> set[str]:
 
 def is_none(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
+
+
+def is_new_container(node: ast.AST | None) -> bool:
+    if isinstance(node, ast.BinOp):  # as in [None] * n
+        node = node.left
+    made = isinstance(node, ast.Call) and last_name(node.func) in _CONTAINERS
+    return made or isinstance(node, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp)
 
 
 def names_in(node: ast.AST) -> set[str]:

@@ -141,7 +141,7 @@ def is_plain_variable(name: str, scope: Scope, depth: int = _DEPTH) -> bool:
                 return False
         elif not isinstance(node, ast.Import | ast.ImportFrom) and not is_plain(value, owner, depth):
             return False
-    return depth > 0 and all(is_plain(item, inner, depth - 1) for item, inner in _contents(name, owner))
+    return depth > 0 and all(is_plain(item, inner, depth - 1) for item, inner in contents(name, owner))
 
 
 def _default(parameter: ast.arg, function: Function) -> ast.expr | None:
@@ -150,7 +150,7 @@ def _default(parameter: ast.arg, function: Function) -> ast.expr | None:
     return dict([*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True)]).get(parameter)
 
 
-def _contents(name: str, owner: Scope) -> list[tuple[ast.expr, Scope]]:
+def contents(name: str, owner: Scope) -> list[tuple[ast.expr, Scope]]:
     """What is later put in a variable or its container, by its scope or by the functions that share it."""
     found: list[tuple[ast.expr, Scope]] = []
     scopes = [owner]

@@ -8,7 +8,7 @@ from letgo._lint.classes import Class, receiver
 from letgo._lint.diagnostics import Hit, Rule
 from letgo._lint.references import reference_to
 from letgo._lint.scopes import Module, Scope
-from letgo._lint.syntax import additions, assignments, carried, dotted
+from letgo._lint.syntax import additions, assignments, carried, dotted, names_in
 from letgo._lint.values import has_tensor
 
 
@@ -34,12 +34,8 @@ def find(module: Module) -> Iterator[Hit]:
 
 def _may_be_callable(value: ast.expr, this: str, method: Scope) -> bool:
     """A quick test that spares most assignments the analysis."""
-    return any(
-        isinstance(part, ast.Lambda | ast.Call | ast.Attribute)
-        and any(isinstance(node, ast.Name) and node.id == this for node in ast.walk(part))
-        or (isinstance(part, ast.Name) and any(inner.name == part.id for inner in method.inner.values()))
-        for part in carried(value)
-    )
+    closures = {inner.name for inner in method.inner.values()}
+    return any(this in names_in(part) or dotted(part) in closures for part in carried(value))
 
 
 def _looked_up(attribute: str, value: ast.expr, kind: Class, this: str) -> str:

@@ -1,17 +1,19 @@
 """`lru_cache` or `cache` on a method."""
 
 import ast
+import re
 from collections.abc import Iterator
 
-from letgo._lint.classes import Class, receiver
+from letgo._lint.classes import Class, decorators, receiver
 from letgo._lint.diagnostics import Hit, Rule
-from letgo._lint.scopes import Module
-from letgo._lint.syntax import arguments
-from letgo._lint.values import is_plain, names_plain
+from letgo._lint.payloads import is_callers_data, is_named_like_tensor
+from letgo._lint.scopes import Module, Scope
+from letgo._lint.syntax import Function, arguments, dotted, last_name
+from letgo._lint.values import has_tensor, is_plain
 
 # Their instances live as long as the program anyway.
 _PERMANENT = ("Enum", "Flag", "type", "Meta")
-_EMPTY_BASES = ("object", "abc.ABC", "typing.NamedTuple", "typing.Generic", "typing.Protocol")
+_NETWORK = re.compile(r"nn\.Module$|PreTrained(?!Tokenizer|Config)")
 
 
 def find(module: Module) -> Iterator[Hit]:
@@ -24,7 +26,7 @@ def find(module: Module) -> Iterator[Hit]:
             disabled = any(isinstance(given, ast.Constant) and given.value == 0 for given in size)
             if disabled or not (this := receiver(method)) or f".{method.name}.cache_clear" in module.text:
                 continue
-            if not _is_harmless(Class(method.parent)):
+            if _may_keep_tensors(method, Class(method.parent)):
                 yield Hit(
                     decorator,
                     f"the cache of `{method.name}` belongs to the class and has `{this}` in its keys, so it keeps "
@@ -32,16 +34,31 @@ def find(module: Module) -> Iterator[Hit]:
                 )
 
 
-def _is_harmless(kind: Class) -> bool:
-    """Whether the instances are permanent, or are seen to hold nothing but numbers and text."""
+def _may_keep_tensors(method: Scope, kind: Class) -> bool:
+    """Whether the instances, or the method's other arguments and results, may hold tensors."""
     if any(base.endswith(_PERMANENT) for base in kind.foreign_bases):
-        return True
-    if not set(kind.foreign_bases) <= set(_EMPTY_BASES):
         return False
-    fields = [node for scope in kind.lineage for node in scope.statements if isinstance(node, ast.AnnAssign)]
-    plain = [names_plain(node.annotation) for node in fields]
-    plain += [is_plain(value, method) for _, value, method in kind.stores]
-    return bool(plain) and all(plain)
+    headers = (keyword.value for member in kind.lineage for keyword in getattr(member.node, "keywords", ()))
+    labels = [*kind.foreign_bases, *map(dotted, headers), *decorators(kind.scope)]
+    if any("singleton" in label.lower() for label in labels):
+        return False
+    if kind.holds_tensors() or any(_NETWORK.search(base) for base in kind.foreign_bases):
+        return True
+    if any(
+        has_tensor(ast.Name(name), method) for name in method.bindings if isinstance(method.bindings[name][0], ast.arg)
+    ):
+        return True
+    if any(is_named_like_tensor(name) and not is_plain(value, scope) for name, value, scope in kind.stores):
+        return True
+    reads = {node.attr for node in method.parents if isinstance(node, ast.Attribute)}
+    reads -= {last_name(call.func) for call in method.calls}
+    if not kind.foreign_bases and any(
+        name in reads and is_callers_data(value, scope) for name, value, scope in kind.stores
+    ):
+        return True
+    # A mixin shows nothing of what its instances hold.
+    members = [statement for statement in kind.scope.statements if not isinstance(statement, Function | ast.Expr)]
+    return not (kind.stores or members or kind.foreign_bases or kind.lineage[1:])
 
 
 RULE = Rule("LG006", "cached-method", "lru_cache on a method keeps its instances alive", find)

@@ -7,9 +7,7 @@ from letgo._lint.diagnostics import Hit, Rule
 from letgo._lint.fixes import plan_release
 from letgo._lint.flow import NOTHING, Held, Trail
 from letgo._lint.scopes import Module, Scope
-from letgo._lint.syntax import additions, assignments, carried, dotted, is_none, last_name, walk
-
-_NEW_CONTAINERS = ("list", "dict", "set", "deque", "defaultdict", "OrderedDict")
+from letgo._lint.syntax import additions, assignments, carried, dotted, is_new_container, is_none, walk
 
 
 class _ExceptionTrail(Trail):
@@ -48,7 +46,7 @@ def _keepers(statement: ast.stmt, caught: str | None, scope: Scope) -> Iterator[
             names = [dotted(target)] if _has_traceback(value, caught, scope) else []
         yield from (name for name in names if name in scope.bindings)
     for box, item in additions(statement):
-        if _has_traceback(item, caught, scope) and _is_own_container(dotted(box), scope):
+        if _has_traceback(item, caught, scope) and any(map(is_new_container, scope.values(dotted(box)))):
             yield dotted(box)
 
 
@@ -66,15 +64,6 @@ def _has_traceback(value: ast.expr, caught: str | None, scope: Scope) -> bool:
             case ast.Call(function) if scope.refers_to(function, "sys.exc_info", "sys.exception"):
                 return True
     return False
-
-
-def _is_own_container(name: str, scope: Scope) -> bool:
-    values = [value for value in scope.values(name) if not is_none(value)]
-    return any(
-        isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.BinOp)
-        or (isinstance(value, ast.Call) and last_name(value.func) in _NEW_CONTAINERS)
-        for value in values
-    )
 
 
 def _stripped(statement: ast.stmt) -> set[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from letgo._lint.classes import receiver
 from letgo._lint.diagnostics import Hit, Rule
-from letgo._lint.escapes import Fate, fate_of, fate_of_variable
+from letgo._lint.escapes import Fate, callers_drop_result, fate_of, fate_of_variable
 from letgo._lint.references import class_of
 from letgo._lint.scopes import Module, Scope
 from letgo._lint.syntax import assignments, dotted
@@ -24,6 +24,7 @@ def find(module: Module) -> Iterator[Hit]:
                     node,
                     f"this copy of `{namespace}` outlives the call, and keeps every value in it alive after its "
                     "variable is gone; copy only the names that are needed",
+                    part=found[0] if node in scope.ancestors(found[0]) else None,
                 )
 
 
@@ -75,7 +76,7 @@ def _namespace_among(sources: list[ast.expr], scope: Scope) -> ast.expr | None:
 
 def _matters(namespace: ast.expr, fate: Fate, scope: Scope) -> bool:
     """Another's namespace may hold anything. What is in the file's own can be read from the source."""
-    if fate == "dropped":
+    if fate == "dropped" or (fate == "returned" and callers_drop_result(scope)):
         return False
     if isinstance(namespace, ast.Attribute):
         return True

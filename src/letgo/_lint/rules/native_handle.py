@@ -1,6 +1,7 @@
 """A native handle that some path leaves without its release."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from letgo._lint.diagnostics import Hit, Rule
@@ -13,6 +14,7 @@ _RELEASE = frozenset({"free", "destroy", "dealloc"})
 _DEFERRERS = frozenset({"callback", "finalize", "register", "addCleanup", "addfinalizer", "partial", "gc"})
 _CANNOT_FAIL = frozenset({"len", "print", "isinstance", "range", "int", "bool", "str", "id", "min", "max", "append"})
 _LOADERS = frozenset({"CDLL", "WinDLL", "LoadLibrary", "dlopen"})
+_NATIVE = re.compile(r"ctypes|cffi|cuda|cupy|cublas|cudnn|cutensor|cufft|nvmath|nvrtc|nccl|\bhip", re.IGNORECASE)
 _STATUS = "status:"  # marks a holder that is the acquiring call's status, not the handle
 
 
@@ -46,7 +48,7 @@ class _HandleTrail(Trail):
 
 
 def find(module: Module) -> Iterator[Hit]:
-    for scope in module.mentioning("free", "Free", "destroy", "Destroy", "dealloc"):
+    for scope in module.mentioning("free", "Free", "destroy", "Destroy", "dealloc", "allocator_delete"):
         if not scope.is_function or not any(word in scope.text for word in ("lloc", "reate", "memalign")):
             continue
         for release in scope.calls:
@@ -72,7 +74,8 @@ def _when(exits: list[Exit]) -> str:
 
 
 def _is_release(call: ast.Call) -> bool:
-    return bool(call.args and words(last_name(call.func)) & _RELEASE)
+    found = words(last_name(call.func))
+    return bool(call.args) and (bool(found & _RELEASE) or {"allocator", "delete"} <= found)
 
 
 def _handle(argument: ast.expr) -> str:
@@ -83,6 +86,8 @@ def _acquires(call: ast.Call, handle: str, release: ast.Call, scope: Scope) -> b
     """Whether the call makes the handle, in the library that the release belongs to."""
     library = dotted(call.func).rpartition(".")[0]
     if not words(last_name(call.func)) & _ACQUIRE or library != dotted(release.func).rpartition(".")[0]:
+        return False
+    if _is_release(call) or not (_NATIVE.search(scope.module.text) or "alloc" in last_name(call.func).lower()):
         return False
     statement = scope.statement_of(call)
     if library in ("self", "cls") or not isinstance(

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from letgo._lint.diagnostics import Hit, Rule
 from letgo._lint.fixes import plan_release
-from letgo._lint.flow import Held, Trail, rebound
+from letgo._lint.flow import NOTHING, Held, Trail, rebound
 from letgo._lint.scopes import Module, Scope
-from letgo._lint.syntax import Loop, assignments, carried, walk
+from letgo._lint.syntax import Loop, assignments, carried, last_name, walk
 
 
 class _FrameTrail(Trail):
     def summary(self, statement: ast.stmt, held: Held) -> Held | None:
         # A loop that climbs the stack is there to get past its own frame.
-        return held - rebound(statement) if isinstance(statement, Loop) and held <= rebound(statement) else None
+        if isinstance(statement, Loop) and any(last_name(node) == "f_back" for node in walk(statement)):
+            return None if held - rebound(statement) else NOTHING
+        return None
 
 
 def find(module: Module) -> Iterator[Hit]:

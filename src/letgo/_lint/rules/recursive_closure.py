@@ -7,21 +7,23 @@ from letgo._lint.diagnostics import Hit, Rule
 from letgo._lint.escapes import fate_of
 from letgo._lint.fixes import plan_release, runs_later
 from letgo._lint.flow import Trail
+from letgo._lint.payloads import may_hold_tensors
 from letgo._lint.scopes import Module, Scope
 from letgo._lint.syntax import Function
-from letgo._lint.values import is_plain_variable
 
 
 def find(module: Module) -> Iterator[Hit]:
     for outer in module.functions:
         inner = {scope.name: scope for scope in outer.inner.values() if scope.is_function}
+        if not any(scope.text.count(name) > (scope.name == name) for scope in inner.values() for name in inner):
+            continue
         reported: set[str] = set()
         for name, function in inner.items():
             if name in reported or name not in (reached := _reached(function, inner)):
                 continue
             loop = {other for other in reached & inner.keys() if name in _reached(inner[other], inner)}
             reported |= loop
-            held = [variable for variable in sorted(reached - inner.keys()) if _may_hold_data(variable, outer)]
+            held = [variable for variable in sorted(reached - inner.keys()) if may_hold_tensors(variable, outer)]
             if held and all(_is_local_helper(inner[member], outer) for member in loop):
                 yield from _check(function, [inner[member] for member in loop], held, outer)
 
@@ -52,14 +54,6 @@ def _reached(function: Scope, siblings: dict[str, Scope]) -> set[str]:
         found |= new
         pending.extend(siblings[name] for name in new if name in siblings)
     return found
-
-
-def _may_hold_data(name: str, outer: Scope) -> bool:
-    owner = outer.owner(name)
-    if owner is None or not owner.is_function or name == "cls":
-        return False
-    definitions = all(isinstance(node, Function | ast.ClassDef) for node in owner.bindings[name])
-    return not definitions and not is_plain_variable(name, owner)
 
 
 def _is_local_helper(function: Scope, outer: Scope) -> bool:

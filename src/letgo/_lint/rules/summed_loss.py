@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from letgo._lint.diagnostics import Hit, Rule
-from letgo._lint.gradients import backpropagated, derived_from, grad_is_off, graph_sources
+from letgo._lint.gradients import backpropagated, derived_from, grad_is_off, graph_sources, spent_losses
 from letgo._lint.scopes import Module, Scope
 from letgo._lint.syntax import Loop, assignments, dotted, last_name, root_name, walk, words
 
@@ -42,14 +42,13 @@ def _leaking_loss(total: ast.expr, term: ast.expr, statement: ast.stmt, scope: S
     if not name or not sources or not _spans_steps(name, statement, scope):
         return ""
     fed = derived_from(name, scope)
-    trained = backpropagated(scope)
-    if fed & trained or grad_is_off(statement, scope):
+    if fed & backpropagated(scope) or grad_is_off(statement, scope):
         return ""
-    if root_name(total) not in scope.bindings or "." in name:
-        if _is_trained_elsewhere(name.rpartition(".")[2], scope):
-            return ""
+    outlives = root_name(total) not in scope.bindings or "." in name
+    if outlives and _is_trained_elsewhere(name.rpartition(".")[2], scope):
+        return ""
     for source in sources:
-        if dotted(source) in trained and _is_attached(dotted(source), statement, scope):
+        if dotted(source) in spent_losses(scope) and _is_attached(dotted(source), statement, scope):
             return dotted(source)
         if _is_untrained_loss(source, fed, name, statement, scope):
             return ast.unparse(source)
@@ -109,6 +108,8 @@ def _is_untrained_loss(source: ast.expr, fed: set[str], name: str, statement: as
         return False
     if any(last_name(call.func) == "eval" and not call.args for call in scope.calls):
         return True
+    if scope.parent and any(sibling.name == "forward" for sibling in scope.parent.inner.values()):
+        return False  # a layer's auxiliary loss is for its trainer to collect
     # Outside an evaluation loop, the total may be a part of a larger loss, unless nothing in the file reads it.
     attribute = name.rpartition(".")[2]
     return "." in name and not any(
