@@ -1,11 +1,11 @@
 """The text report: the answer first, and within a screen."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator
 
 from letgo._model.exhibits import Breakdown
 from letgo._model.places import short_path
+from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Culprit, Finding, Hop, Report
 from letgo._model.units import format_bytes
 from letgo._render.terminal import Style, paint, printable
@@ -20,13 +20,6 @@ Line = list[tuple[str, Style | None]]
 def render_text(report: Report, colour: bool = False) -> str:
     lines = ("".join(paint(text, style, colour) for text, style in line).rstrip() for line in _report(report))
     return "\n".join(lines).strip("\n")
-
-
-def format_ranks(ranks: Sequence[int]) -> str:
-    """`rank 3`, or `ranks 0-2, 5`."""
-    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
-    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"rank{'s' * (len(ranks) > 1)} {text}"
 
 
 def _report(report: Report) -> Iterator[Line]:

@@ -1,0 +1,40 @@
+"""letgo report: reads files from one process or many, and gives one answer."""
+
+import argparse
+import os
+from dataclasses import replace
+
+from letgo._analysis.ranks import merge
+from letgo._cli.inputs.finding import find_files
+from letgo._cli.inputs.kind import Batch
+from letgo._cli.inputs.snapshots import SNAPSHOTS
+from letgo._cli.output import add_output_options, emit_report
+from letgo._model.errors import ForeignFileError, InputError
+from letgo._render.terminal import Progress
+
+# To read another kind of file, add its FileKind here. Snapshots come last, since they start with no magic.
+KINDS = (SNAPSHOTS,)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a capture, a PyTorch memory snapshot, or a folder")
+    add_output_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    files = find_files(args.paths, KINDS)
+    if args.output and os.path.realpath(args.output) in {os.path.realpath(p) for ps in files.values() for p in ps}:
+        raise InputError(f"--output would overwrite {args.output}, which is an input")
+    with Progress() as progress:
+        batch = Batch(frozenset(args.paths), progress)
+        reports = [report for kind, paths in files.items() for report in kind.reports(paths, batch)]
+        if not reports:
+            first = min(batch.refused, key=lambda error: isinstance(error, ForeignFileError))
+            others = len(batch.refused) - 1
+            raise (
+                InputError(f"{first}; nor could the {others:,} other file{'s' * (others > 1)} be read")
+                if others
+                else first
+            )
+        report = merge(reports, whole_job=any(map(os.path.isdir, args.paths)))
+    return emit_report(replace(report, limits=(*batch.limits(), *report.limits)), args)
