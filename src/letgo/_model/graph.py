@@ -46,6 +46,7 @@ OPAQUE = 16  # an extension object that the collector cannot see into
 VIEW = 32  # an array much smaller than the buffer it keeps
 NATIVE_HELD = 64  # its excess references are C++ ones
 OWN = 128  # one of letgo's frames
+REGISTRY = 256  # a dict in which an object keeps its parts, as a torch Module does its parameters
 
 
 class Label(NamedTuple):

@@ -70,6 +70,7 @@ class Process:
     host: str = ""
     pid: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
+    world_size: int = 0  # 0 where it is unknown
 
 
 @dataclass(frozen=True)

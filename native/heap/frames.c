@@ -1,0 +1,87 @@
+/* Reads frames in place. f_locals would copy the values and so keep them alive. */
+#include "heap.h"
+
+#include "internal/pycore_code.h"
+#include "internal/pycore_frame.h"
+#if PY_AT_LEAST(14)
+#include "internal/pycore_genobject.h"
+#include "internal/pycore_interpframe.h"
+#endif
+
+PyCodeObject *code_of(Frame *frame) {
+#if PY_AT_LEAST(13)
+    return _PyFrame_GetCode(frame);
+#else
+    return frame->f_code;
+#endif
+}
+
+static Frame *first_complete(Frame *frame) {
+    while (frame && _PyFrame_IsIncomplete(frame)) frame = frame->previous;
+    return frame;
+}
+
+Frame *thread_frame(PyThreadState *thread) {
+#if PY_AT_LEAST(13)
+    return first_complete(thread->current_frame);
+#else
+    return first_complete(thread->cframe ? thread->cframe->current_frame : NULL);
+#endif
+}
+
+Frame *caller_frame(Frame *frame) { return first_complete(frame->previous); }
+
+/* The frame inside a frame object, or inside a generator or coroutine that has not finished. */
+Frame *frame_of(PyObject *object) {
+    if (PyFrame_Check(object)) return ((PyFrameObject *)object)->f_frame;
+    if (!PyGen_CheckExact(object) && !PyCoro_CheckExact(object) && !PyAsyncGen_CheckExact(object)) return NULL;
+    PyGenObject *generator = (PyGenObject *)object;
+    return generator->gi_frame_state < FRAME_COMPLETED ? (Frame *)&generator->gi_iframe : NULL;
+}
+
+PyObject *generator_of(Frame *frame) {
+    if (frame->owner != FRAME_OWNED_BY_GENERATOR) return NULL;
+    return (PyObject *)((char *)frame - offsetof(PyGenObject, gi_iframe));
+}
+
+/* (code, line) */
+PyObject *frame_position(Frame *frame) {
+    int offset = _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);
+    return Py_BuildValue("Oi", code_of(frame), PyCode_Addr2Line(code_of(frame), offset));
+}
+
+#if PY_AT_LEAST(14)
+/* A borrowed reference holds nothing. */
+static PyObject *owned(_PyStackRef slot) {
+    return PyStackRef_RefcountOnObject(slot) ? PyStackRef_AsPyObjectBorrow(slot) : NULL;
+}
+#else
+#define owned(slot) (slot)
+#endif
+
+/* How many of the frame's slots are valid. An executing frame keeps its stack depth in a register. */
+static int slots_in_use(Frame *frame) {
+#if PY_AT_LEAST(14)
+    return frame->stackpointer ? (int)(frame->stackpointer - frame->localsplus) : code_of(frame)->co_nlocalsplus;
+#else
+    return frame->stacktop >= 0 ? frame->stacktop : code_of(frame)->co_nlocalsplus;
+#endif
+}
+
+void read_frame(Frame *frame, Reader *reader) {
+    PyCodeObject *code = code_of(frame);
+    for (int slot = 0, count = slots_in_use(frame); slot < count; slot++) {
+        if (slot < code->co_nlocalsplus) {
+            offer_named(reader, owned(frame->localsplus[slot]), LOCAL, PyTuple_GET_ITEM(code->co_localsplusnames, slot));
+        } else {
+            offer(reader, owned(frame->localsplus[slot]), FIELD, "<value stack>");
+        }
+    }
+#if PY_AT_LEAST(12)
+    offer(reader, owned(frame->f_funcobj), FIELD, "<function>");
+#else
+    offer(reader, (PyObject *)frame->f_func, FIELD, "<function>");
+#endif
+    offer(reader, frame->f_locals, PLUMBING, frame->f_locals == frame->f_globals ? "global" : "local");
+    offer(reader, (PyObject *)frame->frame_obj, FIELD, "<frame>");
+}

@@ -1,0 +1,81 @@
+/* letgo._capture._heap. The functions are documented in _heap.pyi. */
+#include "heap.h"
+
+#define CENSUS "letgo.census"
+
+static void drop_census(PyObject *capsule) {
+    Index *index = PyCapsule_GetPointer(capsule, CENSUS);
+    index_close(index);
+    free(index);
+}
+
+/* Keeps the walk's page table, with each object's type in place of its number. */
+static PyObject *take_census(Heap *heap) {
+    Index *index = malloc(sizeof(Index));
+    PyObject *capsule = index ? PyCapsule_New(index, CENSUS, drop_census) : PyErr_NoMemory();
+    if (!capsule) {
+        free(index);
+        return NULL;
+    }
+    *index = heap->index;
+    heap->index.pages = NULL;
+    for (uint32_t vertex = heap->root_count; vertex < heap->count; vertex++) {
+        index_set(index, heap->vertices[vertex].object, type_stamp(heap->vertices[vertex].object));
+    }
+    return capsule;
+}
+
+static bool all_types(PyObject *tuple) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); at++) {
+        if (!PyType_Check(PyTuple_GET_ITEM(tuple, at))) return false;
+    }
+    return true;
+}
+
+static PyObject *walk(PyObject *module, PyObject *args) {
+    PyObject *owners, *kin, *described, *targets, *finalized, *census;
+    int wants_census;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!Op", &PyTuple_Type, &owners, &PyTuple_Type, &kin, &PyTuple_Type, &described,
+                          &PyList_Type, &targets, &PyList_Type, &finalized, &census, &wants_census)) {
+        return NULL;
+    }
+    if (!all_types(owners) || !all_types(kin) || !all_types(described)) return PyErr_Format(PyExc_TypeError, "expected types");
+    const Index *baseline = census == Py_None ? NULL : PyCapsule_GetPointer(census, CENSUS);
+    if (PyErr_Occurred()) return NULL;
+    Heap *heap = calloc(1, sizeof(Heap));
+    if (!heap) return PyErr_NoMemory();
+    heap->owner_types = owners;
+    heap->kin_types = kin;
+
+    int enabled = PyGC_Disable(); /* a collection would free objects that the walk points to */
+    PyObject *graph = NULL, *result = NULL;
+    if (walk_heap(heap, targets, finalized) == 0 && select_vertices(heap) == 0) graph = export_graph(heap, described, baseline);
+    if (graph) {
+        result = Py_BuildValue("NnON", graph, (Py_ssize_t)heap->garbage_bytes, heap->truncated ? Py_True : Py_False,
+                               wants_census ? take_census(heap) : Py_NewRef(Py_None));
+    }
+    close_heap(heap);
+    if (enabled) PyGC_Enable();
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    {"walk", walk, METH_VARARGS, NULL},
+    {"peek", (PyCFunction)(void (*)(void))native_peek, METH_FASTCALL, NULL},
+    {"pointees", native_pointees, METH_O, NULL},
+    {"drain_unless_running", native_drain_unless_running, METH_VARARGS, NULL},
+    {"references", live_references, METH_O, NULL},
+    {"objects_at", live_objects_at, METH_O, NULL},
+    {"instances", live_instances, METH_O, NULL},
+    {"young", live_young, METH_VARARGS, NULL},
+    {"newborn", live_newborn, METH_VARARGS, NULL},
+    {"next_mark", live_next_mark, METH_VARARGS, NULL},
+    {"strays", live_strays, METH_O, NULL},
+    {"set_tracer", set_tracer, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+PyMODINIT_FUNC PyInit__heap(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_heap", .m_size = -1, .m_methods = functions};
+    return PyModule_Create(&definition);
+}

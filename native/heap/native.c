@@ -1,0 +1,42 @@
+/* Reads of C++ objects for backends. Each is one call, so that no other Python thread runs in the middle of it. */
+#include "heap.h"
+
+static PyObject *words_at(const uintptr_t *address, Py_ssize_t count) {
+    PyObject *words = PyTuple_New(address ? count : 0);
+    for (Py_ssize_t at = 0; words && at < PyTuple_GET_SIZE(words); at++) {
+        PyObject *word = PyLong_FromSize_t(address[at]);
+        if (word) PyTuple_SET_ITEM(words, at, word);
+        else Py_CLEAR(words);
+    }
+    return words;
+}
+
+PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected an address and a number of words");
+    const uintptr_t *address = PyLong_AsVoidPtr(args[0]);
+    Py_ssize_t length = PyLong_AsSsize_t(args[1]);
+    return PyErr_Occurred() ? NULL : words_at(address, length);
+}
+
+PyObject *native_pointees(PyObject *module, PyObject *vector) {
+    const uintptr_t ***bounds = PyLong_AsVoidPtr(vector);
+    PyObject *heads = PyErr_Occurred() ? NULL : PyList_New(0);
+    for (const uintptr_t **item = heads ? bounds[0] : NULL; heads && item < bounds[1]; item++) {
+        PyObject *words = words_at(*item, 2);
+        if (!words || PyList_Append(heads, words) < 0) Py_CLEAR(heads);
+        Py_XDECREF(words);
+    }
+    return heads;
+}
+
+PyObject *native_drain_unless_running(PyObject *module, PyObject *args) {
+    PyObject *iterator, *code;
+    int allowed;
+    if (!PyArg_ParseTuple(args, "OOi", &iterator, &code, &allowed)) return NULL;
+    PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    for (; thread; thread = PyThreadState_Next(thread)) {
+        Frame *frame = thread_frame(thread);
+        if (frame && (PyObject *)code_of(frame) == code && allowed-- == 0) Py_RETURN_NONE;
+    }
+    return PySequence_List(iterator);
+}

@@ -1,0 +1,50 @@
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+def walk(
+    owner_types: tuple[type, ...],
+    kin_types: tuple[type, ...],
+    described_types: tuple[type, ...],
+    targets: list[object],
+    finalized: list[object],
+    baseline: object,
+    wants_census: bool,
+    /,
+) -> tuple[tuple[list[tuple[int, Any, Any, int, int, int, int]], list[tuple[int, int, int, Any]]], int, bool, object]:
+    """((vertices, edges), garbage bytes, whether the graph was cut short, census). See native/heap/export.c."""
+
+def peek(address: int, count: int, /) -> tuple[int, ...]:
+    """The machine words at an address that the caller knows to be valid."""
+
+def pointees(vector: int, /) -> list[tuple[int, ...]]:
+    """The first two words of each object in a std::vector of pointers."""
+
+def drain_unless_running(items: Iterator[_T], code: CodeType | None, allowed: int, /) -> list[_T] | None:
+    """list(items), or None if more than `allowed` threads are executing this code."""
+
+def references(holder: object, /) -> list[tuple[int, str | int, object]]:
+    """(via, name, object) for each reference that has a name."""
+
+def objects_at(addresses: list[int], /) -> list[object]:
+    """The tracked objects, other than tuples, at or next to these addresses."""
+
+def instances(kind: type[_T], /) -> list[_T]:
+    """The tracked objects of exactly this type."""
+
+def young(type_names: tuple[str, ...], closed: bool, window: int, /) -> list[object]:
+    """Those of the newest `window` objects that start a path, or a loop if `closed`, through these types."""
+
+def newborn(mark_type: type, kind: type[_T], /) -> list[_T]:
+    """The objects of this kind that were made since the newest mark."""
+
+def next_mark(subject: object, mark_type: type[_T], /) -> _T | None:
+    """The first mark that was made after this young object."""
+
+def strays(type_name: str, /) -> dict[int, int]:
+    """By address, the references to young objects of this type that come from neither young objects nor frames."""
+
+def set_tracer(callback: Callable[[FrameType, int], None] | None, /) -> None:
+    """Send all threads' call, line and return events to the callback. Python 3.11 only."""

@@ -1,0 +1,134 @@
+"""PyTorch's autograd graph: references that live in C++, to tensors that may have no Python object."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from letgo._capture.backends.torch_private import Internals
+from letgo._capture.draft import Draft
+from letgo._capture.labels import Labeller
+from letgo._model.graph import NATIVE_HELD, Label
+
+
+class AutogradReader:
+    def __init__(self, draft: Draft, internals: Internals, tensor_node: Callable[[Any], int]) -> None:
+        self._draft, self._internals, self._tensor_node = draft, internals, tensor_node
+        self._labeller = Labeller()
+        self._labels: dict[int, Label] = {}
+        self._nodes: dict[int, int] = {}
+        self._functions: list[tuple[int, Any]] = []  # held to the end: a saved tensor is valid only while its node is
+        self._unpack_hooks: set[int] = set()
+        self.pending: list[tuple[int, Any]] = []
+        self._grad, self._grad_fn, self._is_leaf, self._requires_grad, self._retains_grad = (
+            getattr(internals.tensor_type, name).__get__
+            for name in ("grad", "grad_fn", "is_leaf", "requires_grad", "retains_grad")
+        )
+        for node, owner in draft.owners.items():
+            if internals.is_node(type(owner)):
+                draft.labels[node] = self._label(owner)
+                draft.discount(node)  # the C++ node's hold on its Python object
+                self._register(node, owner)
+
+    def read_tensor(self, node: int, tensor: Any, is_view: bool) -> None:
+        leaf = self._is_leaf(tensor)
+        if leaf or self._retains_grad(tensor):
+            grads = self._internals.read_between_backwards(map(self._grad, [tensor]))
+            if grads is None:
+                self._note_backward()
+            elif grads[0] is not None:
+                self._draft.link(node, self._tensor_node(grads[0]), "grad")
+        # After a change in place, asking a view for its node would rebuild it. The base leads to the same graph.
+        if not leaf and not (is_view and self._internals.version(tensor)):
+            function = self._grad_fn(tensor)
+            if function is not None:
+                self._draft.link(node, self._node_of(function), "grad_fn")
+
+    def read_pending(self) -> None:
+        draft, internals = self._draft, self._internals
+        while self.pending:
+            node, function = self.pending.pop()
+            is_context = issubclass(type(function), internals.context_type)
+            try:
+                inputs = internals.context_type.next_functions.__get__(function) if is_context else function.next_functions
+            except RuntimeError:
+                inputs = ()  # a context that has outlived its node
+            for following, _ in inputs:
+                if following is not None:
+                    draft.link(node, self._node_of(following), "next_functions")
+            if type(function) is internals.node_type:
+                draft.link(node, self._tensor_node(function.variable), "variable")
+            elif internals.reads_saved:
+                self._read_saved(node, function)
+
+    def finish(self, tensors: Sequence[tuple[int, Any]]) -> None:
+        draft = self._draft
+        labels = draft.labels
+        if any(extra and labels[node].type in ("dict", "OrderedDict") for node, extra in enumerate(draft.excess)):
+            self._read_hooks(tensors)
+        self._find_pack_hooks()
+        for node, _ in self._functions:
+            if not draft.refcounts[node]:
+                draft.refcounts[node] = draft.excess[node] = 1
+                draft.flags[node] |= NATIVE_HELD
+
+    def _label(self, function: Any) -> Label:
+        kind = type(function)
+        if id(kind) not in self._labels:
+            self._labels[id(kind)] = self._labeller.of_class(kind)._replace(role="autograd")
+        return self._labels[id(kind)]
+
+    def _register(self, node: int, function: Any) -> None:
+        self._nodes[id(function)] = node
+        self._functions.append((node, function))
+        self.pending.append((node, function))
+
+    def _node_of(self, function: Any) -> int:
+        if id(function) not in self._nodes:
+            self._register(self._draft.add(self._label(function), id(function)), function)
+        return self._nodes[id(function)]
+
+    def _read_saved(self, node: int, function: Any) -> None:
+        draft, saved = self._draft, self._internals.saved(function)
+        if saved is None:
+            self._note_backward()
+        for name, data, unpack in saved or ():
+            is_tensor = issubclass(type(data), self._internals.tensor_type)
+            target = self._tensor_node(data) if is_tensor else draft.walked.get(id(data))
+            if target is not None:
+                draft.link(node, target, name if unpack is None else f"{name} (packed)")
+            if unpack is not None and (hook := draft.walked.get(id(unpack))) is not None:
+                draft.link(node, hook, "unpack_hook")
+                self._unpack_hooks.add(hook)
+
+    def _read_hooks(self, tensors: Sequence[tuple[int, Any]]) -> None:
+        draft, internals = self._draft, self._internals
+        for node, function in self._functions:
+            for address in () if issubclass(type(function), internals.context_type) else internals.hook_tables(function):
+                table = draft.walked.get(address)
+                if table is not None and draft.excess[table]:
+                    draft.link(node, table, "hooks")
+        for node, tensor in tensors:
+            for hooks in internals.tensor_hooks(tensor):
+                table = draft.walked.get(id(hooks))
+                while table is not None and draft.excess[table]:
+                    draft.link(node, table, "hooks")
+
+    def _find_pack_hooks(self) -> None:
+        """torch shows a saved tensor's unpack hook only. Its pack hook is the C-held closure over the same cells."""
+        if not self._unpack_hooks:
+            return
+        draft, parts = self._draft, defaultdict(list)
+        for edge in draft.edges:
+            if edge.via == "plumbing":
+                parts[edge.source].append(edge.target)
+        by_cell = {cell: hook for hook in self._unpack_hooks for closure in parts[hook] for cell in parts[closure]}
+        for node, extra in enumerate(draft.excess):
+            if extra and draft.labels[node].role == "function":
+                cells = (cell for closure in parts[node] for cell in parts[closure] if cell in by_cell)
+                unpack = next((by_cell[cell] for cell in cells), node)
+                for _ in range(extra if unpack != node else 0):
+                    draft.link(unpack, node, "pack_hook")
+
+    def _note_backward(self) -> None:
+        message = "Another thread was in backward(), so some gradients and saved tensors were not read."
+        self._draft.limit("backward_running", message)

@@ -1,0 +1,41 @@
+"""What a backend is."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from letgo._capture.draft import Draft
+from letgo._model.capture import Counter
+from letgo._model.graph import VIEW
+
+
+class Backend:
+    """Reads one library's buffers. It is made once the program has imported the library, and never imports it."""
+
+    module: ClassVar[str]
+    owner_types: Sequence[type] = ()  # instances of these, and of their subclasses, are given to read()
+    kin_types: Sequence[type] = ()  # and so are those of every type that shares a tp_traverse with one of these
+
+    def __init__(self, library: Any) -> None:
+        self.library = library
+
+    def read(self, draft: Draft) -> None:
+        """Add the buffers, and the references that the collector does not see."""
+
+    def counters(self) -> list[Counter]:
+        """What the library's allocator says in total."""
+        return []
+
+    def revision(self, owner: Any) -> object:
+        """A value that changes when the owner is changed in place, where that can make it hold more."""
+        return None
+
+
+def describe_array(draft: Draft, node: int, dtype: str, shape: Sequence[int], device: str, size: int) -> None:
+    label = draft.labels[node]
+    draft.labels[node] = label._replace(role="array", name=f"{dtype}{list(shape)} {device}".strip())
+    draft.sizes[node] = size
+
+
+def mark_if_view(draft: Draft, node: int, buffer: int) -> None:
+    if 0 < draft.sizes[node] * 4 <= draft.sizes[buffer]:
+        draft.flags[node] |= VIEW

@@ -1,0 +1,210 @@
+"""Every private PyTorch API that a capture uses. Each is probed once; what a version lacks goes into `missing`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from letgo._capture import _heap
+from letgo._capture.labels import class_namespace, lineage, loaded
+
+_HEAD = object.__basicsize__
+_WORD = 8
+_SAVED = attrgetter("data", "unpack_hook")
+_DEVICE_TYPES = {0: "cpu", 1: "cuda"}
+
+
+class Storage(NamedTuple):
+    device: str  # "" for one that must be asked of the tensor
+    address: int
+    size: int
+    uses: int
+
+
+class Internals:
+    def __init__(self, torch: Any) -> None:
+        self._torch, self._c = torch, torch._C
+        self.missing: list[str] = []
+        self.tensor_type = getattr(self._c, "TensorBase", None) or self._c._TensorBase
+        self.storage_type = self._c.StorageBase
+        self.context_type = self._c._FunctionBase
+        self.node_type = self._c._functions.AccumulateGrad
+        self._saved_names: dict[int, tuple[list[str], list[str]]] = {}
+        engine = loaded("torch.autograd.graph").get("_engine_run_backward")
+        self._engine_code = getattr(engine, "__code__", None)
+        with self.unobserved(), torch.inference_mode(False), torch.enable_grad():
+            self._in_place = self._probe("storage fields", self._storage_is_readable)
+            self._counts = self._probe("tensor use counts", self._counts_tensor_uses)
+            self.reads_saved = self._probe("saved tensors", lambda: hasattr(self._c._autograd.SavedTensor, "data"))
+            self._hook_lists = self._probe("autograd hooks", self._find_hook_lists) or {}
+
+    def _probe(self, what: str, probe: Any) -> Any:
+        try:
+            result = probe()
+        except (AttributeError, RuntimeError, TypeError, StopIteration):
+            result = None
+        if not result:
+            self.missing.append(what)
+        return result
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """Keep tensor subclasses and modes from running on each accessor."""
+        with ExitStack() as stack:
+            for name in ("DisableTorchFunction", "_DisableTorchDispatch", "_DisableFuncTorch"):
+                if hasattr(self._c, name):
+                    stack.enter_context(getattr(self._c, name)())
+            yield
+
+    # Storages. untyped_storage() would leave a wrapper that adds a use, and data_ptr() would copy a lazy clone.
+
+    def _storage_is_readable(self) -> bool:
+        probe = self._torch.empty(4099, dtype=self._torch.uint8, device="cpu")
+        return self._peek_storage(self._c._storage_address(probe)) == ("cpu", probe.data_ptr(), 4099, 1)
+
+    def _peek_storage(self, handle: int) -> Storage:
+        _, _, data, _, _, device, size = _heap.peek(handle, 7)
+        kind, index = _DEVICE_TYPES.get(device & 0xFF, ""), device >> 8 & 0xFF
+        name = f"cuda:{index}" if kind == "cuda" else kind
+        return Storage(name, data, size if size < 1 << 62 else 0, self._c._storage_Use_Count(handle))
+
+    def storage_handle(self, tensor: Any) -> int:
+        """Identifies the tensor's storage; 0 if it has none of its own."""
+        if not self._c._has_storage(tensor):
+            return 0
+        try:
+            return int(self._c._storage_address(tensor) if self._in_place else self._wrapper(tensor)._cdata)
+        except RuntimeError:
+            return 0
+
+    def wrapper_handle(self, wrapper: Any) -> int:
+        return int(self.storage_type._cdata.__get__(wrapper))
+
+    def storage(self, handle: int, owner: Any) -> Storage:
+        if self._in_place:
+            return self._peek_storage(handle)
+        wrapper = owner if issubclass(type(owner), self.storage_type) else self._wrapper(owner)
+        try:
+            return Storage(str(wrapper.device), wrapper.data_ptr(), wrapper.nbytes(), 0)
+        except RuntimeError:
+            return Storage("meta", 0, 0, 0)
+
+    def _wrapper(self, tensor: Any) -> Any:
+        return self.tensor_type.untyped_storage(tensor)
+
+    def sparse_parts(self, tensor: Any, layout: str) -> list[Any]:
+        base = self.tensor_type
+        with self._torch.no_grad():
+            if layout == "torch.sparse_coo":
+                return [base._indices(tensor), base._values(tensor)]
+            if layout in ("torch.sparse_csr", "torch.sparse_bsr"):
+                return [base.crow_indices(tensor), base.col_indices(tensor), base.values(tensor)]
+            return [base.ccol_indices(tensor), base.row_indices(tensor), base.values(tensor)]
+
+    # Tensors.
+
+    def _counts_tensor_uses(self) -> bool:
+        """Whether C++ holds one reference to a tensor's Python object while it uses the tensor (2.10 and later)."""
+        probe = self._torch.empty(2, device="cpu")
+        before = sys.getrefcount(probe)
+        view = probe.view(2)
+        return bool(sys.getrefcount(probe) == before + 1 and probe._use_count() == 2 and view._base is probe)
+
+    def native_uses(self, tensor: Any) -> int:
+        """How many C++ references the tensor has, besides its Python object's; 0 if that is unknown."""
+        return int(self.tensor_type._use_count(tensor)) - 1 if self._counts else 0
+
+    def base_of(self, tensor: Any) -> Any:
+        return self.tensor_type._base.__get__(tensor)
+
+    def version(self, tensor: Any) -> int:
+        try:
+            return int(self.tensor_type._version.__get__(tensor))
+        except RuntimeError:
+            return 0  # inference tensors have none
+
+    def tensor_hooks(self, tensor: Any) -> list[Any]:
+        names = "_backward_hooks", "_post_accumulate_grad_hooks"
+        hooks = (getattr(self.tensor_type, name).__get__(tensor) for name in names if hasattr(self.tensor_type, name))
+        return [table for table in hooks if table is not None]
+
+    # Autograd nodes.
+
+    def is_node(self, kind: type) -> bool:
+        if issubclass(kind, self.tensor_type):
+            return False
+        if id(kind) in self._saved_names or issubclass(kind, self.context_type):
+            return True
+        return "_register_hook_dict" in class_namespace(kind)
+
+    def read_between_backwards(self, values: Iterator[Any]) -> list[Any] | None:
+        """Drain an iterator that is all C, or give None while another thread's backward frees what it reads."""
+        inside = self._c._current_graph_task_id() != -1
+        return _heap.drain_unless_running(values, self._engine_code, int(inside))
+
+    def saved(self, node: Any) -> list[tuple[str, Any, Any]] | None:
+        """(name, tensor or packed object, unpack hook). The caller holds the node: without it, this would crash."""
+        singles, lists = self._saved_attributes(node)
+        saved: list[tuple[str, Any, Any]] = []
+        for name in singles + lists:
+            raw: Iterator[Any] = map(getattr, repeat(node), [name])
+            try:
+                pairs = self.read_between_backwards(map(_SAVED, chain.from_iterable(raw) if name in lists else raw))
+            except RuntimeError:
+                continue  # freed by a backward pass
+            if pairs is None:
+                return None
+            saved += [(name.removeprefix("_raw_"), data, hook) for data, hook in pairs if data is not None]
+        return saved
+
+    def _saved_attributes(self, node: Any) -> tuple[list[str], list[str]]:
+        if issubclass(type(node), self.context_type):
+            return [], ["_raw_saved_tensors"]
+        if id(type(node)) not in self._saved_names:
+            names = [n for kind in lineage(type(node)) for n in class_namespace(kind) if n.startswith("_raw_saved_")]
+            lists = [name for name in names if self._is_list(node, name)]
+            self._saved_names[id(type(node))] = [name for name in names if name not in lists], lists
+        return self._saved_names[id(type(node))]
+
+    @staticmethod
+    def _is_list(node: Any, name: str) -> bool:
+        try:
+            return isinstance(getattr(node, name), tuple)
+        except RuntimeError:
+            return True  # only a list raises once it is freed
+
+    def _find_hook_lists(self) -> dict[int, int]:
+        """Offset in a Node → the class of hook kept there, found by adding hooks and seeing what changes."""
+        output = self._torch.zeros(1, device="cpu", requires_grad=True).clone()
+        node = output.grad_fn
+        start, lists = _heap.peek(id(node) + _HEAD, 1)[0], {}
+        for register in (node.register_hook, node.register_prehook, output.register_hook):
+            before = _heap.peek(start, 40)
+            table = register(len).hooks_dict_ref()
+            after = _heap.peek(start, 40)
+            word = next(at for at in range(38) if not any(before[at : at + 3]) and after[at + 1] == after[at] + _WORD)
+            kind, address = _heap.pointees(start + word * _WORD)[0]
+            if address == id(table):
+                lists[word * _WORD] = kind
+        return lists
+
+    def hook_tables(self, node: Any) -> list[int]:
+        """The ids of a built-in node's dicts of hooks, which the collector does not see while the node is shared."""
+        start = _heap.peek(id(node) + _HEAD, 1)[0]
+        lists = self._hook_lists.items() if start else ()
+        return [table for offset, wanted in lists for kind, table in _heap.pointees(start + offset) if kind == wanted]
+
+    # The CUDA allocator.
+
+    def cuda_totals(self) -> Iterator[tuple[int, int, int, int]]:
+        """(device, allocated, reserved, requested), without starting CUDA or making a context."""
+        if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():
+            return
+        for device in range(self._c._cuda_getDeviceCount()):
+            if self._c._cuda_hasPrimaryContext(device):
+                stats = self._c._cuda_memoryStats(device)
+                allocated, reserved = (stats[name]["all"]["current"] for name in ("allocated_bytes", "reserved_bytes"))
+                requested = stats.get("requested_bytes", {}).get("all", {}).get("current") or allocated
+                yield device, allocated, reserved, requested

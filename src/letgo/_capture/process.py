@@ -1,0 +1,76 @@
+"""Takes a Capture of this process."""
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from letgo._capture.backends.registry import active_backends
+from letgo._capture.heap import walk
+from letgo._capture.identity import this_process
+from letgo._capture.sharing import merge_shared_buffers
+from letgo._model.capture import Capture, Counter
+
+
+@contextmanager
+def collector_off() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        (gc.enable if enabled else gc.disable)()
+
+
+def take_capture(
+    reason: str = "manual", step: int | None = None, since: object = None, targets: list[object] | None = None
+) -> Capture:
+    """`since` is a census from take_baseline. The list of `targets` does not count as a holder of them."""
+    return _take(reason, step, since, targets or [], False)[0]
+
+
+def take_baseline(step: int | None = 0) -> tuple[Capture, object]:
+    """A capture, and a census of every object, against which later captures tell old from new."""
+    return _take("baseline", step, None, [], True)
+
+
+def read_counters() -> tuple[Counter, ...]:
+    """Every allocator's totals. Cheap, and starts no device."""
+    counters: list[Counter] = []
+    for backend in active_backends():
+        try:
+            counters += backend.counters()
+        except Exception:  # a device in a failed state has no totals to give
+            continue
+    return tuple(counters)
+
+
+def _take(reason: str, step: int | None, since: object, targets: list[object], census: bool) -> tuple[Capture, object]:
+    with collector_off():
+        backends = active_backends()
+        counters = read_counters()
+        owner_types = [kind for backend in backends for kind in backend.owner_types]
+        kin_types = [kind for backend in backends for kind in backend.kin_types]
+        heap = walk(owner_types, kin_types, targets, since, census)
+        draft = heap.draft
+        try:
+            for backend in backends:
+                try:
+                    backend.read(draft)
+                except Exception as error:
+                    message = f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."
+                    draft.limit(f"{backend.module}_unreadable", message)
+        finally:
+            draft.owners.clear()
+        merge_shared_buffers(draft)
+        capture = Capture(
+            graph=draft.finish(),
+            process=this_process(),
+            counters=counters,
+            time=time.time(),
+            step=step,
+            reason=reason,
+            garbage_bytes=heap.garbage_bytes,
+            limits=tuple(draft.limits.values()),
+        )
+        return capture, heap.census

@@ -1,0 +1,49 @@
+"""Counts once a buffer that two libraries share, through DLPack, `.numpy()` or the buffer protocol."""
+
+from collections import defaultdict
+
+from letgo._capture.draft import Draft
+from letgo._model.graph import Label
+
+
+def merge_shared_buffers(draft: Draft) -> None:
+    groups = _overlapping(draft)
+    if not groups:
+        return
+    referrers = defaultdict(list)
+    for edge in draft.edges:
+        if edge.via == "storage" or edge.name in ("base", "_base"):
+            referrers[edge.target].append(edge.source)
+    for group in groups:
+        start = draft.addresses[group[0]]
+        end = max(draft.addresses[node] + draft.sizes[node] for node in group)
+        largest = draft.labels[max(group, key=lambda node: (draft.sizes[node], draft.labels[node].type == "torch"))]
+        _link_to_lender(draft, group, referrers)
+        whole = draft.add_buffer(largest.type, largest.name, start, end - start)
+        for node in group:
+            draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
+            draft.link(node, whole, via="storage")
+
+
+def _overlapping(draft: Draft) -> list[list[int]]:
+    groups: list[list[int]] = []
+    device, end = "", 0
+    for place, start, node in sorted((draft.labels[n].name, draft.addresses[n], n) for n in draft.buffers):
+        if place != device or start >= end:
+            groups.append([])
+            device, end = place, 0
+        groups[-1].append(node)
+        end = max(end, start + draft.sizes[node])
+    return [group for group in groups if len(group) > 1]
+
+
+def _link_to_lender(draft: Draft, group: list[int], referrers: dict[int, list[int]]) -> None:
+    """A borrower holds the lender's array from C, which shows as a reference that nothing explains."""
+    for lender in group:
+        arrays = list(referrers[lender])
+        arrays += [view for array in arrays for view in referrers[array]]
+        lent = [array for array in arrays for _ in range(min(draft.excess[array], len(group)))]
+        if lent:
+            for borrower, array in zip((node for node in group if node != lender), lent, strict=False):
+                draft.link(borrower, array, "lender")
+            return
