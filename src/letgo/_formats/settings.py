@@ -48,6 +48,7 @@ def _parse(file: Path) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{file}: line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None
     except ValueError as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from None
+        hint = "; it has a no-break space, which looks like a space" if "\xa0".encode() in data else ""
+        raise InputError(f"{file} is not valid TOML: {error}{hint}") from None
     except RecursionError:
         raise InputError(f"{file} is nested too deeply to read") from None

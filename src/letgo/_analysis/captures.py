@@ -1,0 +1,114 @@
+"""From the captures of one process to a report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from letgo._analysis.account import account_of
+from letgo._analysis.cycles import find_cycles
+from letgo._analysis.growth import Growth
+from letgo._analysis.holders import largest_holders
+from letgo._analysis.lead import Lead, Rules, headline
+from letgo._analysis.links import Links
+from letgo._analysis.reach import Reach
+from letgo._analysis.retained import find_retained
+from letgo._analysis.timeline import timelines_of
+from letgo._analysis.trend import LONGEST_PERIOD, Clock
+from letgo._analysis.unexplained import account_for, find_gaps
+from letgo._analysis.verdict import attribute
+from letgo._analysis.why import explain_target, weighted
+from letgo._model.capture import Capture
+from letgo._model.exhibits import Exhibits
+from letgo._model.report import Culprit, Limit, Report, ranked
+from letgo._model.suspect import Suspect
+
+_DEFAULT_RULES = Rules()
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Findings without their lines, and what tracing needs to find those."""
+
+    base: Report  # all but the findings
+    leads: tuple[Lead, ...]
+    worded: bool = False  # the summaries need no amount before them
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        """In the order of the report."""
+        leads = sorted(self.leads, key=lambda lead: (lead.finding.severity != "error", -lead.finding.bytes_held))
+        return [lead.suspect for lead in leads]
+
+    @property
+    def unsettled(self) -> bool:
+        return any(lead.unsettled for lead in self.leads)
+
+    def report(self, culprits: Mapping[str, tuple[Culprit, ...]]) -> Report:
+        findings = attribute([lead.finding for lead in self.leads], culprits)
+        ranks = tuple(process.rank for process in self.base.processes)
+        worded = findings if self.worded else map(headline, findings)
+        return replace(self.base, findings=ranked(replace(finding, ranks=ranks) for finding in worded))
+
+
+def analyze(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Report:
+    """The report on one process's captures, oldest first, with the culprits that were stored in them."""
+    return examine(captures, rules).report(stored_culprits(captures))
+
+
+def stored_culprits(captures: Sequence[Capture]) -> dict[str, tuple[Culprit, ...]]:
+    return {name: found for capture in captures for name, found in capture.culprits.items() if found}
+
+
+def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analysis:
+    reaches = [Reach(Links(capture.graph)) for capture in captures]
+    clock = Clock(captures)
+    gaps = find_gaps(captures, reaches, clock)
+    native = any(gap.kept.state == "lasting" or gap.collected.state == "lasting" for gap in gaps)
+    growth = Growth(reaches, clock, rules)
+    leads = [*find_cycles(captures, reaches, clock, rules, with_handles=native), *growth.leads()]
+    for gap in gaps:
+        leads = account_for(gap, leads, clock, rules, _graph_nodes_per_call(captures, clock))
+    if len(captures) == 1:
+        leads += largest_holders(reaches[0])
+    else:
+        claimed = growth.claimed if clock.positions[-1:] == [len(captures) - 1] else ()
+        leads += find_retained(captures[0], reaches[-1], claimed, rules)
+    leads = [_apply(rules, lead) for lead in leads if lead.finding.bytes_held]
+    base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))
+    exhibits = Exhibits(timelines=timelines_of(captures, reaches, rules.unit))
+    return Analysis(replace(base, exhibits=exhibits), tuple(leads))
+
+
+def examine_target(capture: Capture) -> Analysis:
+    reach = Reach(Links(weighted(capture.graph)))
+    return Analysis(_base([capture], reach, []), tuple(explain_target(reach)), worded=True)
+
+
+def _apply(rules: Rules, lead: Lead) -> Lead:
+    return lead.with_finding(severity="error") if rules.strict and lead.finding.kind == "retained" else lead
+
+
+def _graph_nodes_per_call(captures: Sequence[Capture], clock: Clock) -> int:
+    before, after = (sum(n.label.role == "autograd" for n in captures[at].graph.nodes) for at in clock.positions[-2:])
+    return max(0, after - before) // clock.calls[-1]
+
+
+def _base(captures: Sequence[Capture], reach: Reach, limits: list[Limit]) -> Report:
+    seen = {limit.code: limit for capture in captures for limit in capture.limits}
+    return Report(
+        account=account_of(captures[-1], reach), processes=(captures[-1].process,), limits=(*limits, *seen.values())
+    )
+
+
+def _evidence_limits(captures: Sequence[Capture], leads: Sequence[Lead], clock: Clock, rules: Rules) -> list[Limit]:
+    if rules.complete or len(captures) == 1:
+        return []
+    if len(clock.calls) < 2 and any(lead.unsettled or (not clock.calls and lead.finding.kind == "retained") for lead in leads):
+        need = f"at least three {rules.unit}s" if clock.counted else "three or more captures"
+        return [Limit("too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up.", True)]
+    if rules.too_short and any(lead.unsettled for lead in leads):
+        message = (
+            f"Memory was still rising when the budget of time or memory ran out, and it takes more than {LONGEST_PERIOD} "
+            f"{rules.unit}s to rule out a pattern with a period. Use a smaller input, or set the number of calls."
+        )
+        return [Limit("budget_spent", message, True)]
+    return []

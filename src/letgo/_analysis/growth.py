@@ -1,0 +1,118 @@
+"""`growth` and `unknown_holder` findings: slots with more beneath them after each call."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from letgo._analysis.lead import Lead, Rules
+from letgo._analysis.reach import Reach
+from letgo._analysis.sites import Site, cause_of, explain_site
+from letgo._analysis.slots import Occupancy, Slots
+from letgo._analysis.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, weight
+from letgo._analysis.trend import Clock
+from letgo._model.units import format_bytes
+
+_MAX_CAUSES = 40
+
+
+class Growth:
+    def __init__(self, reaches: Sequence[Reach], clock: Clock, rules: Rules) -> None:
+        self._clock, self._rules = clock, rules
+        self.claimed: set[int] = set()  # nodes of the last capture that a lead accounts for
+        if len(clock.positions) > 1:
+            self._slots = Slots({edge.name for edge in reaches[clock.positions[0]].links.edges if edge.via == "value"})
+            self._places = {at: self._slots.place(reaches[at]) for at in clock.positions}
+
+    def leads(self) -> Iterator[Lead]:
+        if len(self._clock.positions) < 2:
+            return
+        last = self._places[self._clock.positions[-1]]
+        sites = self._sites()
+        causes = {site: cause_of(last.reach, last.members[site][-1]) for site in sites}
+        beneath: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        nearest: dict[int, int | None] = {-1: None}
+        for number, slot in enumerate(self._slots.slots):  # parents come first
+            nearest[number] = site = number if number in sites else nearest[slot.parent]
+            if site is not None:
+                beneath[causes[site]].append(number)
+        series = {cause: self._series(slots) for cause, slots in beneath.items()}
+        for cause in sorted(series, key=lambda cause: -series[cause][-1].total())[:_MAX_CAUSES]:
+            entries = [node for site in sites if causes[site] == cause for node in last.members[site]]
+            nodes = last.reach.links.nodes
+            held = [node for slot in beneath[cause] for node in last.members.get(slot, ()) if weight(nodes[node])]
+            if held and (lead := self._judge(cause, series[cause], Site(last.reach, entries, held))):
+                self.claimed.update(held)
+                yield lead
+
+    def _series(self, slots: Sequence[int]) -> list[Tally]:
+        series = []
+        for place in self._places.values():
+            series.append(Tally())
+            for slot in slots:
+                series[-1].update(place.weights.get(slot, ()))
+        return series
+
+    def _sites(self) -> set[int]:
+        """For each slot whose weight rose in the last interval, the first slot on the way to it that has more objects."""
+        before, after = (self._places[at] for at in self._clock.positions[-2:])
+        sites = set()
+        for slot, tally in after.weights.items():
+            if not tally - before.weights.get(slot, Tally()):
+                continue
+            way = [*self._slots.ancestry(slot)][::-1]
+            more = (step for step in way if len(after.members.get(step, ())) > len(before.members.get(step, ())))
+            sites.add(self._assignable(next(more, slot), after))
+        return {site for site in sites if site in after.members}
+
+    def _assignable(self, slot: int, place: Occupancy) -> int:
+        """Back up to a reference that a line of Python makes: the head of a chain, or the holder of a tuple."""
+        for step in self._slots.ancestry(slot):
+            edge = place.reach.parent[place.members[step][-1]] if step in place.members else None
+            if edge is None or (step not in self._slots.loops and place.reach.links.is_assignable(edge)):
+                return step
+        return slot
+
+    def _judge(self, cause: tuple[str, ...], series: list[Tally], site: Site) -> Lead | None:
+        clock, rules = self._clock, self._rules
+        gain = series[-1] - series[-2]
+        scale = scale_for(gain)
+        measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
+        values = [measure.of(tally) for tally in series]
+        gains = [after - before for before, after in zip(values, values[1:], strict=False)]
+        trend = clock.trend_of_gains(gains, scale.floor if scale else 0)
+        if trend.state == "level" or (not scale and trend.state != "lasting"):
+            return None
+        room = _room(site)
+        lasts = trend.state == "lasting" and not room
+        lead = explain_site(site, cause, measure, grows=lasts)
+        lead = replace(lead, suspect=replace(lead.suspect, recurs=True), room=room, unsettled=not lasts and not room)
+        if trend.state == "lasting":
+            lead = replace(lead, finalizers=gain[FINALIZERS], handles=gain[HANDLES])
+        if not scale:
+            return lead.with_finding(bytes_held=0, bytes_freed_by_cut=None, unit=rules.unit)
+        details = lead.finding.details
+        if room:
+            details += (level_note(values[-1], room),)
+        elif not lasts:
+            details += (f"It rose by {format_bytes(gains[-1])} between the last two captures, but not steadily.",)
+        rate = trend.rate if lasts and clock.counted else None
+        error = lasts and not rules.too_short and trend.rate >= rules.floor
+        lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
+        return replace(lead.with_finding(details=details), unsettled=lead.unsettled or (lasts and rules.too_short))
+
+
+def level_note(held: int, room: int) -> str:
+    return f"The container is bounded: it will level off at {format_bytes(held * room // 1000)}."
+
+
+def _room(site: Site) -> int:
+    """How many times its present contents a bounded container will hold, in thousandths; 0 if it has no bound."""
+    links = site.reach.links
+    holders = {edge.source for entry in site.entries if (edge := site.reach.parent[entry]) is not None}
+    bounds = [links.nodes[holder].bound for holder in holders]
+    if not bounds or not all(bounds):
+        return 0
+    # An lru_cache refers to a key and a result for each entry; its dict has the true count.
+    inner = [links.nodes[e.target] for holder in holders for e in links.outgoing[holder] if links.nodes[e.target].bound]
+    filled = sum(links.nodes[holder].size for holder in holders) or sum(node.size for node in inner) or len(site.entries)
+    return max(1000, 1000 * sum(bounds) // filled)

@@ -1,0 +1,133 @@
+"""Words a path: as hops for a diagram, and as the Python expression that follows it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from letgo._model.graph import NATIVE_HELD, OWN, Node
+from letgo._model.places import library_of, short_path
+from letgo._model.report import Hop
+from letgo._model.suspect import Reference
+
+MAX_HOPS = 14
+_SIZED = frozenset({"list", "dict", "set", "OrderedDict", "defaultdict"})
+
+
+def describe(node: Node) -> str:
+    role, kind, name = node.label[:3]
+    if node.flags & OWN:
+        return "letgo's own call"
+    if role in ("frame", "running"):
+        where = "the body of a module" if name == "<module>" else f"{_short(name)}()"
+        return f"{'running ' * (role == 'running')}{kind} of {where}" if kind == "frame" else f"{kind} {where}"
+    if role == "function":
+        return f"{'bound method' if kind == 'method' else 'function'} {_short(name)}()"
+    if role in ("module", "class"):
+        return f"{role} {_short(name)}"
+    if role == "namespace":
+        return f"a copy of the globals of {name}" if node.label.module else f"the globals of {name}"
+    if role in ("root", "array"):
+        return name if role == "root" else f"{kind} {name}".strip()
+    if role == "buffer":
+        return f"buffer on {name}"
+    if kind == "_lru_cache_wrapper":
+        return "lru_cache"
+    return f"{kind} of {node.size:,}" if kind in _SIZED and node.size > 1 else kind
+
+
+def word_edge(reference: Reference, any_item: bool = False) -> str:
+    via, name = reference.via, reference.name
+    if via in ("global", "local", "closure", "context"):
+        kind = {"closure": "closure variable", "context": "context variable"}.get(via, via)
+        return f"{kind} `{name}`"
+    if via == "default":
+        return "default argument" if name.startswith("#") else f"default of `{name}`"
+    if via in ("item", "value", "member"):
+        return "[*]" if any_item or not name else f"[{name}]" if via == "item" else f'["{name}"]'
+    if via == "chain":
+        return f"a chain of {int(name):,} objects" if name.isdecimal() else "a chain of objects"
+    if via in ("key", "internal", "storage") or not name:
+        return {"key": "a key", "storage": "storage"}.get(via, "holds")
+    if name.isdecimal():
+        return f"[{name}]"
+    return name.strip("<>") if name.startswith("<") else f".{name}"
+
+
+def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, root: Node | None = None) -> list[Hop]:
+    """`many` says how many like objects the cut stands for. A `closed` path ends where it began."""
+    found = []
+    if root is not None:
+        native = root.flags & NATIVE_HELD
+        found.append(Hop("C++ code" if native else "native code", "a reference that no Python object holds", True))
+        many = 0
+    repeats = 1
+    while len(references) > 1 and references[-1].via == "storage" and references[-1].holder.label.role != "array":
+        references = references[:-1]  # the inner storage of a shared buffer
+    for reference in references:
+        edge = word_edge(reference, any_item=reference.cut and many > 1)
+        found.append(Hop(describe(reference.holder), edge, reference.cut, _location(reference.holder), "", repeats))
+        repeats = many if reference.cut and many > 1 else 1
+    if closed:
+        found[-1] = replace(found[-1], back_to="itself" if len(found) == 1 else found[0].holder)
+    elif references and references[-1].via == "storage":
+        found[-1] = replace(found[-1], edge="")
+    elif last := references[-1].target if references else root:
+        found.append(Hop(describe(last), location=_location(last), repeats=repeats))
+    return _shorten(_fold_runs(found, references, skipped=root is not None))
+
+
+def expression(references: Sequence[Reference], many: int = 0) -> str:
+    """As much of the path as reads as Python, or "" if that says too little."""
+    if not references or references[0].via not in ("global", "local"):
+        return ""
+    first = references[0]
+    foreign = first.via == "global" and (library_of(first.holder.label.file) or not first.holder.label.file)
+    text = f"{first.holder.label.name}.{first.name}" if foreign else first.name
+    for reference in references[1:MAX_HOPS]:
+        edge = word_edge(reference, any_item=reference.cut and many > 1)
+        if edge[0] not in ".[" or reference.holder.label.role == "autograd":
+            break
+        text += edge
+    return text
+
+
+def _fold_runs(found: list[Hop], references: Sequence[Reference], skipped: bool) -> list[Hop]:
+    """An autograd graph, or a linked list, is one line."""
+    folded = found[:skipped]
+    previous = None
+    for at, hop in enumerate(found[skipped:]):
+        holder = references[at].holder if at < len(references) else references[-1].target if references else None
+        kind = "autograd" if holder and holder.label.role == "autograd" else hop.holder
+        if kind == previous and not folded[-1].cut and (kind == "autograd" or hop.edge == folded[-1].edge):
+            name = "autograd node" if kind == "autograd" else hop.holder
+            folded[-1] = replace(hop, holder=name, repeats=folded[-1].repeats + 1)
+        else:
+            folded.append(hop)
+        previous = kind
+    return folded
+
+
+def _shorten(found: list[Hop]) -> list[Hop]:
+    if len(found) <= MAX_HOPS:
+        return found
+    cuts = [at for at, hop in enumerate(found) if hop.cut]
+    kept = {0, 1, *range(len(found) - 5, len(found)), *(at + near for at in cuts for near in (-1, 0, 1, 2))}
+    shortened: list[Hop] = []
+    for at, hop in enumerate(found):
+        if at in kept:
+            shortened.append(hop)
+        elif at - 1 in kept:
+            shortened.append(hop if at + 1 in kept else Hop("… more holders", hop.edge))
+        else:
+            shortened[-1] = replace(shortened[-1], edge=hop.edge, repeats=shortened[-1].repeats + 1)
+    return shortened
+
+
+def _location(node: Node) -> str:
+    label = node.label
+    if label.role in ("frame", "running", "function") and label.file and not node.flags & OWN:
+        return f"{short_path(label.file)}:{label.line}"
+    return short_path(label.file) if label.role in ("module", "class") else ""
+
+
+def _short(qualname: str) -> str:
+    return qualname.rpartition("<locals>.")[2]

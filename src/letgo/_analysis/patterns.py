@@ -1,0 +1,76 @@
+"""Recognises the pattern of a finding from its references, and gives the fix that fits."""
+
+from collections.abc import Sequence
+
+from letgo._catalogue.fixes import FIXES
+from letgo._model.graph import VIEW
+from letgo._model.suspect import Reference
+
+_CALLABLES = ("function", "method", "partial", "builtin_function_or_method")
+
+
+def fix_for_loop(loops: Sequence[Sequence[Reference]], path: Sequence[Reference]) -> str:
+    cuts = [reference for references in (*loops, path) for reference in references if reference.cut]
+    names = {(reference.holder.label.name, reference.name) for reference in cuts}
+    if len(names) > 1 and all(reference.via == "local" for reference in cuts):
+        return FIXES["frame_locals"]
+    if not cuts:
+        return FIXES["container_loop"]
+    return FIXES[_loop_pattern(cuts[0], loops[0])].format(name=cuts[0].name)
+
+
+def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
+    types, names = {reference.holder.label.type for reference in loop}, {reference.name for reference in loop}
+    if not any(reference.cut for reference in loop):
+        return "dynamic_class" if any(reference.holder.label.role == "class" for reference in loop) else "container_loop"
+    if cut.via == "local":
+        return "own_frame" if cut.target.label.role == "frame" else "kept_exception" if "traceback" in types else "local_loop"
+    if "traceback" in types:
+        return "stored_traceback"
+    if any(name.endswith("(packed)") for name in names):
+        return "packed_output"
+    if "hooks" in names or any(name.endswith("_hooks") for name in names):
+        return "node_hook"
+    if cut.holder.label.role == "autograd":
+        return "context_output"
+    if cut.via == "closure":
+        return "recursive_closure" if cut.target.label.role == "function" else "closure_loop"
+    if cut.target.label.type in _CALLABLES:
+        return "bound_method" if cut.via == "attribute" and cut.target.label.type == "method" else "callback_loop"
+    return "back_reference" if cut.via == "attribute" else "container_loop"
+
+
+def fix_for_holder(path: Sequence[Reference], grows: bool) -> str:
+    at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
+    named = [reference.name for reference in path[: at + 1] if reference.via in ("attribute", "global", "local", "closure")]
+    return FIXES[_holder_pattern(path, at, grows)].format(name=named[-1] if named else "the container")
+
+
+def _holder_pattern(path: Sequence[Reference], at: int, grows: bool) -> str:
+    cut, before, after = path[at], path[: at + 1], path[at + 1 :]
+    holders = {reference.holder.label.type for reference in before}
+    held = {reference.holder.label.type for reference in after}
+    roles = {reference.holder.label.role for reference in after}
+    rules = (
+        ("globals_copy", any(r.holder.label.role == "namespace" and r.holder.label.module for r in after)),
+        ("reraised", grows and cut.name == "__traceback__"),
+        ("traceback", "traceback" in held),
+        ("atexit", "atexit" in holders),
+        ("finalizer", "_Info" in held),
+        ("method_cache", "_lru_cache_wrapper" in holders),
+        ("hook", any(reference.name.endswith("hooks") for reference in before[-2:])),
+        ("log_record", "LogRecord" in held),
+        ("retained_graph", "autograd" in roles | {path[-1].target.label.role} and "function" in roles),
+        ("graph", "autograd" in roles | {path[-1].target.label.role}),
+        ("view", any(reference.holder.flags & VIEW for reference in after)),
+        ("generator", bool(held & {"generator", "coroutine", "async_generator"})),
+        ("future", bool(held & {"Future", "Task"})),
+        ("default", any(reference.via == "default" for reference in before)),
+        ("key", grows and cut.via == "key"),
+        ("table", grows and cut.via == "value"),
+        ("sequence", grows and cut.via in ("item", "member", "internal")),
+        ("accumulator", grows),
+        ("waiting_local", cut.via == "local"),
+        ("slot", cut.via in ("attribute", "global", "closure")),
+    )
+    return next((pattern for pattern, fits in rules if fits), "entry")

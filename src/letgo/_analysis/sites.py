@@ -1,0 +1,156 @@
+"""A site is the slot to blame for what lies beneath it. This turns one into a finding."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from letgo._analysis.lead import Lead
+from letgo._analysis.paths import describe, expression, hops
+from letgo._analysis.patterns import fix_for_holder
+from letgo._analysis.reach import Reach
+from letgo._analysis.slots import generalise
+from letgo._analysis.tally import AUTOGRAD_NODE_BYTES, GRAPH, Scale, tally_of
+from letgo._catalogue.fixes import FIXES
+from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, VIEW, Edge
+from letgo._model.report import Finding, Kind, fingerprint
+from letgo._model.suspect import Reference, Suspect
+from letgo._model.units import format_bytes
+
+_NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context"})
+_MAX_OTHER_HOLDERS = 3
+
+
+@dataclass(frozen=True)
+class Site:
+    reach: Reach
+    entries: Sequence[int]  # the objects in the slot
+    held: Sequence[int]  # the nodes beneath them that weigh something
+
+
+def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
+    """Names a site by the last name on the way to it, so that the same attribute of many objects is one cause."""
+    links, node, tail = reach.links, entry, []
+    while (edge := reach.parent[node]) is not None:
+        node = edge.source
+        if edge.via in _NAMED:
+            holder = links.nodes[links.owner(node)].label
+            who = holder.type if holder.role == "array" else "" if holder.role == "module" else holder.name or holder.type
+            where = os.path.basename(holder.file) or holder.module
+            return where, generalise(who), edge.via, generalise(edge.name), *tail[-3:]
+        if edge.via != "plumbing":
+            # Of a container's entries, the keys are data. Of those on the way, a key is as good as a name.
+            tail.append(generalise(edge.name) if edge.via == "value" and tail else "*")
+    root = links.nodes[node].label
+    return root.role, root.name if root.role in ROOT_ROLES else generalise(root.type), *tail[-3:]
+
+
+def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) -> Lead:
+    reach, links = site.reach, site.reach.links
+    held = [node for node in site.held if scale.holds(links.nodes[node])] or list(site.held)
+    example = max(reversed(held), key=lambda node: links.nodes[node].size)
+    edges = reach.path_to(example)
+    entries = set(site.entries)
+    cut = [edge for entry in site.entries if (edge := reach.parent[entry]) is not None]
+    cut += [twin for edge in cut for twin in links.incoming[edge.target] if twin is not edge and twin.source == edge.source]
+    first = next((edge for edge in edges if edge.target in entries), None)
+    path = links.references(edges, [first] if first else [])
+    size = scale.of(tally_of(links.nodes, held))
+    root = links.nodes[edges[0].source if edges else example]
+    stray = root.label.role not in ROOT_ROLES
+    others: list[tuple[Reference, ...]] = []
+    freed = _freed(reach, cut, held, scale)
+    if grows and cut and freed * 2 < size:
+        others, cut = _other_holders(reach, cut, held)
+        freed = _freed(reach, cut, held, scale)
+
+    many = len(site.entries) if first and first.via not in _NAMED else 0
+    kind: Kind = "retained" if not grows else "unknown_holder" if stray else "growth"
+    name = fingerprint("held", *cause)
+    diagram = [hop for other in others for hop in hops(other, many=many)]
+    diagram += hops(path, many=many, root=root if stray and not first else None)
+    as_python = "" if stray else expression(path, many)
+    if stray and not first:
+        fix = FIXES["native_held" if root.flags & NATIVE_HELD else "stray"]
+    else:
+        fix = fix_for_holder(path, grows) if path else ""
+    finding = Finding(
+        kind=kind,
+        severity="note",
+        device=scale.device,
+        bytes_held=size,
+        summary=f"kept by {_holder(path, stray, many)}",
+        fingerprint=name,
+        bytes_freed_by_cut=freed if cut and scale.device and size else None,
+        freed_by_gc=False,
+        path=tuple(diagram),
+        expression=as_python,
+        details=tuple(_details(path, scale, bool(cut) and freed * 2 < size)),
+        fix=fix,
+    )
+    shape = "stray" if stray and not first else "rooted"
+    suspect = Suspect(name, shape, path, tuple(others), root, copy_types=_copy_types(reach, edges, first), recurs=grows)
+    native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)
+    return Lead(finding, suspect, through_native=native or scale.pools == (GRAPH,))
+
+
+def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
+    at = next((at for at, reference in enumerate(path) if reference.cut), None)
+    if at is None or stray:
+        return "native code that letgo cannot see into"
+    text = expression(path[: at + 1], many).removesuffix("[*]")
+    reads_whole = all(r.via in ("attribute", "item", "value", "field") for r in path[1:at])
+    if text and reads_whole:
+        return f"`{text}`" + (f" in {describe(path[0].holder).partition(' of ')[2]}" if path[0].via == "local" else "")
+    named = next((reference for reference in reversed(path[: at + 1]) if reference.via in _NAMED), None)
+    if named is None or named.via == "default":
+        return describe(path[0].holder) if named is None else f"a default argument of {describe(named.holder)}"
+    return f"`{named.name}` of {describe(named.holder)}"
+
+
+def _freed(reach: Reach, cut: Collection[Edge], held: Collection[int], scale: Scale) -> int:
+    return scale.of(tally_of(reach.links.nodes, set(held).intersection(reach.links.freed_by(cut))))
+
+
+def _other_holders(reach: Reach, cut: list[Edge], held: Sequence[int]) -> tuple[list[tuple[Reference, ...]], list[Edge]]:
+    """Where other containers keep the same objects, their references belong to the cut too."""
+    links, paths = reach.links, []
+    for _ in range(_MAX_OTHER_HOLDERS):
+        rest = Reach(links, without=set(cut))
+        alive = [node for node in held if node in rest.named]
+        if len(alive) * 2 < len(held):
+            break
+        beneath = Counter(alive)
+        for node, edge in reversed(rest.parent.items()):
+            if edge is not None and beneath[node]:
+                beneath[edge.source] += beneath[node]
+        edges = rest.path_to(alive[-1])
+        fork = next((at for at, edge in enumerate(edges) if beneath[edge.target] * 2 < len(alive)), len(edges) - 1)
+        edge = next((edge for edge in reversed(edges[: fork + 1]) if links.is_assignable(edge)), None)
+        if edge is None:
+            break
+        like = (other for other in links.outgoing[edge.source] if other.via not in _NAMED or other.name == edge.name)
+        cut = cut + [other for other in like if beneath[other.target] and other not in cut[-1:]]
+        paths.append(links.references(edges[: edges.index(edge) + 1], [edge]))
+    return paths, cut
+
+
+def _copy_types(reach: Reach, edges: Sequence[Edge], first: Edge | None) -> tuple[str, ...]:
+    """The types from the site to a copy of some module's globals, if the path has one."""
+    nodes, after = reach.links.nodes, edges[edges.index(first) :] if first else ()
+    for at, edge in enumerate(after):
+        if nodes[edge.target].label.role == "namespace" and nodes[edge.target].label.module:
+            return tuple(nodes[step.target].label.type for step in after[: at + 1])
+    return ()
+
+
+def _details(path: Sequence[Reference], scale: Scale, held_otherwise: bool) -> list[str]:
+    details = []
+    view = next((reference.holder for reference in path if reference.holder.flags & VIEW), None)
+    if view and path[-1].target.label.role == "buffer":
+        details.append(f"A view of {format_bytes(view.size)} keeps a buffer of {format_bytes(path[-1].target.size)}.")
+    if scale.pools == (GRAPH,):
+        details.append(f"The bytes are those of autograd nodes, estimated at {AUTOGRAD_NODE_BYTES} each.")
+    if held_otherwise:
+        details.append("The cut alone does not free it all: a cycle, or another holder, keeps the same objects.")
+    return details

@@ -1,0 +1,64 @@
+"""Counts what nodes weigh, by device and by the library that owns the bytes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from letgo._model.graph import FINALIZER, OPAQUE, Node
+from letgo._model.units import KIB
+
+Pool = tuple[str, str]  # device, library
+Tally = Counter[Pool]
+
+AUTOGRAD_NODE_BYTES = 512  # a lower bound: the node, its edges and its inputs' metadata
+GRAPH: Pool = "cpu", "autograd"
+# Counts, not bytes: objects that may own native memory.
+FINALIZERS: Pool = "", "finalizer"
+HANDLES: Pool = "", "opaque"
+# Every tensor counts. Host data is ordinary Python bookkeeping below these sizes per call.
+_FLOORS = {"numpy": KIB, "bytes": 16 * KIB, "bytearray": 16 * KIB, "str": 16 * KIB}
+
+
+def weight(node: Node) -> tuple[Pool, int] | None:
+    role = node.label.role
+    if role == "buffer":
+        return (node.label.name, node.label.type), node.size
+    if role == "autograd":
+        return GRAPH, AUTOGRAD_NODE_BYTES
+    if node.flags & (FINALIZER | OPAQUE):
+        return FINALIZERS if node.flags & FINALIZER else HANDLES, 1
+    return None
+
+
+def tally_of(nodes: Sequence[Node], chosen: Iterable[int]) -> Tally:
+    tally = Tally()
+    for at in chosen:
+        if found := weight(nodes[at]):
+            tally[found[0]] += found[1]
+    return tally
+
+
+class Scale(NamedTuple):
+    """The pools that a finding is measured in."""
+
+    device: str
+    pools: tuple[Pool, ...]
+
+    def of(self, tally: Tally) -> int:
+        return sum(tally[pool] for pool in self.pools)
+
+    @property
+    def floor(self) -> int:
+        return min(_FLOORS.get(library, 0) for _, library in self.pools)
+
+    def holds(self, node: Node) -> bool:
+        found = weight(node)
+        return found is not None and found[0] in self.pools
+
+
+def scale_for(tally: Tally) -> Scale | None:
+    """The device with the most bytes. The estimate for autograd nodes is used only where it outweighs the buffers."""
+    devices = sorted({device for (device, _), size in tally.items() if device and size > 0}, reverse=True)
+    scales = [Scale(d, tuple(p for p in tally if p[0] == d and p != GRAPH and tally[p] > 0)) for d in devices]
+    scales = [scale for scale in (*scales, Scale("cpu", (GRAPH,))) if scale.of(tally) > 0]
+    return max(scales, key=lambda scale: scale.of(tally), default=None)

@@ -1,0 +1,148 @@
+"""Bytes that an allocator has handed out and no buffer on the heap accounts for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from letgo._analysis.growth import level_note
+from letgo._analysis.lead import Lead, Rules
+from letgo._analysis.reach import Reach
+from letgo._analysis.trend import Clock, Trend
+from letgo._catalogue.fixes import FIXES
+from letgo._model.capture import Capture, Counter
+from letgo._model.graph import Node
+from letgo._model.report import Finding, fingerprint
+from letgo._model.suspect import Suspect
+from letgo._model.units import KIB, MIB, format_bytes
+
+HOST_FLOOR = 16 * KIB  # per call; healthy loops drift by a few hundred bytes
+_DEVICE_FLOOR = 512  # per call: one block
+_UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
+_HANDLE_FLOOR = 64 * KIB  # per call, to blame an extension object that has no finalizer to be seen
+_GRAPH_NODE_ALLOWANCE = 2 * KIB
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One allocator's unexplained bytes."""
+
+    allocator: str
+    device: str
+    kept: Trend  # what stays after a collection
+    collected: Trend  # what a collection frees
+    held: int
+    freed: int
+
+
+def find_gaps(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock) -> list[Gap]:
+    gaps = []
+    for counter in captures[-1].counters if len(clock.positions) > 1 else ():
+        readings = [_reading(counter, captures[at], reaches[at]) for at in clock.positions]
+        known = [reading for reading in readings if reading is not None]
+        if len(known) < len(readings):
+            continue
+        floor = _UNCOUNTED_FLOOR if not clock.counted else HOST_FLOOR if counter.device == "cpu" else _DEVICE_FLOOR
+        kept = clock.trend_of_gains([after[0] - before[0] for before, after in pairwise(known)], floor)
+        collected = clock.trend_of_gains([freed for _, freed in known[1:]], floor)
+        held = known[-1][0] - known[0][0] + kept.rate * (captures[clock.positions[0]].reason == "first")
+        gaps.append(Gap(counter.allocator, counter.device, kept, collected, held, known[-1][1]))
+    return gaps
+
+
+def _reading(like: Counter, capture: Capture, reach: Reach) -> tuple[int, int] | None:
+    """Unexplained bytes: (those that outlive the collection after the capture, those that it freed)."""
+    counter = next((c for c in capture.counters if (c.allocator, c.device) == (like.allocator, like.device)), None)
+    if counter is None:
+        return None
+    sizes = [(at, _size(node, counter)) for at, node in enumerate(capture.graph.nodes)]
+    unexplained = counter.requested - sum(size for _, size in sizes)
+    python = capture.garbage_bytes if counter.allocator == "malloc" else 0
+    if counter.released is None:
+        return unexplained - python, 0
+    # Garbage that the collection could not free is in the next capture too, and explained there.
+    collectable = sum(size for at, size in sizes if size and at in reach.collectable)
+    return unexplained - (counter.released - collectable), max(0, counter.released - collectable - python)
+
+
+def _size(node: Node, counter: Counter) -> int:
+    role, library, device = node.label[:3]
+    if role == "buffer" and device == counter.device and counter.allocator in ("malloc", library):
+        return node.size
+    return 0
+
+
+def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, graph_nodes: int) -> list[Lead]:
+    """Give the gap's bytes to the leads that own them, or a finding of their own. `graph_nodes` is a gain per call."""
+    if gap.collected.state == "lasting":
+        cycles = [lead for lead in leads if lead.finding.kind == "cycle" and lead.finding.freed_by_gc]
+        leads = _tie(gap, gap.collected.rate, gap.freed, cycles, leads, clock, rules) or leads
+    rate = gap.kept.rate
+    if gap.kept.state == "level" or (gap.allocator == "malloc" and rate < HOST_FLOOR + graph_nodes * _GRAPH_NODE_ALLOWANCE):
+        return leads
+    lasting = gap.kept.state == "lasting"
+    explained = sum(lead.finding.bytes_per_call or 0 for lead in leads if lead.finding.device == gap.device)
+    if gap.allocator == "malloc" and rate * 20 < explained:
+        return leads  # the objects around the buffers
+    owners = [lead for lead in leads if not (lead.finding.freed_by_gc and gap.freed)]
+    if lasting and (tied := _tie(gap, rate, gap.held, owners, leads, clock, rules)):
+        return tied
+    name = fingerprint("unexplained", gap.allocator, gap.device.partition(":")[0])
+    source = "malloc" if gap.allocator == "malloc" else f"{gap.allocator}'s allocator"
+    finding = Finding(
+        kind="unknown_holder" if lasting else "retained",
+        severity="error" if lasting and not rules.too_short and rate >= rules.floor else "note",
+        device=gap.device,
+        bytes_held=max(0, gap.held),
+        summary=f"taken from {source} and owned by no object that letgo can see",
+        fingerprint=name,
+        bytes_per_call=rate if lasting and clock.counted else None,
+        unit=rules.unit,
+        freed_by_gc=False,
+        fix=FIXES["native_allocation"] if lasting else "",
+    )
+    suspect = Suspect(name, "unexplained", recurs=lasting, allocator=gap.allocator, device=gap.device, bytes_per_call=rate)
+    return [*leads, Lead(finding, suspect, unsettled=not lasting or rules.too_short)]
+
+
+def _tie(
+    gap: Gap, rate: int, held: int, candidates: list[Lead], leads: list[Lead], clock: Clock, rules: Rules
+) -> list[Lead] | None:
+    """Share the bytes among the candidates most likely to own them; None if none is."""
+    on_device = [lead for lead in candidates if lead.finding.device == gap.device and lead.finding.bytes_per_call]
+    shares = (
+        {id(lead): lead.finding.bytes_per_call or 0 for lead in on_device if lead.through_native}
+        or {id(lead): lead.finalizers for lead in candidates if lead.finalizers}
+        or {id(lead): lead.handles for lead in candidates if lead.handles and rate >= _HANDLE_FLOOR}
+    )
+    if not shares:
+        return None
+    total = sum(shares.values())
+    return [
+        _credit(lead, gap, rate * shares[id(lead)] // total, held * shares[id(lead)] // total, clock, rules)
+        if id(lead) in shares
+        else lead
+        for lead in leads
+    ]
+
+
+def _credit(lead: Lead, gap: Gap, rate: int, held: int, clock: Clock, rules: Rules) -> Lead:
+    finding = lead.finding
+    amount = f"{format_bytes(rate)} per {rules.unit if clock.counted else 'capture'}"
+    if finding.bytes_held and finding.device != gap.device:
+        if (finding.bytes_per_call or 0) >= rate:
+            return lead.with_finding(details=(*finding.details, f"It also keeps {amount} on {gap.device}."))
+        finding = replace(finding, bytes_held=0, bytes_per_call=None, bytes_freed_by_cut=None)
+    if lead.through_native:
+        detail = f"Of this, {amount} has no Python object, and is probably held the same way."
+    else:
+        detail = f"The allocator shows {amount} of native memory, which these objects probably free when they die."
+    total = finding.bytes_held + held
+    error = not lead.room and (finding.kind == "cycle" or not rules.too_short) and rate >= rules.floor
+    return lead.with_finding(
+        device=gap.device,
+        severity="error" if error else finding.severity,
+        bytes_held=total,
+        bytes_per_call=(finding.bytes_per_call or 0) + rate if clock.counted and not lead.room else None,
+        bytes_freed_by_cut=finding.bytes_freed_by_cut if finding.bytes_held else None,
+        details=(*finding.details, detail, *([level_note(total, lead.room)] if lead.room else [])),
+    )

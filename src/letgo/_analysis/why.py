@@ -1,0 +1,82 @@
+"""Why one object is alive: a note for each way in which it is held."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from letgo._analysis.cycles import explain_pile
+from letgo._analysis.garbage import Garbage
+from letgo._analysis.lead import Lead
+from letgo._analysis.paths import describe
+from letgo._analysis.reach import Reach
+from letgo._analysis.sites import Site, cause_of, explain_site
+from letgo._analysis.tally import HANDLES, Scale, scale_for, tally_of, weight
+from letgo._model.graph import OPAQUE, OWN, TARGET, Edge, Graph
+
+_MAX_HOLDERS = 8
+
+
+def weighted(graph: Graph) -> Graph:
+    """Give the target a token weight, so that a loop is seen to hold it even if it owns no buffer."""
+    nodes = (node._replace(flags=node.flags | OPAQUE) if node.flags & TARGET else node for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def explain_target(reach: Reach) -> Iterator[Lead]:
+    links = reach.links
+    target = next(at for at, node in enumerate(links.nodes) if node.flags & TARGET)
+    owned = _owned(reach, target)
+    tally = tally_of(links.nodes, owned)
+    scale = scale_for(tally) or Scale("cpu", (HANDLES,))
+    size = scale.of(tally) if scale_for(tally) else 0
+    for lead in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
+        cut = [edge for edge in links.edges if any(_is_cut(reach, edge, lead))] if lead.suspect.shape == "rooted" else []
+        freed = scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut and size else lead.finding.bytes_freed_by_cut
+        summary = f"{describe(links.nodes[target])} is {lead.finding.summary}"
+        yield lead.with_finding(bytes_held=size, bytes_freed_by_cut=freed, summary=summary)
+
+
+def _is_cut(reach: Reach, edge: Edge, lead: Lead) -> Iterator[bool]:
+    nodes = reach.links.nodes
+    for reference in lead.suspect.path:
+        if reference.cut and reference.source is nodes[edge.source] and reference.target is nodes[edge.target]:
+            yield edge.name == reference.name
+
+
+def _owned(reach: Reach, target: int) -> list[int]:
+    """What would die with the target; failing that, the buffer that it shares."""
+    links = reach.links
+    dead = links.freed_by(links.outgoing[target])
+    shared = [edge.target for edge in links.outgoing[target] if edge.via == "storage"]
+    return [node for node in {*dead, *shared} if weight(links.nodes[node])]
+
+
+def _cycle(reach: Reach, target: int, scale: Scale, size: int) -> Iterator[Lead]:
+    scene = Garbage(reach, {}, with_handles=True)
+    for cause, pile in scene.piles.items():
+        if target in pile.held:
+            yield explain_pile(cause, replace(pile, held=[target]), scene, scale, size)
+
+
+def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
+    """Find a path, take its last reference away, and look again."""
+    links, seen = reach.links, set()
+    without: set[Edge] = set()
+    for _ in range(_MAX_HOLDERS * 2):
+        if target not in reach.parent:
+            return
+        path = reach.path_to(target)
+        root = links.nodes[path[0].source if path else target]
+        if target not in reach.named and not root.excess:
+            return
+        assigned = [edge for edge in path if links.is_assignable(edge)]
+        entry = assigned[-1].target if assigned else path[-1].target if path else target
+        cause = cause_of(reach, entry)
+        if cause not in seen and not root.flags & OWN:
+            seen.add(cause)
+            lead = explain_site(Site(reach, [entry], [target]), cause, scale, grows=False)
+            yield lead.with_finding(details=(), kind="retained" if target in reach.named else "unknown_holder")
+        if not path or len(seen) == _MAX_HOLDERS:
+            return
+        last = assigned[-1] if assigned else path[-1]
+        without.update(edge for edge in links.outgoing[last.source] if edge.target == last.target and edge[2:] == last[2:])
+        reach = Reach(links, without)

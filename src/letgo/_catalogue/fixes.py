@@ -1,0 +1,47 @@
+"""The fix for each pattern. `{name}` is the variable, attribute or container at the cut."""
+
+FIXES = {
+    # Loops.
+    "own_frame": "`del {name}` in a finally block, or use the frame without naming it.",
+    "kept_exception": "`del {name}` in a finally block, or keep the message and not the exception.",
+    "frame_locals": "Clear each of the marked locals in a finally block; any one that is left keeps the frame.",
+    "local_loop": "`del {name}` in a finally block: it leads back to the frame that holds it.",
+    "stored_traceback": "Store `error.with_traceback(None)`, or the message alone.",
+    "recursive_closure": "Move `{name}` to module level and pass it what it needs, or `del {name}` before returning.",
+    "closure_loop": "Have the closure take `{name}` as an argument or through a weakref, or drop the closure when done.",
+    "bound_method": "Look the method up when it is called, or store `weakref.WeakMethod(...)` in `{name}`.",
+    "callback_loop": "Remove the callback when done, or have it refer to its owner through a weakref.",
+    "dynamic_class": "Every class is part of a cycle. Define it once, at module level, and keep the data on instances.",
+    "context_output": "Use `ctx.save_for_backward(...)` for tensors, in place of `ctx.{name}`.",
+    "packed_output": "Have the pack hook return `tensor.detach()`, and not the tensor it was given.",
+    "node_hook": "Call `.remove()` on the hook's handle when done, or have the hook refer to its owner by weakref.",
+    "back_reference": "Make `{name}` a `weakref.proxy(...)`, or set it to None when done.",
+    "container_loop": "Empty the container when done, or keep a weak reference in it.",
+    # Holders.
+    "graph": "Keep `.detach()` or `.item()` of the tensor: with its `grad_fn` it keeps the whole autograd graph.",
+    "retained_graph": "Keep the result and not the closure: it holds a tensor whose autograd graph is still alive.",
+    "view": "Keep a copy (`.clone()` or `.copy()`): a view keeps all of the buffer it was cut from.",
+    "globals_copy": "Copy only the names that the function uses, or refer to its `__globals__` without copying.",
+    "reraised": "Raise a new exception each time, or `raise error.with_traceback(None)`.",
+    "traceback": "Keep the formatted text, or call `traceback.clear_frames(...)`: a traceback keeps its frames' locals.",
+    "method_cache": "Cache on the instance (`functools.cached_property`), key on plain values, or set a `maxsize`.",
+    "atexit": "Call `atexit.unregister(...)` when done, or register a callback that does not hold the object.",
+    "finalizer": "Give `weakref.finalize` a callback and arguments that do not refer to the object.",
+    "hook": "Keep the handle that registering returns, and call `.remove()` on it when done.",
+    "log_record": "Log a number or a shape: a buffered record keeps its arguments.",
+    "generator": "Close or exhaust the generator, or drop it: while suspended it keeps its locals.",
+    "future": "Drop each future once its result is taken.",
+    "default": "Default the argument to None and make a new container in the function: a default is shared by all calls.",
+    "key": "Key `{name}` on plain values (a shape, a dtype, a code object), or make it a WeakKeyDictionary.",
+    "table": "Remove entries from `{name}` on every path, errors included, or bound it.",
+    "sequence": "Keep plain values in `{name}`, empty it when done, or bound it (`deque(maxlen=...)`).",
+    "accumulator": "Reset `{name}` when its contents are no longer needed, or bound its size.",
+    "waiting_local": "If it is not needed, `del {name}` before the function waits or goes on.",
+    "slot": "If it is not needed, set `{name}` to None after use.",
+    "entry": "If it is not needed, remove it from `{name}` after use.",
+    # Holders that cannot be seen.
+    "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",
+    "native_held": "C++ keeps what this line gives it. Look for an open autocast region, a cache or a hook to release.",
+    "native_allocation": "Free the allocation on every path, errors included: a `finally` block, or a finalizer.",
+}
+FROZEN = "Break the loop before the object is dropped: after `gc.freeze()` no collection frees it."

@@ -1,0 +1,24 @@
+"""Functions whose job is to keep what they are given. The line to change is their caller's."""
+
+import re
+
+from letgo._model.places import library_of
+
+# Anyone's function with such a name.
+_REGISTERS = re.compile(
+    r"_*(register|subscribe|connect|listen|attach|on)(_\w+)?"
+    r"|_*(add|set|install)_?\w*(hook|listener|callback|handler|observer|subscriber|finalizer)s?"
+    r"|__set(attr|item)?__",
+    re.IGNORECASE,
+)
+# A library's function with such a name.
+_STORES = re.compile(
+    r"_*(add|append|appendleft|push|put|insert|extend|update|set|setdefault|store|save|record|log|emit|write|submit)(_\w+)?"
+    r"|__init__|__enter__|__iadd__"
+)
+
+
+def is_keeper(file: str, function: str) -> bool:
+    name, library = function.rpartition(".")[2], library_of(file)
+    # All of the standard library counts: it keeps only what it is told to.
+    return library == "python" or bool(_REGISTERS.fullmatch(name) or (library and _STORES.fullmatch(name)))

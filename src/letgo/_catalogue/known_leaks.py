@@ -1,0 +1,48 @@
+"""Leaks in released libraries. Each was confirmed by running the release."""
+
+from typing import NamedTuple
+
+
+class KnownLeak(NamedTuple):
+    package: str
+    module: str  # whose __version__ tells the release
+    versions: str  # the releases that leak, for people
+    file: str  # the end of the path of the function whose frame or object is in the leak
+    function: str  # its qualified name, or the start of it
+    remedy: str
+
+
+KNOWN_LEAKS = (
+    KnownLeak(
+        "torch",
+        "torch",
+        "2.11 to 2.13",
+        "torch/fx/_symbolic_trace.py",
+        "wrap",
+        "It happens once, when torch._dynamo is first imported; `import torch._dynamo` at start-up avoids it.",
+    ),
+    KnownLeak(
+        "nvidia-cutlass-dsl",
+        "cutlass",
+        "4.6.0 to 4.6.2, and 4.7.0",
+        "cutlass/cutlass_dsl/cutlass.py",
+        "CuTeDSL.",
+        "It is fixed in 4.6.3 and 4.7.1.",
+    ),
+    KnownLeak("apache-tvm-ffi", "tvm_ffi", "0.1.5", "tvm_ffi/error.py", "", "It is fixed in 0.1.6."),
+    KnownLeak(
+        "tilelang",
+        "tilelang",
+        "0.1.6.post2",
+        "tilelang/3rdparty/tvm/python/tvm/script/parser/core/utils.py",
+        "inspect_function_capture",
+        "It is fixed in 0.1.7.",
+    ),
+)
+
+
+def known_leak(file: str, function: str) -> KnownLeak | None:
+    for leak in KNOWN_LEAKS:
+        if f"/{file}".endswith(f"/{leak.file}") and function.startswith(leak.function):
+            return leak
+    return None
