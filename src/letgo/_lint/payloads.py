@@ -1,6 +1,7 @@
 """Whether a variable may hold tensors. Many cycles hold only names and numbers, and are not worth a report."""
 
 import ast
+import re
 
 from letgo._lint.references import class_of
 from letgo._lint.scopes import Scope
@@ -12,6 +13,7 @@ _ABOUT_TENSORS = frozenset({"name", "names", "id", "ids", "type", "types", "path
 _ANYTHING = frozenset({"Any", "object", "PyTree"})
 _SEQUENCES = frozenset({"list", "List", "tuple", "Tuple", "Sequence", "Iterable", "Iterator"})
 _VIEWS = frozenset({"iter", "list", "tuple", "reversed", "deque", "values", "items", "enumerate"})
+_ARRAY_CODE = re.compile(r"torch|numpy|cupy|\bjax\b|[tT]ensor")
 _DEPTH = 6
 
 
@@ -30,12 +32,16 @@ def may_hold_tensors(name: str, scope: Scope) -> bool:
         return False
     if is_named_like_tensor(name) or _is_used_as_tensor(name, owner):
         return True
+    if not _ARRAY_CODE.search(owner.module.text):
+        return False
     made = owner.values(name)
     # What a walk puts in a set is its record of the nodes it has seen, which are rarely tensors.
     collects = not any(isinstance(value, ast.Set) or dotted(getattr(value, "func", None)) == "set" for value in made)
     added = contents(name, owner) if any(is_new_container(value) or is_none(value) for value in made) else []
-    if any(has_tensor(item, inner) or (collects and is_callers_data(item, inner)) for item, inner in added):
-        return True
+    for item, inner in added:
+        is_result = collects and inner is not owner and not isinstance(inner.parents[item], ast.Subscript)
+        if has_tensor(item, inner) or (is_result and is_callers_data(item, inner)):
+            return True
     return any(isinstance(value, ast.Call) and is_callers_data(value, owner) for value in made)
 
 

@@ -47,5 +47,6 @@ def _reference(name: str, value: ast.expr, scope: Scope, depth: int) -> str:
             given = scope.values(variable)[0]
             return reference_to(name, given, scope, depth) if given else ""
         case ast.Call(function) if scope.refers_to(getattr(function, "func", function), *_KEEP_ARGUMENTS):
-            return next(filter(None, (reference_to(name, given, scope, depth) for given in arguments(value))), "")
+            found = next(filter(None, (reference_to(name, given, scope, depth) for given in arguments(value))), "")
+            return f"`{name}` through `{dotted(function)}`" if found == f"`{name}`" else found
     return ""

@@ -24,7 +24,9 @@ _LAYER = re.compile(
     r"torch\.nn\.(\w+\.)*(Parameter\w*|Buffer|(Lazy)?(Linear|Conv\w+|BatchNorm\dd)|Bilinear|Embedding\w*|(Layer|Group|RMS)Norm"
     r"|(LSTM|GRU|RNN)(Cell)?|MultiheadAttention|Transformer\w*|Sequential|ModuleList|ModuleDict)"
 )
-_TENSOR_TYPE = re.compile(r"Tensor\b|\bndarray\b|\bNDArray\b|\bjax\.Array\b|\bnn\.(Module|Parameter)\b|\bOptimizer\b")
+_TENSOR_TYPE = re.compile(
+    r"(?<!Fake)Tensor\b|\bndarray\b|\bNDArray\b|\bjax\.Array\b|\bnn\.(Module|Parameter)\b|\bOptimizer\b"
+)
 _SCALARS = _set("int float bool str bytes complex None dtype device Size Path PathLike Pattern type Type")
 _CONTAINERS = _set(
     "list set frozenset dict tuple deque defaultdict OrderedDict Counter List Set FrozenSet Dict Tuple Sequence "

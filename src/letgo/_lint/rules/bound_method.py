@@ -24,7 +24,12 @@ def find(module: Module) -> Iterator[Hit]:
                     continue
                 kind = Class(method.parent)
                 what = reference_to(this, value, method) or _looked_up(place.attr, value, kind, this)
-                if what and not _is_temporary(place.attr, method, kind) and kind.holds_tensors():
+                if (
+                    what
+                    and what != f"`{this}`"
+                    and not _is_temporary(place.attr, method, kind)
+                    and kind.holds_tensors()
+                ):
                     yield Hit(
                         statement,
                         f"`{this}.{place.attr}` holds {what}, a cycle that keeps the object's tensors alive after "

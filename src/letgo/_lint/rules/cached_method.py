@@ -9,7 +9,7 @@ from letgo._lint.diagnostics import Hit, Rule
 from letgo._lint.payloads import is_callers_data, is_named_like_tensor
 from letgo._lint.scopes import Module, Scope
 from letgo._lint.syntax import Function, arguments, dotted, last_name
-from letgo._lint.values import has_tensor, is_plain
+from letgo._lint.values import is_plain, names_tensor
 
 # Their instances live as long as the program anyway.
 _PERMANENT = ("Enum", "Flag", "type", "Meta")
@@ -45,7 +45,10 @@ def _may_keep_tensors(method: Scope, kind: Class) -> bool:
     if kind.holds_tensors() or any(_NETWORK.search(base) for base in kind.foreign_bases):
         return True
     if any(
-        has_tensor(ast.Name(name), method) for name in method.bindings if isinstance(method.bindings[name][0], ast.arg)
+        names_tensor(node.annotation)
+        for nodes in method.bindings.values()
+        for node in nodes
+        if isinstance(node, ast.arg)
     ):
         return True
     if any(is_named_like_tensor(name) and not is_plain(value, scope) for name, value, scope in kind.stores):

@@ -27,14 +27,16 @@ def _check(handler: ast.ExceptHandler, scope: Scope) -> Iterator[Hit]:
     if any(handler.name in _stripped(node) for node in statements):
         return
     for statement in statements:
-        for name in _keepers(statement, handler.name, scope):
-            if name != handler.name and (exits := _ExceptionTrail(scope, statement, {name}).exits()):
-                yield Hit(
-                    statement,
-                    f"`{name}` keeps an exception whose traceback holds this frame, a cycle that keeps the locals "
-                    f"of every caller alive; keep only the message, or `del {name}` in a finally block",
-                    plan_release(name, scope, exits),
-                )
+        names = dict.fromkeys(name for name in _keepers(statement, handler.name, scope) if name != handler.name)
+        kept = {name: exits for name in names if (exits := _ExceptionTrail(scope, statement, {name}).exits())}
+        if kept:
+            name = list(kept)[-1]
+            yield Hit(
+                statement,
+                f"`{name}` keeps an exception whose traceback holds this frame, a cycle that keeps the locals "
+                f"of every caller alive; keep only the message, or `del {', '.join(kept)}` in a finally block",
+                plan_release(name, scope, kept[name]) if len(kept) == 1 else None,
+            )
 
 
 def _keepers(statement: ast.stmt, caught: str | None, scope: Scope) -> Iterator[str]:
