@@ -1,5 +1,7 @@
 """Several snapshots of one process."""
 
+import copy
+
 import pytest
 from recording import Recorder, report_on, save, stack
 from support import MIB
@@ -55,3 +57,16 @@ def test_processes_are_told_apart_and_put_in_order(tmp_path):
     (early, late), (other,) = snapshots(KEEP, [5, 10], True), snapshots(KEEP, [7], True)
     loaded = [snapshot.load(save(data, tmp_path / "file")) for data in (late, other, early)]
     assert history.by_process(loaded) == [[2, 0], [1]]
+
+
+def test_a_later_run_with_the_same_addresses_is_another_process(tmp_path):
+    (first,) = snapshots(KEEP, [5], True)
+    rerun = copy.deepcopy(first)
+    for event in rerun["device_traces"][0]:
+        event["time_us"] += 3_600_000_000
+    assert history.by_process([snapshot.load(save(data, tmp_path / "file")) for data in (first, rerun)]) == [[0], [1]]
+
+
+def test_a_history_that_has_wrapped_since_is_the_same_process(tmp_path):
+    taken = snapshots(KEEP, [5, 50], True, Recorder(40))
+    assert history.by_process([snapshot.load(save(data, tmp_path / "file")) for data in taken]) == [[0, 1]]

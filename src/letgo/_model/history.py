@@ -90,3 +90,8 @@ class History:
 @dataclass(frozen=True)
 class Snapshot:
     histories: tuple[History, ...]
+
+    @property
+    def time(self) -> int:
+        """Of the last allocation, in microseconds since the epoch; 0 where it is unknown."""
+        return max((time for history in self.histories for time in history.lifetimes.time[-1:]), default=0)

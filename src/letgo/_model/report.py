@@ -20,6 +20,7 @@ class Culprit:
     function: str
     evidence: Evidence
     source: str = ""  # the line's text, where the file could be read
+    caller: bool = False  # it is further up the stack of an allocating line
 
 
 @dataclass(frozen=True)

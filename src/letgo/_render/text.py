@@ -8,11 +8,11 @@ from letgo._model.places import short_path
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Culprit, Finding, Hop, Report
 from letgo._model.units import format_bytes
+from letgo._render.evidence import evidence_of
 from letgo._render.terminal import Style, paint, printable
 
 WIDTH = 110
 MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 8
-_EVIDENCE = {"observed": "", "inferred": "(likely)", "allocation": "(allocated here)"}
 
 Line = list[tuple[str, Style | None]]
 
@@ -37,7 +37,8 @@ def _report(report: Report) -> Iterator[Line]:
     if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:
         size = format_bytes(sum(finding.bytes_held for finding in rest))
         yield from ([(f"{len(rest)} smaller findings hold {size}; the JSON report lists them.", "dim")], [])
-    for breakdown in report.exhibits.breakdowns[:4]:
+    breakdowns = report.exhibits.breakdowns  # the rank that differs most comes first, and the others are much alike
+    for breakdown in [one for one in breakdowns if one.rank == breakdowns[0].rank][:4]:
         yield from _breakdown(breakdown, many)
     accounts = [(device, account) for device, account in report.account.items() if device != "cpu"]
     for device, account in accounts[:8]:
@@ -82,7 +83,8 @@ def _finding(finding: Finding, many: bool) -> Iterator[Line]:
     for culprit in culprits:
         source = culprit.source or (culprit.function and f"in {culprit.function}")
         place = _place(culprit).ljust(width)
-        yield [(f"  {place}", "cyan"), (f"   {source}", "bold"), (f"   {_EVIDENCE[culprit.evidence]}", "dim")]
+        evidence = "" if culprit.evidence == "observed" else f"({evidence_of(culprit, finding)})"
+        yield [(f"  {place}", "cyan"), (f"   {source}", "bold"), (f"   {evidence}", "dim")]
     for detail in finding.details:
         yield from _wrapped("  ", detail, None)
     if finding.fix:

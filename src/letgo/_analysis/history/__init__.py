@@ -15,7 +15,7 @@ __all__ = ["analyze", "by_process"]
 
 def by_process(snapshots: Sequence[Snapshot]) -> list[list[int]]:
     """The positions of each process's snapshots, in time order; where they have no times, in the order given."""
-    times = [max((max(h.lifetimes.time[-1:], default=0) for h in s.histories), default=0) for s in snapshots]
+    times = [snapshot.time for snapshot in snapshots]
     groups: list[list[int]] = []
     for index in sorted(range(len(snapshots)), key=lambda index: times[index] if all(times) else 0):
         group = next((group for group in groups if _continues(snapshots[group[-1]], snapshots[index])), None)

@@ -30,6 +30,8 @@ def same_process(earlier: History, later: History) -> bool:
     start = bisect_left(later.lifetimes.born, 0)
     if ours and ours[-1] and start < len(theirs) and theirs[start] <= ours[-1] <= theirs[-1]:
         return ours[-1] in theirs and (len(ours) < 2 or ours[-2] < theirs[start] or ours[-2] in theirs)
+    if ours and start < len(theirs) and 0 < ours[-1] < theirs[start] and not start and earlier.alive(earlier.events):
+        return False  # a new run with the same addresses: it began later, and with nothing allocated
     return 2 * len(one & other) >= min(len(one), len(other))
 
 

@@ -77,7 +77,7 @@ class Trace:
         if callers and self._is_shared_helper(heaviest, weights):
             frames.insert(0, callers[0])
         chosen = list(dict.fromkeys(frames + callers))[:MAX_CULPRITS]
-        return tuple(Culprit(frame.file, frame.line, frame.function, "allocation") for frame in chosen)
+        return tuple(Culprit(*frame, "allocation", caller=frame not in lines) for frame in chosen)
 
     def culprits_of(self, allocations: Sequence[int]) -> tuple[Culprit, ...]:
         return self.culprits((self.stack[allocation], self.size[allocation]) for allocation in allocations)

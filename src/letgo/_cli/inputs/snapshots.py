@@ -8,6 +8,7 @@ from itertools import count
 
 from letgo._analysis import history
 from letgo._analysis.ranks import with_rank
+from letgo._cli.inputs.checkout import with_sources
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats import snapshot
 from letgo._model.report import Report
@@ -37,7 +38,8 @@ def _processes(paths: Sequence[str], batch: Batch) -> Iterator[tuple[str, Report
     for group in history.by_process([content for _, content in loaded]):
         path = loaded[group[-1]][0]
         batch.progress(f"analysing {os.path.basename(path)}")
-        yield path, history.analyze([loaded[index][1] for index in group])
+        report = history.analyze([loaded[index][1] for index in group])
+        yield path, with_sources(report, [os.curdir, os.path.dirname(path)], loaded[group[-1]][1].time / 1e6)
 
 
 def _stated_rank(path: str) -> int | None:

@@ -9,6 +9,7 @@ from letgo._render.html.phrases import counted
 from letgo._render.html.selection import Selection
 
 MAX_ACCOUNTS, MAX_LINES, MAX_BREAKDOWNS, MAX_SHARES = 64, 10, 32, 12
+_AT_FAULT = frozenset({"in the findings", "garbage"})
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Bar:
     device: str = ""
     account: Account | None = None
     idle: int = 0  # reserved, and in none of the shares
+
+    @property
+    def tints(self) -> list[str]:
+        """An account's colours. Bytes that are at fault are red, as in the charts."""
+        return ["blamed0" if share.label in _AT_FAULT else f"c{index}" for index, share in enumerate(self.shares)]
 
     @property
     def total(self) -> int:
@@ -42,6 +48,7 @@ def breakdown_bars(report: Report, selection: Selection) -> tuple[list[Bar], int
 def _account_bar(device: str, account: Account) -> Bar:
     lines = account.lines or {"allocated": account.allocated}
     shares = _folded([Share(name, size) for name, size in lines.items() if size], MAX_LINES)
+    shares = tuple(sorted(shares, key=lambda share: share.label not in _AT_FAULT))
     idle = account.reserved - max(account.allocated, sum(lines.values()))
     return Bar(device, shares, account=account, idle=max(idle, 0))
 

@@ -7,11 +7,11 @@ from letgo._model.places import short_path
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Culprit, Finding, Report
 from letgo._model.units import format_bytes
+from letgo._render.evidence import evidence_of
 from letgo._render.html.diagram import Diagram, diagram_of
 from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
 
 MAX_CULPRITS, OPEN_ERRORS, OPEN_NOTES = 8, 5, 3
-_EVIDENCE = {"observed": "observed", "inferred": "likely", "allocation": "allocated here"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def cards_of(report: Report, limit: int) -> list[Card]:
             Blame(
                 place_of(culprit),
                 culprit.function,
-                _EVIDENCE[culprit.evidence],
+                evidence_of(culprit, finding),
                 sources.excerpt(culprit, 1 if position else CONTEXT),
             )
             for position, culprit in enumerate(finding.culprits[:MAX_CULPRITS])
