@@ -185,7 +185,6 @@ PyObject *live_instances(PyObject *module, PyObject *type);
 PyObject *live_newborn(PyObject *module, PyObject *args);
 PyObject *live_young(PyObject *module, PyObject *args);
 PyObject *live_strays(PyObject *module, PyObject *type_name);
-PyObject *live_next_mark(PyObject *module, PyObject *args);
 PyObject *set_tracer(PyObject *module, PyObject *callback);
 
 #endif

@@ -121,22 +121,6 @@ PyObject *live_newborn(PyObject *module, PyObject *args) {
     return found;
 }
 
-PyObject *live_next_mark(PyObject *module, PyObject *args) {
-    PyObject *object, *mark_type;
-    if (!PyArg_ParseTuple(args, "OO", &object, &mark_type)) return NULL;
-    int enabled = PyGC_Disable();
-    Link *heads[GENERATIONS];
-    int status = find_generations(heads);
-    if (enabled) PyGC_Enable();
-    if (status < 0) return NULL;
-    bool passed = false;
-    for (Link *link = link_next(heads[YOUNG]); link != heads[YOUNG]; link = link_next(link)) {
-        if (passed && Py_IS_TYPE(link_object(link), (PyTypeObject *)mark_type)) return Py_NewRef(link_object(link));
-        passed |= link_object(link) == object;
-    }
-    Py_RETURN_NONE;
-}
-
 typedef struct {
     Reader reader;
     Index index; /* address to 1 + the references to it that are still unexplained */

@@ -69,7 +69,6 @@ static PyMethodDef functions[] = {
     {"instances", live_instances, METH_O, NULL},
     {"young", live_young, METH_VARARGS, NULL},
     {"newborn", live_newborn, METH_VARARGS, NULL},
-    {"next_mark", live_next_mark, METH_VARARGS, NULL},
     {"strays", live_strays, METH_O, NULL},
     {"set_tracer", set_tracer, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,3 +1,23 @@
 """letgo finds what keeps GPU and tensor memory alive, and the line that lets it go."""
 
 __version__ = "0.1.0"
+__all__ = ["Capture", "Report", "analyze", "capture", "check", "load", "save", "scope", "why"]
+
+TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
+if TYPE_CHECKING:
+    from letgo._api import Capture, Report, analyze, capture, check, load, save, scope, why
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'letgo' has no attribute {name!r}")
+        from letgo import _api
+
+        globals().update({each: getattr(_api, each) for each in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+del TYPE_CHECKING

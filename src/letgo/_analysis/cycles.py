@@ -78,8 +78,9 @@ def _judge(
     pile, scene = max(reversed(piles), key=lambda pair: measure.of(pair[0].tally))
     spans = [sum(gains[before + 1 : after + 1], Tally()) for before, after in pairwise(clock.positions)]
     instances = sum(1 for _, cut in scene.knots if cut & cause)
-    # Without a baseline to count from, many like loops show that it recurs.
-    recurs = sum(1 for gain in gains if measure.of(gain)) > 1 or (captures[0].reason != "baseline" and instances > 3)
+    # Without calls to count, many like loops show that it recurs.
+    uncounted = captures[0].reason != "baseline" or rules.complete
+    recurs = sum(1 for gain in gains if measure.of(gain)) > 1 or (uncounted and instances > 3)
     rate = None
     if recurs and scale and clock.counted and spans:
         rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None

@@ -18,7 +18,7 @@ from letgo._model.suspect import Reference, Suspect
 from letgo._model.units import format_bytes
 
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context"})
-_MAX_OTHER_HOLDERS = 3
+_MAX_OTHER_HOLDERS, _MAX_SIBLINGS = 3, 32
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,8 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         fix=fix,
     )
     shape = "stray" if stray and not first else "rooted"
-    suspect = Suspect(name, shape, path, tuple(others), root, copy_types=_copy_types(reach, edges, first), recurs=grows)
+    siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
+    suspect = Suspect(name, shape, path, tuple(others), root, siblings=siblings, recurs=grows)
     native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)
     return Lead(finding, suspect, through_native=native or scale.pools == (GRAPH,))
 
@@ -133,15 +134,6 @@ def _other_holders(reach: Reach, cut: list[Edge], held: Sequence[int]) -> tuple[
         cut = cut + [other for other in like if beneath[other.target] and other not in cut[-1:]]
         paths.append(links.references(edges[: edges.index(edge) + 1], [edge]))
     return paths, cut
-
-
-def _copy_types(reach: Reach, edges: Sequence[Edge], first: Edge | None) -> tuple[str, ...]:
-    """The types from the site to a copy of some module's globals, if the path has one."""
-    nodes, after = reach.links.nodes, edges[edges.index(first) :] if first else ()
-    for at, edge in enumerate(after):
-        if nodes[edge.target].label.role == "namespace" and nodes[edge.target].label.module:
-            return tuple(nodes[step.target].label.type for step in after[: at + 1])
-    return ()
 
 
 def _details(path: Sequence[Reference], scale: Scale, held_otherwise: bool) -> list[str]:

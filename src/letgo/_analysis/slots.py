@@ -9,7 +9,7 @@ from letgo._analysis.reach import Reach
 from letgo._analysis.tally import Tally, weight
 from letgo._model.graph import ROOT_ROLES
 
-_SERIAL = re.compile(r"[0-9a-f_-]{8,}(?![g-z])(?<=[0-9].)|\d+")
+_SERIAL = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8,}|\d+")
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
 

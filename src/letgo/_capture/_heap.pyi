@@ -40,9 +40,6 @@ def young(type_names: tuple[str, ...], closed: bool, window: int, /) -> list[obj
 def newborn(mark_type: type, kind: type[_T], /) -> list[_T]:
     """The objects of this kind that were made since the newest mark."""
 
-def next_mark(subject: object, mark_type: type[_T], /) -> _T | None:
-    """The first mark that was made after this young object."""
-
 def strays(type_name: str, /) -> dict[int, int]:
     """By address, the references to young objects of this type that come from neither young objects nor frames."""
 

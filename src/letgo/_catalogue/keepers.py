@@ -1,12 +1,13 @@
 """Functions whose job is to keep what they are given. The line to change is their caller's."""
 
 import re
+from collections.abc import Iterable
 
 from letgo._model.places import library_of
 
 # Anyone's function with such a name.
 _REGISTERS = re.compile(
-    r"_*(register|subscribe|connect|listen|attach|on)(_\w+)?"
+    r"_*(register|subscribe|connect|listen|attach)(_\w+)?|on"
     r"|_*(add|set|install)_?\w*(hook|listener|callback|handler|observer|subscriber|finalizer)s?"
     r"|__set(attr|item)?__",
     re.IGNORECASE,
@@ -22,3 +23,13 @@ def is_keeper(file: str, function: str) -> bool:
     name, library = function.rpartition(".")[2], library_of(file)
     # All of the standard library counts: it keeps only what it is told to.
     return library == "python" or bool(_REGISTERS.fullmatch(name) or (library and _STORES.fullmatch(name)))
+
+
+def native_keeper(edge_names: Iterable[str]) -> re.Pattern[str] | None:
+    """The functions that make such a reference from C++, where no line of Python stores it."""
+    for name in edge_names:
+        if name.endswith("(packed)"):
+            return re.compile(r"saved_tensors_hooks|register_hooks|save_on_cpu")
+        if name.endswith("hooks"):
+            return re.compile(r"register\w*hook")
+    return None

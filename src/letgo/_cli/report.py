@@ -5,15 +5,18 @@ import os
 from dataclasses import replace
 
 from letgo._analysis.ranks import merge
+from letgo._analysis.verdict import suppress
+from letgo._cli.inputs.captures import CAPTURES
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.inputs.kind import Batch
 from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import add_output_options, emit_report
 from letgo._model.errors import ForeignFileError, InputError
 from letgo._render.terminal import Progress
+from letgo._watch.project import project_suppressions
 
 # To read another kind of file, add its FileKind here. Snapshots come last, since they start with no magic.
-KINDS = (SNAPSHOTS,)
+KINDS = (CAPTURES, SNAPSHOTS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,5 +39,5 @@ def execute(args: argparse.Namespace) -> int:
                 if others
                 else first
             )
-        report = merge(reports, whole_job=any(map(os.path.isdir, args.paths)))
+        report = suppress(merge(reports, whole_job=any(map(os.path.isdir, args.paths))), project_suppressions())
     return emit_report(replace(report, limits=(*batch.limits(), *report.limits)), args)

@@ -26,7 +26,7 @@ class Suspect:
     other_paths: tuple[tuple[Reference, ...], ...] = ()  # each loop with a cut in it, or each further root's path
     root: Node | None = None
     loop_types: tuple[str, ...] = ()  # round the first loop, plumbing included, where the collector sees all of it
-    copy_types: tuple[str, ...] = ()  # from a copy of a module's globals towards what is held
+    siblings: tuple[int, ...] = ()  # the addresses of other containers that the cut runs through
     recurs: bool = False
     allocator: str = ""  # whose counter rose, where no object is to be seen
     device: str = ""

@@ -33,8 +33,7 @@ class TorchBackend(Backend):
     def revision(self, owner: Any) -> object:
         if not issubclass(type(owner), self.internals.tensor_type):
             return None
-        with self.internals.unobserved():
-            return self.internals.version(owner)
+        return self.internals.revision(owner)
 
 
 class _TensorReader:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
 from operator import attrgetter
+from types import CodeType
 from typing import Any, NamedTuple
 
 from letgo._capture import _heap
@@ -21,6 +22,14 @@ class Storage(NamedTuple):
     address: int
     size: int
     uses: int
+
+
+def keep_from_compiler(code: CodeType) -> None:
+    """Stop torch.compile from compiling this code, and what it calls, when it runs inside a compiled region."""
+    hooks = getattr(getattr(loaded("torch").get("_C"), "_dynamo", None), "eval_frame", None)
+    if hooks is not None and hasattr(hooks, "set_code_exec_strategy"):
+        skip = hooks._FrameAction.SKIP
+        hooks.set_code_exec_strategy(code, hooks._FrameExecStrategy(skip, skip))
 
 
 class Internals:
@@ -124,6 +133,13 @@ class Internals:
             return int(self.tensor_type._version.__get__(tensor))
         except RuntimeError:
             return 0  # inference tensors have none
+
+    def revision(self, tensor: Any) -> tuple[int, ...]:
+        """Changes with the tensor or its gradient. It is read after every line, so it has to be quick."""
+        with self._c.DisableTorchFunction():
+            is_leaf = self.tensor_type.is_leaf.__get__(tensor)
+            grads = self.read_between_backwards(map(self.tensor_type.grad.__get__, [tensor] * is_leaf)) or []
+            return self.version(tensor), *(grad._cdata + self.version(grad) for grad in grads if grad is not None)
 
     def tensor_hooks(self, tensor: Any) -> list[Any]:
         names = "_backward_hooks", "_post_accumulate_grad_hooks"

@@ -1,0 +1,111 @@
+"""The public functions. `letgo` imports this module when the first of them is used."""
+
+import os
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from letgo._analysis.ranks import merge
+from letgo._analysis.verdict import suppress
+from letgo._capture.process import collector_off, take_capture
+from letgo._formats.capture_file import read_capture, write_capture
+from letgo._model.capture import Capture
+from letgo._model.errors import InputError
+from letgo._report import Report
+from letgo._watch import check as _check
+from letgo._watch import why as _why
+from letgo._watch.explain import explain
+from letgo._watch.project import project_suppressions
+from letgo._watch.scope import Block
+
+__all__ = ["Capture", "Report", "analyze", "capture", "check", "load", "save", "scope", "why"]
+
+
+def check(
+    fn: Callable[[], object],
+    *,
+    calls: int | None = None,
+    control: Callable[[], object] | None = None,
+    max_bytes_per_call: int | None = None,
+) -> Report:
+    """Call `fn` repeatedly with automatic collection off, and explain what its calls leave behind.
+
+    `calls` is how many are measured; a few more may follow, to find a line. With `control`, only the excess over
+    that function is reported. Leaks that stay within `max_bytes_per_call` are notes. An exception from `fn` passes
+    through.
+    """
+    return Report._of(_check.check(fn, calls, control, max_bytes_per_call))
+
+
+def why(target: object) -> Report:
+    """Say why an object, or the object of a `weakref.ref`, is alive. The argument itself does not count."""
+    targets = [target]
+    if issubclass(type(target), weakref.ref):
+        targets = [weakref.ref.__call__(target)]  # type: ignore[arg-type]
+        if targets[0] is None:
+            targets.clear()
+    del target
+    return Report._of(_why.why(targets))
+
+
+class scope:
+    """After `with scope() as s:`, `s.report` has what the block allocated and left behind.
+
+    Automatic collection is off in the block. With `strict`, memory that is merely retained is an error.
+    """
+
+    def __init__(self, strict: bool = False) -> None:
+        self._strict = strict
+        self._blocks: list[Block] = []
+        self._report: Report | None = None
+
+    def __enter__(self) -> Self:
+        self._report = None
+        self._blocks.append(Block(self._strict))
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._report = Report._of(self._blocks.pop().close())
+
+    @property
+    def report(self) -> Report:
+        if self._report is None:
+            raise RuntimeError("the report is ready once the `with scope()` block has ended")
+        return self._report
+
+
+def capture() -> Capture:
+    """Record what holds this process's buffers now. It runs none of the program's code, and collects nothing."""
+    return take_capture()
+
+
+def save(capture: Capture, path: str | os.PathLike[str]) -> None:
+    """Write a capture to a file, whole or not at all. `letgo report` looks for `*.letgo` in a folder."""
+    _require_captures(capture)
+    write_capture(capture, path)
+
+
+def load(path: str | os.PathLike[str]) -> Capture:
+    """Read a saved capture. A file that is not one, is cut off or is from a newer letgo raises a ValueError."""
+    return read_capture(path)
+
+
+def analyze(*captures: Capture) -> Report:
+    """Explain captures. Several of one process show what grew; those of several processes are merged."""
+    _require_captures(*captures)
+    processes = defaultdict(list)
+    for each in sorted(captures, key=lambda each: each.time):
+        processes[each.process.host, each.process.pid].append(each)
+    with collector_off():
+        reports = [explain(series) for series in processes.values()]
+    return Report._of(suppress(merge(reports) if reports[1:] else reports[0], project_suppressions()))
+
+
+def _require_captures(*captures: object) -> None:
+    if not captures:
+        raise InputError("analyze() needs at least one capture")
+    for each in captures:
+        if not isinstance(each, Capture):
+            raise TypeError(f"expected a Capture from letgo.capture() or letgo.load(), not a {type(each).__name__}")

@@ -1,0 +1,115 @@
+"""The capture file: a line with the format's number, then gzip of one JSON object. See docs/formats.md."""
+
+import json
+import os
+import zlib
+from dataclasses import replace
+from functools import partial
+from typing import Any, get_args
+
+from letgo._formats.atomic import write_atomically
+from letgo._formats.records import MAX_INTEGER, MismatchError, from_plain, to_plain
+from letgo._model.capture import Capture
+from letgo._model.errors import ForeignFileError, InputError
+from letgo._model.graph import Edge, Graph, Label, Node, Role, Via
+from letgo._model.units import GIB, format_bytes
+
+FORMAT = 1
+MAGIC, SUFFIX = b"letgo capture ", ".letgo"
+MAX_BYTES = GIB  # unpacked
+_GZIP = 31
+_ROLES, _VIAS = frozenset(get_args(Role)), frozenset(get_args(Via))
+
+
+def write_capture(capture: Capture, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, encode(capture))
+
+
+def encode(capture: Capture) -> bytes:
+    # A line of source may have a string in it, so only its place is kept.
+    culprits = {name: tuple(replace(c, source="") for c in found) for name, found in capture.culprits.items()}
+    data = to_plain(replace(capture, graph=Graph(), culprits=culprits))
+    nodes, edges = _columns(capture.graph.nodes, Node._fields), _columns(capture.graph.edges, Edge._fields)
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(nodes["label"]))}
+    nodes["label"] = [numbers[label] for label in nodes["label"]]
+    data["graph"] = {"labels": _columns(list(numbers), Label._fields), "nodes": nodes, "edges": edges}
+    text = json.dumps(data, separators=(",", ":"))
+    return b"%s%d\n%s" % (MAGIC, FORMAT, zlib.compress(text.encode(), 3, _GZIP))
+
+
+def read_capture(path: str | os.PathLike[str]) -> Capture:
+    name = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            _check_header(file.readline(64), name)
+            packed = file.read(min(MAX_BYTES, os.fstat(file.fileno()).st_size or MAX_BYTES))
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    try:
+        data = json.loads(_unpack(packed, name))
+        if type(data) is not dict or type(data.get("graph")) is not dict:
+            raise MismatchError("it has no graph")
+        capture: Capture = from_plain(Capture, data | {"graph": {}}, "capture")
+        return replace(capture, graph=_graph(data["graph"]))
+    except InputError:
+        raise
+    except (ValueError, RecursionError, zlib.error) as error:
+        cause = error if isinstance(error, MismatchError) else "its contents cannot be unpacked"
+        raise InputError(f"{name} is damaged: {cause}") from None
+
+
+def _check_header(line: bytes, name: str) -> None:
+    if line.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name} is a Git LFS pointer; fetch the file with `git lfs pull`")
+    if MAGIC.startswith(line) or (line.startswith(MAGIC) and not line.endswith(b"\n") and len(line) < 64):
+        raise InputError(f"{name} is {'cut off' if line else 'empty'}")
+    number = line.removeprefix(MAGIC).strip()
+    if not line.startswith(MAGIC) or not number.isdigit() or not int(number):
+        raise ForeignFileError(f"{name} is not a letgo capture")
+    if int(number) > FORMAT:
+        raise InputError(f"{name} is from a newer letgo (format {int(number)}; this one reads {FORMAT}): upgrade letgo")
+
+
+def _unpack(packed: bytes, name: str) -> bytes:
+    # Counted before any is kept, so that a small file cannot fill the memory.
+    stream, size, rest = zlib.decompressobj(_GZIP), 0, packed
+    while piece := stream.decompress(rest, 1 << 24):
+        size, rest = size + len(piece), stream.unconsumed_tail
+        if size > MAX_BYTES:
+            raise InputError(f"{name} unpacks to more than {format_bytes(MAX_BYTES)}, the limit for a capture")
+        if stream.eof and size == len(piece):
+            return piece
+    if not stream.eof:
+        raise InputError(f"{name} is cut off")
+    return zlib.decompress(packed, _GZIP)
+
+
+def _columns(rows: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return dict(zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True))
+
+
+def _graph(data: dict[str, Any]) -> Graph:
+    columns = _table(data, "labels", Label, (str, str, str, str, int, str))
+    _require(_ROLES.issuperset(columns[0]), "role")
+    labels = list(map(partial(tuple.__new__, Label), zip(*columns, strict=True)))
+    columns = _table(data, "nodes", Node, (int,) * len(Node._fields))
+    _require(max(columns[0], default=-1) < len(labels), "label")
+    columns[0] = [labels[number] for number in columns[0]]
+    nodes = tuple(map(partial(tuple.__new__, Node), zip(*columns, strict=True)))
+    columns = _table(data, "edges", Edge, (int, int, str, str, bool))
+    _require(max(*columns[0], *columns[1], -1, -1) < len(nodes) and _VIAS.issuperset(columns[2]), "edges")
+    return Graph(nodes, tuple(map(partial(tuple.__new__, Edge), zip(*columns, strict=True))))
+
+
+def _table(data: dict[str, Any], name: str, row: Any, kinds: tuple[type, ...]) -> list[list[Any]]:
+    table = data.get(name)
+    columns: list[Any] = [table.get(field) if type(table) is dict else None for field in row._fields]
+    for field, kind, column in zip(row._fields, kinds, columns, strict=True):
+        _require(type(column) is list and len(column) == len(columns[0]) and set(map(type, column)) <= {kind}, field)
+        _require(kind is not int or not column or (min(column) >= 0 and max(column) < MAX_INTEGER), field)
+    return columns
+
+
+def _require(condition: bool, field: str) -> None:
+    if not condition:
+        raise MismatchError(f"`{field}` has a wrong value")

@@ -1,0 +1,46 @@
+"""Watches for the line that makes an object which is itself the mistake: a class, or a copy of a module's globals."""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from letgo._capture import _heap
+from letgo._capture.labels import loaded, type_name
+from letgo._model.graph import Label
+from letgo._model.report import Culprit
+from letgo._tracing.holders import objects_at
+from letgo._tracing.sightings import Stack, Watch, blame, stack_of
+
+
+class BirthWatch(Watch):
+    def __init__(self, kind: type, fits: Callable[[Any], bool]) -> None:
+        self._kind, self._fits = kind, fits
+        self._births: dict[int, Stack] = {}
+        # The collector lists objects in order of birth, so what follows the mark is new. Each watch has its own.
+        self._mark_type = type("Mark", (), {})
+        self._mark = self._mark_type()
+
+    def look(self, frame: FrameType, line: int) -> None:
+        for born in _heap.newborn(self._mark_type, self._kind):
+            self._births.pop(id(born), None)  # the address is being used again
+            if self._fits(born):
+                self._births[id(born)] = stack_of(frame, line)
+        self._mark = self._mark_type()
+
+    def culprits(self) -> list[Culprit]:
+        alive = objects_at(list(self._births))
+        kept = [stack for at, stack in self._births.items() if at in alive]
+        return [culprit for stack in kept[:2] for culprit in blame(stack)]
+
+
+def class_birth(label: Label) -> BirthWatch:
+    name = label.name.rpartition(".")[2].rstrip("0123456789")
+    return BirthWatch(type, lambda kind: type_name(kind).rstrip("0123456789") == name)
+
+
+def copy_birth(module: str) -> BirthWatch:
+    def is_copy(table: dict[Any, Any]) -> bool:
+        name = dict.get(table, "__name__")
+        return type(name) is str and name == module and table is not loaded(module)
+
+    return BirthWatch(dict, is_copy)

@@ -1,0 +1,66 @@
+"""Which lines of a code object could make a reference."""
+
+import dis
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from types import CodeType
+
+_STORES = {
+    "attribute": ("STORE_ATTR",),
+    "global": ("STORE_GLOBAL", "STORE_NAME"),
+    "local": ("STORE_FAST", "STORE_DEREF", "STORE_NAME"),
+    "closure": ("STORE_DEREF",),
+}
+_ADDERS = frozenset({"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put", "put_nowait"})
+
+
+def lines_that_store(code: CodeType, via: str, name: str) -> list[int]:
+    """Stores of a constant are left out: `self.batch = None` holds nothing."""
+    if via not in _STORES or not _mentions(code, name):
+        return []
+    lines, constant = [], 0
+    for step in dis.get_instructions(code):
+        # 3.13 fuses a store with the store or load after it.
+        names = step.argval[: step.opname.count("STORE")] if type(step.argval) is tuple else (step.argval,)
+        if step.opname.startswith(_STORES[via]) and name in names and not constant and (line := _line(step)):
+            lines.append(line)
+        if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            constant = 2
+        elif step.opname != "EXTENDED_ARG":
+            constant = constant - 1 if constant == 2 and via == "attribute" and step.opname.startswith("LOAD") else 0
+    return list(dict.fromkeys(lines))
+
+
+def lines_that_fill(code: CodeType, name: str) -> list[int]:
+    """Lines that name a container and add to one."""
+    if not _mentions(code, name):
+        return []
+    words: dict[int, set[object]] = defaultdict(set)
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_SUBSCR":
+            words[_line(step)].add("add")
+        elif step.opname.startswith("LOAD") and step.opname != "LOAD_CONST":
+            words[_line(step)].update(step.argval if type(step.argval) is tuple else [str(step.argval)])
+    return [line for line, found in words.items() if line and name in found and not _ADDERS.isdisjoint(found)]
+
+
+def lines_that_name(code: CodeType, pattern: re.Pattern[str]) -> list[int]:
+    names = {name for name in code.co_names if pattern.fullmatch(name)}
+    steps = dis.get_instructions(code) if names else ()
+    return [line for step in steps if step.opcode in dis.hasname and step.argval in names and (line := _line(step))]
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    codes = [code]
+    for found in codes:
+        yield found
+        codes += [constant for constant in found.co_consts if type(constant) is CodeType]
+
+
+def _mentions(code: CodeType, name: str) -> bool:
+    return name in code.co_names or name in code.co_varnames or name in code.co_cellvars or name in code.co_freevars
+
+
+def _line(step: dis.Instruction) -> int:
+    return (step.positions and step.positions.lineno) or 0

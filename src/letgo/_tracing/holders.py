@@ -1,0 +1,141 @@
+"""Watches the references from a root to a cut, for the line that changes one."""
+
+import atexit
+import contextvars
+import gc
+import sys
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from types import FrameType
+
+from letgo._capture import _heap
+from letgo._capture.backends.registry import active_backends
+from letgo._model.graph import Node
+from letgo._model.report import Culprit
+from letgo._model.suspect import Reference
+from letgo._tracing import probes
+from letgo._tracing.sightings import Stack, Watch, blame, stack_of
+
+_NAMED = frozenset({"attribute", "global", "local", "closure"})
+_MAX_STEPS, _MAX_SIGHTINGS = 6, 10_000
+
+
+class _Gauge:
+    """A reading, and the places at which it changed."""
+
+    def __init__(self, read: Callable[[], object], counts: bool = False) -> None:
+        self.read, self.counts, self.value = read, counts, read()
+        self.sightings: list[Stack] = []
+        self.undone: list[Stack] = []  # additions that a removal has matched
+
+    def note(self, value: object, frame: FrameType, line: int) -> None:
+        before, self.value = self.value, value
+        if self.counts and value < before:  # type: ignore[operator]
+            if self.sightings:
+                self.undone = [self.sightings.pop()]
+        elif value is not None and len(self.sightings) < _MAX_SIGHTINGS:
+            self.sightings.append(stack_of(frame, line))
+
+
+class HolderWatch(Watch):
+    def __init__(self, path: Sequence[Reference], siblings: Sequence[int], grows: bool, live: dict[int, object]) -> None:
+        """`live` has the objects at the addresses that `addresses_of` gave."""
+        at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
+        self._path, self._grows = path[max(0, at + 1 - _MAX_STEPS) : at + 1], grows
+        self._sources: list[object] = []
+        for reference in self._path:
+            self._sources.append(_find(reference, live, self._sources[-1:]))
+        self._siblings = [live[address] for address in siblings if address in live and live[address] is not self._sources[-1]]
+        self._gauges = [*self._cut_gauges(), *self._way_gauges()]  # the most telling first
+
+    def look(self, frame: FrameType, line: int) -> None:
+        for gauge in self._gauges:
+            value = gauge.read()
+            if value != gauge.value:
+                gauge.note(value, frame, line)
+
+    def culprits(self) -> list[Culprit]:
+        for gauge in self._gauges:
+            # A traceback grows again in each frame that it passes, after the `raise`.
+            order = gauge.sightings[:1] if self._path[-1].name == "__traceback__" else gauge.sightings[::-1]
+            if stacks := order or gauge.undone:
+                return [culprit for stack in list(dict.fromkeys(stacks))[:4] for culprit in blame(stack)]
+        return []
+
+    def _cut_gauges(self) -> list[_Gauge]:
+        cut, last = self._path[-1], len(self._path) - 1
+        if cut.holder.label.type == "atexit":
+            return [_Gauge(atexit._ncallbacks, counts=True)]
+        if cut.via == "context":
+            return [_Gauge(_context_reader(cut.name))]
+        if self._sources[last] is None:
+            return []
+        gauges = []
+        if cut.via in _NAMED or (cut.via == "value" and cut.name):
+            gauges.append(_Gauge(lambda: self._identity(last)))
+            if self._grows and cut.target.label.role == "array":
+                backends = active_backends()
+                gauges.append(_Gauge(lambda: [backend.revision(self._value(last)) for backend in backends]))
+        elif not self._grows:
+            gauges.append(_Gauge(lambda: probes.contents(self._sources[last])))
+        if cut.via not in ("local", "closure") and (self._grows or cut.via not in _NAMED):
+            size = _Gauge(lambda: sum(map(probes.length, (self._sources[last], *self._siblings))), counts=True)
+            gauges.insert(len(gauges) if cut.via in _NAMED or not self._grows else 0, size)
+        return gauges
+
+    def _way_gauges(self) -> list[_Gauge]:
+        steps = range(len(self._path) - 2, -1, -1)
+        known = [at for at in steps if self._path[at].via in _NAMED and self._sources[at] is not None]
+        return [_Gauge(lambda at=at: self._identity(at)) for at in known]  # type: ignore[misc]
+
+    def _value(self, at: int) -> object:
+        return probes.named(self._sources[at], self._path[at].name)
+
+    def _identity(self, at: int) -> int | None:
+        """None for a value that cannot be what is held, as after `self.batch = None`."""
+        value = self._value(at)
+        return id(value) if probes.is_a(value, self._path[at].target.label.type) else None
+
+
+def addresses_of(path: Sequence[Reference]) -> list[int]:
+    return [node.address for reference in path[:64] for node in (reference.holder, reference.source)]
+
+
+def objects_at(addresses: list[int]) -> dict[int, object]:
+    wanted = set(addresses)
+    return {id(found): found for found in _heap.objects_at(addresses) if id(found) in wanted} if addresses else {}
+
+
+def _find(reference: Reference, live: dict[int, object], before: list[object]) -> object:
+    """The object that the reference is in, if it is still there."""
+    source = reference.source
+    if source.label.role == "running":
+        return _running_frame(source)
+    found = live.get(source.address)
+    if found is None:  # a dict of arrays is not tracked
+        near = gc.get_referents(live.get(reference.holder.address), *before)
+        near += [value for frame in before if type(frame) is FrameType for value in probes.locals_of(frame)]
+        found = next((part for part in near if id(part) == source.address and type(part) is dict), None)
+    return found if probes.is_a(found, source.label.type) else None
+
+
+def _running_frame(node: Node) -> FrameType | None:
+    for top in sys._current_frames().values():
+        frame: FrameType | None = top
+        while frame is not None:
+            if (frame.f_code.co_filename, frame.f_code.co_qualname) == (node.label.file, node.label.name):
+                return frame
+            frame = frame.f_back
+    return None
+
+
+def _context_reader(name: str) -> Callable[[], object]:
+    thread, last = get_ident(), [0]
+
+    def read() -> object:
+        if get_ident() == thread:
+            values = contextvars.copy_context().items()
+            last[0] = sum(id(value) for variable, value in values if variable.name[:4] == name[:4])
+        return last[0]
+
+    return read

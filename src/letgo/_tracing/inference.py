@@ -1,0 +1,90 @@
+"""Names lines from bytecode, for references that were not seen being made."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from types import CodeType
+
+from letgo._catalogue.keepers import native_keeper
+from letgo._model.graph import Label
+from letgo._model.places import library_of
+from letgo._model.report import Culprit
+from letgo._model.suspect import Reference, Suspect
+from letgo._tracing.bytecode import lines_that_fill, lines_that_name, lines_that_store
+from letgo._tracing.sources import Sources
+
+NAMED = frozenset({"attribute", "global", "local", "closure"})
+Executed = Mapping[int, tuple[CodeType, set[int]]]  # by the id of the code: the lines of it that ran
+_MAX_GUESSES = 2
+
+
+class Inference:
+    def __init__(self, sources: Sources, executed: Executed) -> None:
+        self._sources, self._executed = sources, executed
+
+    def for_cut(self, suspect: Suspect, path: Sequence[Reference], at: int) -> list[Culprit]:
+        """The lines that could have made `path[at]`."""
+        cut = path[at]
+        way = [*path[:at][::-1], *(path[at + 1 :][::-1] if suspect.shape == "loop" else ())]
+        files = [cut.holder.label.file, *(r.holder.label.file for r in (*way, *suspect.path))]
+        files = [file for file in dict.fromkeys(files) if file][:4]
+        if pattern := native_keeper([cut.name, *(reference.name for reference in way[: cut.via not in NAMED])]):
+            return self._search(partial(lines_that_name, pattern=pattern), [f for f in files if not library_of(f)])
+        if cut.via in NAMED:
+            return self._stores(cut, files)
+        container = next((reference for reference in way if reference.via in NAMED), None)
+        if container is None:
+            return []
+        return self._search(partial(lines_that_fill, name=container.name), files) or self._stores(container, files)
+
+    def definition(self, label: Label) -> list[Culprit]:
+        """The `class` or `def` line."""
+        codes = [code for code in self._sources.codes_in(label.file) if code.co_qualname == label.name]
+        return [_guess(code, code.co_firstlineno) for code in _nearest(codes, label.line)]
+
+    def _stores(self, reference: Reference, files: Sequence[str]) -> list[Culprit]:
+        label, find = reference.holder.label, partial(lines_that_store, via=reference.via, name=reference.name)
+        if reference.via == "attribute":
+            return self._search(find, files, scope=f"{label.name}.")
+        codes = self._sources.codes_in(label.file)
+        if reference.via == "global":
+            codes = [code for code in codes if code.co_name == "<module>" or code.co_flags & 1]  # not class bodies
+            return self._best([(code, line) for code in codes for line in find(code)], "", label.line) or self._search(
+                partial(lines_that_store, via="attribute", name=reference.name), ()
+            )
+        if reference.via == "local":
+            codes = _nearest([code for code in codes if code.co_qualname == label.name], label.line)
+        else:
+            codes = [code for code in codes if f"{label.name}.".startswith(f"{code.co_qualname}.")]
+        found = self._best([(code, line) for code in codes for line in find(code)], "", label.line)
+        return found or self.definition(label)  # an argument
+
+    def _search(self, find: Callable[[CodeType], list[int]], files: Sequence[str], scope: str = "") -> list[Culprit]:
+        """Lines that ran in the traced call come first, then those of the nearest file that has any."""
+        ran = [(code, line) for code, lines in self._executed.values() for line in find(code) if line in lines]
+        for found in (ran, *self._in_files(find, files)) if not ran else (ran,):
+            if found:
+                scoped = [pair for pair in found if scope and pair[0].co_qualname.startswith(scope)]
+                return self._best(scoped or found, files[0] if files else "", 0)
+        return []
+
+    def _in_files(self, find: Callable[[CodeType], list[int]], files: Sequence[str]) -> Iterator[list[tuple[CodeType, int]]]:
+        return ([(code, line) for code in self._sources.codes_in(file) for line in find(code)] for file in files)
+
+    def _best(self, found: list[tuple[CodeType, int]], home: str, before: int) -> list[Culprit]:
+        """Of a frame's stores, the last one before the line where it stopped; elsewhere, not the initial value."""
+
+        def rank(pair: tuple[CodeType, int]) -> tuple[bool, ...] | tuple[bool, bool, bool, int]:
+            code, line = pair
+            foreign = code.co_filename != home and bool(library_of(code.co_filename))
+            return foreign, code.co_name in ("__init__", "<module>"), line > before > 0, -line if before else line
+
+        return [_guess(*pair) for pair in sorted(found, key=rank)[:_MAX_GUESSES]]
+
+
+def _nearest(codes: list[CodeType], line: int) -> list[CodeType]:
+    """Of several definitions with one name, the one that the line is in."""
+    return sorted(codes, key=lambda code: (code.co_firstlineno > line, abs(line - code.co_firstlineno)))[:1]
+
+
+def _guess(code: CodeType, line: int) -> Culprit:
+    return Culprit(code.co_filename, line, code.co_qualname, "inferred")

@@ -1,0 +1,72 @@
+"""Watches for the lines that make a loop's references. Each call makes new objects, so they are known by type."""
+
+from types import CodeType, FrameType
+
+from letgo._capture import _heap
+from letgo._model.report import Culprit
+from letgo._model.suspect import Reference
+from letgo._tracing import probes
+from letgo._tracing.bytecode import lines_that_store
+from letgo._tracing.sightings import Stack, Watch, blame, stack_of
+
+_WINDOW = 256  # newest objects, among which a loop is looked for
+
+
+class StoreWatch(Watch):
+    """A line that assigns the reference's name, after which such an object holds such a target."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._lines: dict[int, tuple[CodeType, frozenset[int]]] = {}
+        self._seen: dict[tuple[int, int], Stack] = {}
+
+    def look(self, frame: FrameType, line: int) -> None:
+        code = frame.f_code
+        known = self._lines.get(id(code))
+        if known is None:
+            known = self._lines[id(code)] = code, self._candidates(code)
+        if line in known[1] and (id(code), line) not in self._seen and self._holds(frame):
+            self._seen[id(code), line] = stack_of(frame, line)
+
+    def culprits(self) -> list[Culprit]:
+        if self._reference.via == "attribute":
+            return [culprit for stack in self._seen.values() for culprit in blame(stack)]
+        # The last store to a variable is the one that stays.
+        return [stack[0].culprit("observed") for stack in reversed(self._seen.values())]
+
+    def _candidates(self, code: CodeType) -> frozenset[int]:
+        label = self._reference.holder.label
+        if self._reference.via == "local" and code.co_qualname != label.name:
+            return frozenset()
+        if self._reference.via != "attribute" and code.co_filename != label.file:
+            return frozenset()
+        return frozenset(lines_that_store(code, self._reference.via, self._reference.name))
+
+    def _holds(self, frame: FrameType) -> bool:
+        reference = self._reference
+        holders: list[object] = [frame]
+        if reference.via == "attribute":
+            near = probes.locals_of(frame)
+            near += [value for local in near if type(local) not in (list, dict, tuple) for *_, value in _heap.references(local)]
+            holders = [holder for holder in near if probes.is_a(holder, reference.holder.label.type)]
+        return any(probes.is_a(probes.named(holder, reference.name), reference.target.label.type) for holder in holders)
+
+
+class ClosingWatch(Watch):
+    """The line after which a new loop through these types exists."""
+
+    def __init__(self, types: tuple[str, ...]) -> None:
+        # Any of its objects may be the newest.
+        self._turns = list(dict.fromkeys(types[at:] + types[:at] for at in range(min(len(types), 4))))
+        self._known = self._loops()
+        self._first: Stack = ()
+
+    def look(self, frame: FrameType, line: int) -> None:
+        if not self._first and self._loops() - self._known:
+            self._first = stack_of(frame, line)
+
+    def culprits(self) -> list[Culprit]:
+        return blame(self._first) if self._first else []
+
+    def _loops(self) -> set[int]:
+        return {id(start) for types in self._turns for start in _heap.young(types, True, _WINDOW)}

@@ -1,0 +1,52 @@
+"""Where something was seen to happen, and whom that blames."""
+
+from types import FrameType
+from typing import NamedTuple
+
+from letgo._capture.labels import OWN_FOLDER
+from letgo._catalogue.keepers import is_keeper
+from letgo._model.places import library_of
+from letgo._model.report import Culprit, Evidence
+
+_DEPTH = 48
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def culprit(self, evidence: Evidence) -> Culprit:
+        return Culprit(*self, evidence)
+
+
+Stack = tuple[Place, ...]  # innermost first
+
+
+class Watch:
+    """Looks at one thing after each line."""
+
+    def look(self, frame: FrameType, line: int) -> None:
+        raise NotImplementedError
+
+    def culprits(self) -> list[Culprit]:
+        """Best first. Asked once the traced call is over."""
+        raise NotImplementedError
+
+
+def stack_of(frame: FrameType, line: int) -> Stack:
+    places = [Place(frame.f_code.co_filename, line, frame.f_code.co_qualname)]
+    caller = frame.f_back
+    while caller and len(places) < _DEPTH and not caller.f_code.co_filename.startswith(OWN_FOLDER):
+        places.append(Place(caller.f_code.co_filename, caller.f_lineno or 0, caller.f_code.co_qualname))
+        caller = caller.f_back
+    return tuple(places)
+
+
+def blame(stack: Stack, evidence: Evidence = "observed") -> list[Culprit]:
+    """The line itself, or the caller of a function whose job is to keep things; then the user's line that led there."""
+    at = next((at for at, place in enumerate(stack) if not is_keeper(place.file, place.function)), 0)
+    if not library_of(stack[0].file) and library_of(stack[at].file):
+        at = 0  # a library called the user's code back
+    own = (place for place in stack if not library_of(place.file) and not place.file.startswith("<string"))
+    return [place.culprit(evidence) for place in dict.fromkeys([stack[at], next(own, stack[at])])]

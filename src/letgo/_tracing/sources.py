@@ -1,0 +1,57 @@
+"""The program's source, as text and as code."""
+
+import linecache
+import os
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from types import CodeType, FunctionType
+
+from letgo._capture import _heap
+from letgo._model.report import Culprit
+from letgo._tracing.bytecode import nested
+
+MAX_SOURCE_BYTES = 4 << 20
+_MAX_LINE = 160
+
+
+class Sources:
+    def __init__(self, live: bool) -> None:
+        """`live` says that the findings are about this process, whose functions can stand in for a missing file."""
+        self._live = live
+        self._codes: dict[str, list[CodeType]] = {}
+
+    def codes_in(self, file: str) -> list[CodeType]:
+        if file not in self._codes:
+            tops = _compile(file) or [code for code in self._functions if code.co_filename == file]
+            self._codes[file] = list({id(code): code for top in tops for code in nested(top)}.values())
+        return self._codes[file]
+
+    @cached_property
+    def _functions(self) -> list[CodeType]:
+        return [function.__code__ for function in _heap.instances(FunctionType)] if self._live else []
+
+
+def with_source(culprit: Culprit) -> Culprit:
+    lines = _lines(culprit.file)
+    text = lines[culprit.line - 1].strip() if 0 < culprit.line <= len(lines) else ""
+    return replace(culprit, source=culprit.source or (text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"))
+
+
+def _lines(file: str) -> list[str]:
+    """A capture from elsewhere may name any path, so only Python files of ordinary size are read."""
+    try:
+        if file in linecache.cache or (file.endswith(".py") and 0 < os.path.getsize(file) <= MAX_SOURCE_BYTES):
+            return linecache.getlines(file)
+    except (OSError, ValueError):
+        pass
+    return []
+
+
+def _compile(file: str) -> list[CodeType]:
+    lines = _lines(file)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [compile("".join(lines), file, "exec", dont_inherit=True)] if lines else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []

@@ -1,0 +1,82 @@
+"""How many calls `check` can afford between captures."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from letgo._model.capture import Counter
+from letgo._model.units import GIB
+
+# Lengths of three intervals. No pattern with a period of up to 16 calls can rise through all three.
+PLANS = ((5, 6, 7), (12, 16, 17), (26, 32, 32), (48, 60, 77))
+SECONDS, BYTES = 10.0, GIB  # what a check aims to stay within
+MOST_SECONDS = 300.0
+
+
+class Budget:
+    """Counts what the calls take. Memory is the rise in the allocators' totals, on the device where it is largest."""
+
+    def __init__(self, counters: Sequence[Counter]) -> None:
+        self._start = self._level = _by_device(counters)
+        self._began = time.monotonic()
+        self._room = {"cpu": _free_host_memory() // 2}
+        self.calls, self.seconds = 0, 0.0
+        self.rise = 0  # since the start, garbage included
+        self._largest_step = 0
+        self.nearly_full = False
+
+    def spend(self, calls: int, seconds: float, counters: Sequence[Counter]) -> None:
+        self.calls, self.seconds = self.calls + calls, self.seconds + seconds
+        level = _by_device(counters)
+        for counter in counters:
+            if counter.free is not None:
+                self._room.setdefault(counter.device, (counter.free + counter.reserved - counter.allocated) // 2)
+        self.rise, self.nearly_full = 0, False
+        for device, used in level.items():
+            rise, step = used - self._start.setdefault(device, used), used - self._level.get(device, used)
+            self.rise = max(self.rise, rise)
+            self.nearly_full |= step > 0 and rise + step > self._room.get(device, 4 * BYTES)
+        self._level = level
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() - self._began > MOST_SECONDS
+
+    def affords(self, calls: int) -> bool:
+        """Whether this many calls in all would fit, at the cost so far."""
+        share = calls / max(1, self.calls)
+        return self.seconds * share <= SECONDS and self.rise * share <= BYTES
+
+    def plan(self) -> tuple[int, ...]:
+        """The longest plan that fits and whose first interval is not already past."""
+        open_plans = [plan for plan in PLANS if plan[0] >= self.calls] or [PLANS[-1]]
+        return next((plan for plan in reversed(open_plans) if self.affords(sum(plan))), open_plans[0])
+
+
+def plan_of(calls: int) -> tuple[int, ...]:
+    """The intervals after the first of this many calls. Spare calls come first, as warm-up."""
+    rest = calls - 1
+    for plan in reversed(PLANS):
+        if sum(plan) <= rest:
+            return tuple(filter(None, (rest - sum(plan), *plan)))
+    return tuple(filter(None, ((rest + extra) // 3 for extra in range(3))))
+
+
+def _by_device(counters: Sequence[Counter]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for counter in counters:
+        totals[counter.device] = totals.get(counter.device, 0) + counter.allocated
+    return totals
+
+
+def _free_host_memory() -> int:
+    """What the machine has left, or the container if that is less."""
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    try:
+        with open("/proc/meminfo") as lines:
+            room = next((int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable")), room)
+        with open("/sys/fs/cgroup/memory.max") as most, open("/sys/fs/cgroup/memory.stat") as lines:
+            used = next((int(line.split()[1]) for line in lines if line.startswith("anon ")), 0)
+            return min(room, int(most.read()) - used)
+    except (OSError, ValueError):
+        return room

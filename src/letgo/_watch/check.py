@@ -1,0 +1,117 @@
+"""`check`: capture, analyse, trace, and analyse again."""
+
+import gc
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from letgo._analysis.captures import Analysis
+from letgo._analysis.verdict import over_control, suppress, within_allowance
+from letgo._capture.process import collector_off
+from letgo._model.errors import InputError
+from letgo._model.report import Culprit, Report
+from letgo._model.units import KIB
+from letgo._render.terminal import Progress
+from letgo._tracing.search import Search
+from letgo._watch.project import project_suppressions
+from letgo._watch.trial import Trial
+
+_TRACED_NOTE_BYTES = 64 * KIB
+_TRACED_CALLS = 80  # a leak may come once in many calls
+
+
+def check(
+    function: Callable[[], object],
+    calls: int | None = None,
+    control: Callable[[], object] | None = None,
+    max_bytes_per_call: int | None = None,
+    name: str = "",
+) -> Report:
+    _validate(function, calls, control, max_bytes_per_call)
+    suppressions = project_suppressions()
+    with collector_off(), Progress() as progress, ExitStack() as stack:
+        level = None
+        if control is not None:
+            level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
+        call = stack.enter_context(_caller(function))
+        trial = Trial(call, progress)
+        analysis = trial.run(calls)
+        if level is not None:
+            analysis = replace(analysis, leads=over_control(analysis.leads, level.leads))
+        if max_bytes_per_call is not None:
+            analysis = replace(analysis, leads=within_allowance(analysis.leads, max_bytes_per_call))
+        culprits = _trace(analysis, call, trial, progress)
+    subject = f"{trial.calls:,} call{'s' * (trial.calls > 1)} of {name or name_of(function)}"
+    report = replace(analysis.report(culprits), subject=f"{subject}, against a control" if control else subject)
+    return suppress(report, suppressions)
+
+
+def name_of(function: object) -> str:
+    name = getattr(getattr(function, "func", function), "__qualname__", None)
+    return f"{name.rpartition('<locals>.')[2]}()" if isinstance(name, str) else f"a {type(function).__name__}"
+
+
+def refuse_uncallable(function: object, name: str) -> None:
+    if not callable(function):
+        raise InputError(f"{name} is a {type(function).__name__}, not a function")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"{name} is a generator, so a call runs none of it; check a function that consumes it")
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):
+        return
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if needed:
+        raise InputError(f"{name} needs arguments ({', '.join(needed)}); check a function that calls it with them")
+
+
+def _validate(function: object, calls: int | None, control: object, allowance: int | None) -> None:
+    refuse_uncallable(function, name_of(function) if callable(function) else "the argument of check()")
+    if control is not None:
+        refuse_uncallable(control, "the control")
+    if calls is not None and (not isinstance(calls, int) or calls < 1):
+        raise InputError(f"the number of calls must be a whole number, 1 or more, not {calls!r}")
+    if allowance is not None and (not isinstance(allowance, int | float) or not allowance >= 0):
+        raise InputError(f"max_bytes_per_call must be a number of bytes, 0 or more, not {allowance!r}")
+
+
+@contextmanager
+def _caller(function: Callable[[], object]) -> Iterator[Callable[[], None]]:
+    """A call that drops the result. Coroutines all run in one event loop, as they would in a server."""
+    with ExitStack() as stack:
+        runners = []
+
+        def call() -> None:
+            result = function()
+            if inspect.iscoroutine(result):
+                if not runners:
+                    import asyncio
+
+                    runners.append(stack.enter_context(asyncio.Runner()))
+                runners[0].run(result)
+            del result  # a leaked frame keeps this one
+
+        yield call
+
+
+def _trace(
+    analysis: Analysis, call: Callable[[], None], trial: Trial, progress: Callable[[str], None]
+) -> dict[str, tuple[Culprit, ...]]:
+    errors = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.severity == "error"}
+    notes = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.bytes_held >= _TRACED_NOTE_BYTES}
+    search = Search([suspect for suspect in analysis.suspects if suspect.fingerprint in errors | notes])
+    budget = trial.budget
+    # As many as the shortest interval had, since the leak showed in each.
+    most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
+    for number in range(most):
+        if not search.open or budget.nearly_full:
+            break
+        progress(f"tracing call {number + 1} for the line")
+        search.start()
+        try:
+            call()
+        finally:
+            search.stop()
+        gc.collect(0)
+    return search.culprits()

@@ -1,0 +1,31 @@
+"""Reports on captures that are already taken, with the lines that bytecode can give."""
+
+import os
+from collections.abc import Sequence
+
+from letgo._analysis.captures import Analysis, examine, stored_culprits
+from letgo._analysis.lead import Rules
+from letgo._model.capture import Capture
+from letgo._model.report import Report
+from letgo._tracing.search import infer_culprits
+from letgo._tracing.sources import with_source
+
+_MAX_INFERRED = 12
+_DEFAULT_RULES = Rules()
+
+
+def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: bool = True) -> Report:
+    """For one process's captures, oldest first."""
+    analysis = examine(captures, rules)
+    culprits = {name: tuple(map(with_source, found)) for name, found in stored_culprits(captures).items()}
+    # The holders in a single capture are an inventory, which blames no line.
+    blamed = {lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"}
+    unnamed = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed - culprits.keys()]
+    if infer and unnamed:
+        process = captures[-1].process
+        culprits |= infer_culprits(unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename))
+    return analysis.report(culprits)
+
+
+def with_inferred_lines(analysis: Analysis) -> Report:
+    return analysis.report(infer_culprits(analysis.suspects[:_MAX_INFERRED]))

@@ -1,0 +1,31 @@
+"""`scope`: what a block allocates and leaves behind."""
+
+import gc
+from dataclasses import replace
+
+from letgo._analysis.lead import Rules
+from letgo._analysis.verdict import suppress
+from letgo._capture.process import collector_off, take_baseline, take_capture
+from letgo._model.report import Report
+from letgo._watch.explain import explain
+from letgo._watch.project import project_suppressions
+
+
+class Block:
+    """The collector is off from here to `close`, so that the block's cycles are still there to be seen."""
+
+    def __init__(self, strict: bool) -> None:
+        self._rules = Rules(unit="block", strict=strict, complete=True)
+        self._suppressions = project_suppressions()
+        self._baseline, self._census = take_baseline()
+        self._collecting = gc.isenabled()
+        gc.disable()
+
+    def close(self) -> Report:
+        try:
+            with collector_off():
+                report = explain([self._baseline, take_capture("first", 1, self._census)], self._rules)
+        finally:
+            if self._collecting:
+                gc.enable()
+        return suppress(replace(report, subject="the block"), self._suppressions)

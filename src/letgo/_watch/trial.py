@@ -1,0 +1,113 @@
+"""Calls one function again and again, with captures in between, until the verdict is settled."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle
+
+from letgo._analysis.captures import Analysis, examine
+from letgo._analysis.lead import Rules
+from letgo._model.report import Limit
+from letgo._model.units import MIB, format_bytes
+from letgo._watch.budget import BYTES, PLANS, SECONDS, Budget, plan_of
+from letgo._watch.recorder import Recorder
+
+_EXTENSIONS = 3
+# A cache that a program bounds by hand looks like growth until it is full, so a cheap function is given time to fill.
+_PATIENCE_CALLS, _PATIENCE_SECONDS = 1300, 0.5
+
+
+class Trial:
+    """The caller has turned the collector off."""
+
+    def __init__(self, call: Callable[[], object], progress: Callable[[str], None]) -> None:
+        self._call, self._progress = call, progress
+        self._recorder = Recorder()
+        self.budget = Budget(self._recorder.counters())
+        self.calls = 0
+        self._cut_short = False
+        self._held_before, self._collected = 0, 0  # bytes, around the function's own collections
+
+    def run(self, calls: int | None) -> Analysis:
+        self._interval(lambda: 1, "first")
+        self.budget = Budget(self._recorder.counters())  # the first call is no guide to the others
+        if calls is not None:
+            for length in plan_of(calls):
+                self._interval(lambda: length)  # noqa: B023 (it is called at once)
+            return self._examine()
+        self._interval(lambda: self.budget.plan()[0])
+        plan = next((plan for plan in PLANS if plan[0] == self.budget.calls), PLANS[0])
+        lengths = cycle((*plan[1:], plan[0]))
+        self._intervals(next(lengths), next(lengths))
+        analysis = self._examine()
+        if patience := self._patience(analysis):
+            self._intervals(patience, plan[0])
+            lengths = cycle((*plan[1:], plan[0]))
+            analysis = self._examine()
+        for _ in range(_EXTENSIONS):
+            if not analysis.unsettled or self._cut_short or self.budget.seconds > 2 * SECONDS or self.budget.rise > 2 * BYTES:
+                break
+            self._intervals(next(lengths))
+            analysis = self._examine()
+        return analysis
+
+    def _patience(self, analysis: Analysis) -> int:
+        """How many more calls to give growth, in case it ends; 0 if too few are affordable to matter."""
+        rates = [lead.finding.bytes_per_call for lead in analysis.leads if lead.finding.kind == "growth"]
+        if not rates or self._cut_short:
+            return 0
+        by_time = _PATIENCE_SECONDS * self.budget.calls / max(self.budget.seconds, 1e-6)
+        by_memory = (BYTES - self.budget.rise) // max(1, sum(filter(None, rates)))
+        calls = int(min(_PATIENCE_CALLS, by_time, by_memory))
+        return calls if calls >= self.calls // 2 else 0
+
+    def _intervals(self, *lengths: int) -> None:
+        for length in lengths:
+            self._interval(lambda: length)  # noqa: B023 (it is called at once)
+
+    def _interval(self, length: Callable[[], int], reason: str = "interval") -> None:
+        """`length` is asked after each call. The interval ends early rather than run out of memory or time."""
+        if self.budget.nearly_full and len(self._recorder.captures) > 3:
+            self._cut_short = True
+            return
+        done = 0
+        gc.callbacks.append(self._on_collection)
+        try:
+            with self._recorder.calling():
+                while not done or done < length():
+                    self._progress(f"call {self.calls + 1}")
+                    began = time.monotonic()
+                    self._call()
+                    done, self.calls = done + 1, self.calls + 1
+                    self.budget.spend(1, time.monotonic() - began, self._recorder.counters())
+                    if done < length() and (self.budget.nearly_full or self.budget.overdue):
+                        self._cut_short = True
+                        break
+        finally:
+            gc.callbacks.remove(self._on_collection)
+        self._recorder.capture(self.calls, reason)
+        if self.budget.nearly_full:  # unless the collection made room
+            rise = self.budget.rise
+            self.budget.spend(0, 0, self._recorder.counters())
+            self.budget.nearly_full = self.budget.rise * 4 > rise * 3
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        held = sum(counter.requested for counter in self._recorder.counters())
+        self._collected += max(0, self._held_before - held) if phase == "stop" else 0
+        self._held_before = held
+
+    def _examine(self) -> Analysis:
+        self._progress(f"analysing {self.calls} calls")
+        # Growth that has all but filled the device is no pattern with a period.
+        too_short = self._cut_short and self.calls <= sum(PLANS[0]) and not self.budget.nearly_full
+        analysis = examine(self._recorder.captures, Rules(too_short=too_short))
+        gc.collect(0)  # the analysis's own garbage would count as freed by the next collection
+        if self._collected < MIB:
+            return analysis
+        message = (
+            f"The function, or a library that it uses, ran the collector, which freed {format_bytes(self._collected)}. "
+            "The cycles that held those bytes were not seen."
+        )
+        limits = (*analysis.base.limits, Limit("function_collects", message))
+        return replace(analysis, base=replace(analysis.base, limits=limits))
