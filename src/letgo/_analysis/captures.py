@@ -102,7 +102,9 @@ def _base(captures: Sequence[Capture], reach: Reach, limits: list[Limit]) -> Rep
 def _evidence_limits(captures: Sequence[Capture], leads: Sequence[Lead], clock: Clock, rules: Rules) -> list[Limit]:
     if rules.complete or len(captures) == 1:
         return []
-    if len(clock.calls) < 2 and any(lead.unsettled or (not clock.calls and lead.finding.kind == "retained") for lead in leads):
+    if len(clock.calls) < 2 and any(
+        lead.unsettled or (not clock.calls and lead.finding.kind == "retained") for lead in leads
+    ):
         need = f"at least three {rules.unit}s" if clock.counted else "three or more captures"
         return [Limit("too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up.", True)]
     if rules.too_short and any(lead.unsettled for lead in leads):

@@ -86,7 +86,9 @@ def _judge(
         rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None
     held = scale.of(pile.tally) if scale else 0
     lead = explain_pile(cause, pile, scene, measure, held)
-    known = [known_leak(r.holder.label.file, r.holder.label.name) for loop in lead.suspect.other_paths for r in loop if r.cut]
+    known = [
+        known_leak(r.holder.label.file, r.holder.label.name) for loop in lead.suspect.other_paths for r in loop if r.cut
+    ]
     if recurs:
         error = scale is not None and (rate or held) >= max(scale.floor, rules.floor)
     else:
@@ -152,7 +154,11 @@ def _loop_through(knot: Knot, edge: Edge) -> list[Edge]:
         owner = links.owner(edge.source)
         start = owner if owner in knot.members else edge.source
         return links.shortest_path([start], {start}, knot.members)
-    loop = [edge] if edge.target == edge.source else [edge, *links.shortest_path([edge.target], {edge.source}, knot.members)]
+    loop = (
+        [edge]
+        if edge.target == edge.source
+        else [edge, *links.shortest_path([edge.target], {edge.source}, knot.members)]
+    )
     while loop[-1].via == "plumbing" and any(step.via != "plumbing" for step in loop):
         loop.insert(0, loop.pop())
     return loop

@@ -114,5 +114,7 @@ def _room(site: Site) -> int:
         return 0
     # An lru_cache refers to a key and a result for each entry; its dict has the true count.
     inner = [links.nodes[e.target] for holder in holders for e in links.outgoing[holder] if links.nodes[e.target].bound]
-    filled = sum(links.nodes[holder].size for holder in holders) or sum(node.size for node in inner) or len(site.entries)
+    filled = (
+        sum(links.nodes[holder].size for holder in holders) or sum(node.size for node in inner) or len(site.entries)
+    )
     return max(1000, 1000 * sum(bounds) // filled)

@@ -38,7 +38,9 @@ class Links:
     def is_assignable(self, edge: Edge) -> bool:
         """Whether a line of Python makes this reference, and another could drop it."""
         holder = self.nodes[edge.source].label.type
-        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or (edge.via == "internal" and holder in _CONTAINERS)
+        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or (
+            edge.via == "internal" and holder in _CONTAINERS
+        )
 
     def references(self, path: Sequence[Edge], cut: Collection[Edge] = ()) -> tuple[Reference, ...]:
         """Fold the plumbing out of a path."""
@@ -46,7 +48,9 @@ class Links:
         for edge in path:
             if edge.via != "plumbing":
                 ends = self.nodes[holder], self.nodes[edge.source]
-                references.append(Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut))
+                references.append(
+                    Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut)
+                )
                 holder = edge.target
         return tuple(references)
 

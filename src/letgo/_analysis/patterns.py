@@ -22,9 +22,17 @@ def fix_for_loop(loops: Sequence[Sequence[Reference]], path: Sequence[Reference]
 def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
     types, names = {reference.holder.label.type for reference in loop}, {reference.name for reference in loop}
     if not any(reference.cut for reference in loop):
-        return "dynamic_class" if any(reference.holder.label.role == "class" for reference in loop) else "container_loop"
+        return (
+            "dynamic_class" if any(reference.holder.label.role == "class" for reference in loop) else "container_loop"
+        )
     if cut.via == "local":
-        return "own_frame" if cut.target.label.role == "frame" else "kept_exception" if "traceback" in types else "local_loop"
+        return (
+            "own_frame"
+            if cut.target.label.role == "frame"
+            else "kept_exception"
+            if "traceback" in types
+            else "local_loop"
+        )
     if "traceback" in types:
         return "stored_traceback"
     if any(name.endswith("(packed)") for name in names):
@@ -42,7 +50,9 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
 
 def fix_for_holder(path: Sequence[Reference], grows: bool) -> str:
     at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
-    named = [reference.name for reference in path[: at + 1] if reference.via in ("attribute", "global", "local", "closure")]
+    named = [
+        reference.name for reference in path[: at + 1] if reference.via in ("attribute", "global", "local", "closure")
+    ]
     return FIXES[_holder_pattern(path, at, grows)].format(name=named[-1] if named else "the container")
 
 

@@ -35,7 +35,9 @@ def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
         node = edge.source
         if edge.via in _NAMED:
             holder = links.nodes[links.owner(node)].label
-            who = holder.type if holder.role == "array" else "" if holder.role == "module" else holder.name or holder.type
+            who = (
+                holder.type if holder.role == "array" else "" if holder.role == "module" else holder.name or holder.type
+            )
             where = os.path.basename(holder.file) or holder.module
             return where, generalise(who), edge.via, generalise(edge.name), *tail[-3:]
         if edge.via != "plumbing":
@@ -52,7 +54,9 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     edges = reach.path_to(example)
     entries = set(site.entries)
     cut = [edge for entry in site.entries if (edge := reach.parent[entry]) is not None]
-    cut += [twin for edge in cut for twin in links.incoming[edge.target] if twin is not edge and twin.source == edge.source]
+    cut += [
+        twin for edge in cut for twin in links.incoming[edge.target] if twin is not edge and twin.source == edge.source
+    ]
     first = next((edge for edge in edges if edge.target in entries), None)
     path = links.references(edges, [first] if first else [])
     size = scale.of(tally_of(links.nodes, held))
@@ -113,7 +117,9 @@ def _freed(reach: Reach, cut: Collection[Edge], held: Collection[int], scale: Sc
     return scale.of(tally_of(reach.links.nodes, set(held).intersection(reach.links.freed_by(cut))))
 
 
-def _other_holders(reach: Reach, cut: list[Edge], held: Sequence[int]) -> tuple[list[tuple[Reference, ...]], list[Edge]]:
+def _other_holders(
+    reach: Reach, cut: list[Edge], held: Sequence[int]
+) -> tuple[list[tuple[Reference, ...]], list[Edge]]:
     """Where other containers keep the same objects, their references belong to the cut too."""
     links, paths = reach.links, []
     for _ in range(_MAX_OTHER_HOLDERS):

@@ -31,7 +31,9 @@ class Clock:
 
     def trend(self, series: Sequence[int], floor: int = 0) -> Trend:
         """Judge a series with one value for each capture."""
-        return self.trend_of_gains([series[after] - series[before] for before, after in pairwise(self.positions)], floor)
+        return self.trend_of_gains(
+            [series[after] - series[before] for before, after in pairwise(self.positions)], floor
+        )
 
     def trend_of_gains(self, gains: Sequence[int], floor: int = 0) -> Trend:
         rates = [gain / calls for gain, calls in zip(gains, self.calls, strict=True)]

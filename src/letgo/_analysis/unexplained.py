@@ -77,7 +77,9 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, graph_n
         cycles = [lead for lead in leads if lead.finding.kind == "cycle" and lead.finding.freed_by_gc]
         leads = _tie(gap, gap.collected.rate, gap.freed, cycles, leads, clock, rules) or leads
     rate = gap.kept.rate
-    if gap.kept.state == "level" or (gap.allocator == "malloc" and rate < HOST_FLOOR + graph_nodes * _GRAPH_NODE_ALLOWANCE):
+    if gap.kept.state == "level" or (
+        gap.allocator == "malloc" and rate < HOST_FLOOR + graph_nodes * _GRAPH_NODE_ALLOWANCE
+    ):
         return leads
     lasting = gap.kept.state == "lasting"
     explained = sum(lead.finding.bytes_per_call or 0 for lead in leads if lead.finding.device == gap.device)
@@ -100,7 +102,9 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, graph_n
         freed_by_gc=False,
         fix=FIXES["native_allocation"] if lasting else "",
     )
-    suspect = Suspect(name, "unexplained", recurs=lasting, allocator=gap.allocator, device=gap.device, bytes_per_call=rate)
+    suspect = Suspect(
+        name, "unexplained", recurs=lasting, allocator=gap.allocator, device=gap.device, bytes_per_call=rate
+    )
     return [*leads, Lead(finding, suspect, unsettled=not lasting or rules.too_short)]
 
 

@@ -75,7 +75,9 @@ def over_control(leads: Sequence[Lead], control: Sequence[Lead]) -> tuple[Lead, 
         elif rate - allowed > allowed * _LEVEL:
             detail = f"This is the excess over the control, which leaves {format_bytes(allowed)} per call."
             held = finding.bytes_held * (rate - allowed) // rate
-            kept.append(lead.with_finding(bytes_per_call=rate - allowed, bytes_held=held, details=(*finding.details, detail)))
+            kept.append(
+                lead.with_finding(bytes_per_call=rate - allowed, bytes_held=held, details=(*finding.details, detail))
+            )
     return tuple(kept)
 
 

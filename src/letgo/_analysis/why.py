@@ -29,8 +29,12 @@ def explain_target(reach: Reach) -> Iterator[Lead]:
     scale = scale_for(tally) or Scale("cpu", (HANDLES,))
     size = scale.of(tally) if scale_for(tally) else 0
     for lead in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
-        cut = [edge for edge in links.edges if any(_is_cut(reach, edge, lead))] if lead.suspect.shape == "rooted" else []
-        freed = scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut and size else lead.finding.bytes_freed_by_cut
+        cut = (
+            [edge for edge in links.edges if any(_is_cut(reach, edge, lead))] if lead.suspect.shape == "rooted" else []
+        )
+        freed = (
+            scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut and size else lead.finding.bytes_freed_by_cut
+        )
         summary = f"{describe(links.nodes[target])} is {lead.finding.summary}"
         yield lead.with_finding(bytes_held=size, bytes_freed_by_cut=freed, summary=summary)
 
@@ -78,5 +82,7 @@ def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
         if not path or len(seen) == _MAX_HOLDERS:
             return
         last = assigned[-1] if assigned else path[-1]
-        without.update(edge for edge in links.outgoing[last.source] if edge.target == last.target and edge[2:] == last[2:])
+        without.update(
+            edge for edge in links.outgoing[last.source] if edge.target == last.target and edge[2:] == last[2:]
+        )
         reach = Reach(links, without)

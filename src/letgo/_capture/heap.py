@@ -78,7 +78,11 @@ def _pass_bounds_down(draft: Draft) -> None:
     if not wrappers:
         return
     for edge in draft.edges:
-        if edge.via == "plumbing" and edge.source in wrappers and draft.labels[edge.source].type != "_lru_cache_wrapper":
+        if (
+            edge.via == "plumbing"
+            and edge.source in wrappers
+            and draft.labels[edge.source].type != "_lru_cache_wrapper"
+        ):
             wrappers[edge.target] = wrappers[edge.source]
     for edge in draft.edges:
         inner = edge.via == "internal" or edge.name in ("queue", "_queue") or edge.name.startswith("_Cache__")

@@ -34,9 +34,7 @@ def name_edges(raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequenc
     earlier: dict[tuple[int, int], tuple[Via, str]] = {}
     for source, target, code, name in raw:
         via, meaning = VIAS[code], meanings.get(source)
-        if target in meanings and (code == _PLUMBING or target in parts.inner):
-            via, name = "plumbing", ""
-        elif target in variables and code in (_LOCAL, _ITEM, _VALUE):
+        if (target in meanings and (code == _PLUMBING or target in parts.inner)) or (target in variables and code in (_LOCAL, _ITEM, _VALUE)):
             via, name = "plumbing", ""
         elif source in variables:
             via, name = "closure", variables[source]

@@ -58,7 +58,9 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
                 try:
                     backend.read(draft)
                 except Exception as error:
-                    message = f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."
+                    message = (
+                        f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."
+                    )
                     draft.limit(f"{backend.module}_unreadable", message)
         finally:
             draft.owners.clear()

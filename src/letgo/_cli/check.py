@@ -27,7 +27,9 @@ def execute(args: argparse.Namespace) -> int:
     allowance = None if args.max_bytes_per_call is None else parse_bytes(args.max_bytes_per_call)
     try:
         with _stdout_kept_clean(args.format != "text" and not args.output):
-            control = args.control and (args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}")
+            control = args.control and (
+                args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}"
+            )
             function = load_function(args.target)
             level = _blaming(load_function(control), control) if control else None
             name = f"{args.target.rpartition(':')[2].removesuffix('()')}()"
@@ -61,7 +63,9 @@ def _shown(error: ProgramError) -> InputError:
     cause = error.__cause__
     assert cause is not None
     frames = cause.__traceback__
-    while frames and (frames.tb_frame.f_code.co_filename.startswith(OWN_FOLDER) or "importlib" in frames.tb_frame.f_code.co_filename):
+    while frames and (
+        frames.tb_frame.f_code.co_filename.startswith(OWN_FOLDER) or "importlib" in frames.tb_frame.f_code.co_filename
+    ):
         frames = frames.tb_next
     traceback.print_exception(type(cause), cause, frames)
     return InputError(f"{error} raised {type(cause).__name__}")

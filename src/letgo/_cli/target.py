@@ -38,7 +38,9 @@ def _is_path(source: str) -> bool:
 def _load_file(source: str) -> ModuleType:
     path = os.path.abspath(os.path.expanduser(source))
     if not os.path.isfile(path):
-        raise InputError(f"{source} is a folder, not a Python file" if os.path.isdir(path) else f"no such file: {source}")
+        raise InputError(
+            f"{source} is a folder, not a Python file" if os.path.isdir(path) else f"no such file: {source}"
+        )
     if not os.access(path, os.R_OK):
         raise InputError(f"cannot read {source}: permission denied")
     for module in list(sys.modules.values()):  # the control is often in the same file

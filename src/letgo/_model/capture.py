@@ -17,7 +17,6 @@ class Counter:
     reserved: int
     requested: int  # allocated, without the allocator's rounding
     released: int | None = None  # of requested, by the collection that followed the capture
-    free: int | None = None  # what the device had left, beyond `reserved`, when it was first asked
 
 
 @dataclass(frozen=True, repr=False)

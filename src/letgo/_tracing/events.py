@@ -14,7 +14,11 @@ from letgo._capture.labels import OWN_FOLDER
 Listener = Callable[[FrameType, int], None]
 
 _CALL, _LINE, _RETURN = 0, 2, 3
-_MONITORED = {_CALL: ("PY_START", "PY_RESUME", "PY_THROW"), _LINE: ("LINE",), _RETURN: ("PY_RETURN", "PY_YIELD", "PY_UNWIND")}
+_MONITORED = {
+    _CALL: ("PY_START", "PY_RESUME", "PY_THROW"),
+    _LINE: ("LINE",),
+    _RETURN: ("PY_RETURN", "PY_YIELD", "PY_UNWIND"),
+}
 _TOOL_IDS = (4, 3, 5, 2)  # 0 and 1 are for debuggers and coverage
 
 

@@ -38,14 +38,18 @@ class _Gauge:
 
 
 class HolderWatch(Watch):
-    def __init__(self, path: Sequence[Reference], siblings: Sequence[int], grows: bool, live: dict[int, object]) -> None:
+    def __init__(
+        self, path: Sequence[Reference], siblings: Sequence[int], grows: bool, live: dict[int, object]
+    ) -> None:
         """`live` has the objects at the addresses that `addresses_of` gave."""
         at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
         self._path, self._grows = path[max(0, at + 1 - _MAX_STEPS) : at + 1], grows
         self._sources: list[object] = []
         for reference in self._path:
             self._sources.append(_find(reference, live, self._sources[-1:]))
-        self._siblings = [live[address] for address in siblings if address in live and live[address] is not self._sources[-1]]
+        self._siblings = [
+            live[address] for address in siblings if address in live and live[address] is not self._sources[-1]
+        ]
         self._gauges = [*self._cut_gauges(), *self._way_gauges()]  # the most telling first
 
     def look(self, frame: FrameType, line: int) -> None:

@@ -67,7 +67,9 @@ class Inference:
                 return self._best(scoped or found, files[0] if files else "", 0)
         return []
 
-    def _in_files(self, find: Callable[[CodeType], list[int]], files: Sequence[str]) -> Iterator[list[tuple[CodeType, int]]]:
+    def _in_files(
+        self, find: Callable[[CodeType], list[int]], files: Sequence[str]
+    ) -> Iterator[list[tuple[CodeType, int]]]:
         return ([(code, line) for code in self._sources.codes_in(file) for line in find(code)] for file in files)
 
     def _best(self, found: list[tuple[CodeType, int]], home: str, before: int) -> list[Culprit]:

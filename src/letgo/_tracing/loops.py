@@ -47,7 +47,12 @@ class StoreWatch(Watch):
         holders: list[object] = [frame]
         if reference.via == "attribute":
             near = probes.locals_of(frame)
-            near += [value for local in near if type(local) not in (list, dict, tuple) for *_, value in _heap.references(local)]
+            near += [
+                value
+                for local in near
+                if type(local) not in (list, dict, tuple)
+                for *_, value in _heap.references(local)
+            ]
             holders = [holder for holder in near if probes.is_a(holder, reference.holder.label.type)]
         return any(probes.is_a(probes.named(holder, reference.name), reference.target.label.type) for holder in holders)
 

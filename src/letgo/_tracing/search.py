@@ -45,7 +45,9 @@ class Search:
         pending = self._pending()
         rooted = [suspect for suspect in pending if suspect.shape == "rooted"]
         paths = [path for suspect in rooted for path, _ in _cuts(suspect)]
-        live = objects_at([*(at for path in paths for at in addresses_of(path)), *(at for s in rooted for at in s.siblings)])
+        live = objects_at(
+            [*(at for path in paths for at in addresses_of(path)), *(at for s in rooted for at in s.siblings)]
+        )
         for suspect in pending:
             for purpose, watch in self._watches_for(suspect, live):
                 self._watches[suspect.fingerprint, purpose] = watch
@@ -128,7 +130,12 @@ class Search:
         yield from (*closing[:1], *seen("birth"), *(() if observed else seen("bytes")))
         if not observed and not any(guessed) and not made and suspect.shape == "loop":
             loop = suspect.other_paths[0] if suspect.other_paths else ()
-            yield from (line for at, r in enumerate(loop) if r.via in NAMED for line in self._inference.for_cut(suspect, loop, at))
+            yield from (
+                line
+                for at, r in enumerate(loop)
+                if r.via in NAMED
+                for line in self._inference.for_cut(suspect, loop, at)
+            )
 
 
 def infer_culprits(suspects: Sequence[Suspect], live: bool = True) -> dict[str, tuple[Culprit, ...]]:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 
+from letgo._capture.backends.registry import active_backends
 from letgo._model.capture import Counter
 from letgo._model.units import GIB
 
@@ -29,13 +30,14 @@ class Budget:
         self.calls, self.seconds = self.calls + calls, self.seconds + seconds
         level = _by_device(counters)
         for counter in counters:
-            if counter.free is not None:
-                self._room.setdefault(counter.device, (counter.free + counter.reserved - counter.allocated) // 2)
+            if counter.device not in self._room:
+                free = max(backend.free_bytes(counter.device) for backend in active_backends()) or 4 * BYTES
+                self._room[counter.device] = (free + counter.reserved - counter.allocated) // 2
         self.rise, self.nearly_full = 0, False
         for device, used in level.items():
             rise, step = used - self._start.setdefault(device, used), used - self._level.get(device, used)
             self.rise = max(self.rise, rise)
-            self.nearly_full |= step > 0 and rise + step > self._room.get(device, 4 * BYTES)
+            self.nearly_full |= step > 0 and rise + step > self._room[device]
         self._level = level
 
     @property

@@ -19,11 +19,15 @@ def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: b
     analysis = examine(captures, rules)
     culprits = {name: tuple(map(with_source, found)) for name, found in stored_culprits(captures).items()}
     # The holders in a single capture are an inventory, which blames no line.
-    blamed = {lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"}
+    blamed = {
+        lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"
+    }
     unnamed = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed - culprits.keys()]
     if infer and unnamed:
         process = captures[-1].process
-        culprits |= infer_culprits(unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename))
+        culprits |= infer_culprits(
+            unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename)
+        )
     return analysis.report(culprits)
 
 

@@ -46,7 +46,12 @@ class Trial:
             lengths = cycle((*plan[1:], plan[0]))
             analysis = self._examine()
         for _ in range(_EXTENSIONS):
-            if not analysis.unsettled or self._cut_short or self.budget.seconds > 2 * SECONDS or self.budget.rise > 2 * BYTES:
+            if (
+                not analysis.unsettled
+                or self._cut_short
+                or self.budget.seconds > 2 * SECONDS
+                or self.budget.rise > 2 * BYTES
+            ):
                 break
             self._intervals(next(lengths))
             analysis = self._examine()

@@ -49,7 +49,9 @@ class AutogradReader:
             node, function = self.pending.pop()
             is_context = issubclass(type(function), internals.context_type)
             try:
-                inputs = internals.context_type.next_functions.__get__(function) if is_context else function.next_functions
+                inputs = (
+                    internals.context_type.next_functions.__get__(function) if is_context else function.next_functions
+                )
             except RuntimeError:
                 inputs = ()  # a context that has outlived its node
             for following, _ in inputs:
@@ -103,7 +105,9 @@ class AutogradReader:
     def _read_hooks(self, tensors: Sequence[tuple[int, Any]]) -> None:
         draft, internals = self._draft, self._internals
         for node, function in self._functions:
-            for address in () if issubclass(type(function), internals.context_type) else internals.hook_tables(function):
+            for address in (
+                () if issubclass(type(function), internals.context_type) else internals.hook_tables(function)
+            ):
                 table = draft.walked.get(address)
                 if table is not None and draft.excess[table]:
                     draft.link(node, table, "hooks")

@@ -25,6 +25,10 @@ class Backend:
         """What the library's allocator says in total."""
         return []
 
+    def free_bytes(self, device: str) -> int:
+        """What a device that is in use has left, beyond every allocator's reserve; 0 if that is unknown."""
+        return 0
+
     def revision(self, owner: Any) -> object:
         """A value that changes when the owner is changed in place, where that can make it hold more."""
         return None

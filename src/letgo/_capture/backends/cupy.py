@@ -45,6 +45,9 @@ class CupyBackend(Backend):
             if memory in buffers:
                 mark_if_view(draft, node, buffers[memory])
 
+    def free_bytes(self, device: str) -> int:
+        return self.library.cuda.runtime.memGetInfo()[0] if any(c.device == device for c in self.counters()) else 0
+
     def counters(self) -> list[Counter]:
         # Asking a pool starts the driver, so wait until an array shows that it has started.
         if not self._devices or (device := self.library.cuda.runtime.getDevice()) not in self._devices:

@@ -30,7 +30,9 @@ class JaxBackend(Backend):
                     continue
                 # Asking for the address waits for the computation, which may be waiting for another host.
                 on_host = device == "cpu"
-                address = shard.unsafe_buffer_pointer() if on_host or shard.is_ready() else (1 << 62) + (id(shard) << 16)
+                address = (
+                    shard.unsafe_buffer_pointer() if on_host or shard.is_ready() else (1 << 62) + (id(shard) << 16)
+                )
                 if (device, address) not in buffers:
                     buffers[device, address] = draft.add_buffer("jax", device, address, size)
                 draft.link(node, buffers[device, address], via="storage")

@@ -30,6 +30,11 @@ class TorchBackend(Backend):
     def counters(self) -> list[Counter]:
         return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in self.internals.cuda_totals()]
 
+    def free_bytes(self, device: str) -> int:
+        if all(counter.device != device for counter in self.counters()):
+            return 0
+        return int(self.library.cuda.mem_get_info(device)[0])
+
     def revision(self, owner: Any) -> object:
         if not issubclass(type(owner), self.internals.tensor_type):
             return None
