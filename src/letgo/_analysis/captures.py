@@ -9,6 +9,7 @@ from letgo._analysis.growth import Growth
 from letgo._analysis.holders import largest_holders
 from letgo._analysis.lead import Lead, Rules, headline
 from letgo._analysis.links import Links
+from letgo._analysis.origins import with_origins
 from letgo._analysis.reach import Reach
 from letgo._analysis.retained import find_retained
 from letgo._analysis.timeline import timelines_of
@@ -72,15 +73,16 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
     else:
         claimed = growth.claimed if clock.positions[-1:] == [len(captures) - 1] else ()
         leads += find_retained(captures[0], reaches[-1], claimed, rules)
-    leads = [_apply(rules, lead) for lead in leads if lead.finding.bytes_held]
+    leads = [_apply(rules, lead) for lead in with_origins(leads, captures) if lead.finding.bytes_held]
     base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))
     exhibits = Exhibits(timelines=timelines_of(captures, reaches, rules.unit))
     return Analysis(replace(base, exhibits=exhibits), tuple(leads))
 
 
 def examine_target(capture: Capture) -> Analysis:
-    reach = Reach(Links(weighted(capture.graph)))
-    return Analysis(_base([capture], reach, []), tuple(explain_target(reach)), worded=True)
+    capture = replace(capture, graph=weighted(capture.graph))
+    reach = Reach(Links(capture.graph))
+    return Analysis(_base([capture], reach, []), tuple(with_origins(explain_target(reach), [capture])), worded=True)
 
 
 def _apply(rules: Rules, lead: Lead) -> Lead:

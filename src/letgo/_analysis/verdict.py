@@ -27,7 +27,9 @@ def attribute(findings: Sequence[Finding], culprits: Mapping[str, tuple[Culprit,
 
 
 def _with_lines(finding: Finding, culprits: tuple[Culprit, ...]) -> Finding:
-    finding = replace(finding, culprits=culprits + finding.culprits)
+    traced = {(culprit.file, culprit.line, culprit.evidence == "allocation") for culprit in culprits}
+    recorded = (one for one in finding.culprits if (one.file, one.line, not one.caller) not in traced)
+    finding = replace(finding, culprits=(*culprits, *recorded))
     if not culprits:
         return finding
     first = culprits[0]

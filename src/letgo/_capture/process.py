@@ -65,8 +65,16 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
         finally:
             draft.owners.clear()
         merge_shared_buffers(draft)
+        graph, origins = draft.finish(), []
+        for backend in () if census else backends:  # nothing in a baseline is blamed
+            try:
+                origins += backend.origins(graph)
+            except Exception as error:
+                message = f"Reading the recorded stacks of {backend.module} failed with {type(error).__name__}."
+                draft.limit(f"{backend.module}_stacks_unreadable", message)
         capture = Capture(
-            graph=draft.finish(),
+            graph=graph,
+            origins=tuple(origins),
             process=this_process(),
             counters=counters,
             time=time.time(),

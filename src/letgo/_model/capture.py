@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from letgo._model.graph import Graph
+from letgo._model.history import Stack
 from letgo._model.report import Culprit, Limit, Process
 
 
@@ -17,6 +18,15 @@ class Counter:
     reserved: int
     requested: int  # allocated, without the allocator's rounding
     released: int | None = None  # of requested, by the collection that followed the capture
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The buffers that one line allocated, as their allocator recorded it."""
+
+    device: str
+    addresses: tuple[int, ...]
+    stack: Stack
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +43,7 @@ class Capture:
     garbage_bytes: int = 0  # host memory of the Python objects that wait for the collector
     culprits: Mapping[str, tuple[Culprit, ...]] = field(default_factory=dict)  # by fingerprint, found while live
     limits: tuple[Limit, ...] = ()
+    origins: tuple[Origin, ...] = ()
 
     def __repr__(self) -> str:
         return f"<letgo.Capture of process {self.process.pid}: {len(self.graph.nodes)} objects>"

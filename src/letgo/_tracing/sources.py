@@ -8,7 +8,7 @@ from functools import cached_property
 from types import CodeType, FunctionType
 
 from letgo._capture import _heap
-from letgo._model.report import Culprit
+from letgo._model.report import Culprit, Report
 from letgo._tracing.bytecode import nested
 
 MAX_SOURCE_BYTES = 4 << 20
@@ -30,6 +30,11 @@ class Sources:
     @cached_property
     def _functions(self) -> list[CodeType]:
         return [function.__code__ for function in _heap.instances(FunctionType)] if self._live else []
+
+
+def with_sources(report: Report) -> Report:
+    findings = (replace(one, culprits=tuple(map(with_source, one.culprits))) for one in report.findings)
+    return replace(report, findings=tuple(findings))
 
 
 def with_source(culprit: Culprit) -> Culprit:

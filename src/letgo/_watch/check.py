@@ -14,6 +14,7 @@ from letgo._model.report import Culprit, Report
 from letgo._model.units import KIB
 from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
+from letgo._tracing.sources import with_sources
 from letgo._watch.project import project_suppressions
 from letgo._watch.trial import Trial
 
@@ -44,7 +45,7 @@ def check(
         culprits = _trace(analysis, call, trial, progress)
     subject = f"{trial.calls:,} call{'s' * (trial.calls > 1)} of {name or name_of(function)}"
     report = replace(analysis.report(culprits), subject=f"{subject}, against a control" if control else subject)
-    return suppress(report, suppressions)
+    return suppress(with_sources(report), suppressions)
 
 
 def name_of(function: object) -> str:

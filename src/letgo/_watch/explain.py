@@ -8,7 +8,7 @@ from letgo._analysis.lead import Rules
 from letgo._model.capture import Capture
 from letgo._model.report import Report
 from letgo._tracing.search import infer_culprits
-from letgo._tracing.sources import with_source
+from letgo._tracing.sources import with_sources
 
 _MAX_INFERRED = 12
 _DEFAULT_RULES = Rules()
@@ -17,7 +17,7 @@ _DEFAULT_RULES = Rules()
 def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: bool = True) -> Report:
     """For one process's captures, oldest first."""
     analysis = examine(captures, rules)
-    culprits = {name: tuple(map(with_source, found)) for name, found in stored_culprits(captures).items()}
+    culprits = stored_culprits(captures)
     # The holders in a single capture are an inventory, which blames no line.
     blamed = {
         lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"
@@ -28,8 +28,8 @@ def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: b
         culprits |= infer_culprits(
             unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename)
         )
-    return analysis.report(culprits)
+    return with_sources(analysis.report(culprits))
 
 
 def with_inferred_lines(analysis: Analysis) -> Report:
-    return analysis.report(infer_culprits(analysis.suspects[:_MAX_INFERRED]))
+    return with_sources(analysis.report(infer_culprits(analysis.suspects[:_MAX_INFERRED])))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from letgo._capture.draft import Draft
-from letgo._model.capture import Counter
-from letgo._model.graph import VIEW
+from letgo._model.capture import Counter, Origin
+from letgo._model.graph import VIEW, Graph
 
 
 class Backend:
@@ -28,6 +28,10 @@ class Backend:
     def free_bytes(self, device: str) -> int:
         """What a device that is in use has left, beyond every allocator's reserve; 0 if that is unknown."""
         return 0
+
+    def origins(self, graph: Graph) -> list[Origin]:
+        """The lines that allocated the graph's buffers, if the library is recording them."""
+        return []
 
     def revision(self, owner: Any) -> object:
         """A value that changes when the owner is changed in place, where that can make it hold more."""

@@ -4,11 +4,12 @@ from typing import Any
 
 from letgo._capture.backends.autograd import AutogradReader
 from letgo._capture.backends.base import Backend, describe_array, mark_if_view
+from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.backends.torch_private import Internals
 from letgo._capture.draft import Draft
 from letgo._capture.labels import Labeller, class_namespace, lineage
-from letgo._model.capture import Counter
-from letgo._model.graph import NATIVE_HELD
+from letgo._model.capture import Counter, Origin
+from letgo._model.graph import NATIVE_HELD, Graph
 
 
 class TorchBackend(Backend):
@@ -34,6 +35,11 @@ class TorchBackend(Backend):
         if all(counter.device != device for counter in self.counters()):
             return 0
         return int(self.library.cuda.mem_get_info(device)[0])
+
+    def origins(self, graph: Graph) -> list[Origin]:
+        if not (segments := self.internals.recorded_segments()):
+            return []
+        return list(origins_in(segments, {(n.label.name, n.address) for n in graph.nodes if n.label.role == "buffer"}))
 
     def revision(self, owner: Any) -> object:
         if not issubclass(type(owner), self.internals.tensor_type):

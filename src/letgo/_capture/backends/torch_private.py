@@ -214,6 +214,18 @@ class Internals:
 
     # The CUDA allocator.
 
+    def recorded_segments(self) -> list[dict[str, Any]]:
+        """The segments with their blocks' stacks, if the program has turned the memory history on."""
+        if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():
+            return []
+        if self._c._cuda_getAllocatorBackend() != "native" or not self._c._cuda_isHistoryEnabled():
+            return []
+        try:
+            snapshot = self._c._cuda_memorySnapshot((0, 0, False))  # all pools, and none of the events
+        except (RuntimeError, TypeError):  # before 2.11 the events cannot be left out
+            snapshot = self._torch.cuda.memory._snapshot()
+        return list(snapshot["segments"])
+
     def cuda_totals(self) -> Iterator[tuple[int, int, int, int]]:
         """(device, allocated, reserved, requested), without starting CUDA or making a context."""
         if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():

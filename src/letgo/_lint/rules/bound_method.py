@@ -48,7 +48,7 @@ def _looked_up(attribute: str, value: ast.expr, kind: Class, this: str) -> str:
     match value:
         case ast.Call(ast.Name("getattr"), [ast.Name(owner), name]) if owner == this:
             if isinstance(name, ast.Constant):
-                return f"the bound method `{this}.{name.value}`" if kind.binds(str(name.value)) else ""
+                return f"the bound method `{this}.{name.value!s}`" if kind.binds(str(name.value)) else ""
             called = re.search(rf"\.{re.escape(attribute)}\(", kind.scope.module.text)
             made = any(
                 isinstance(other, ast.Call) and other is not value and not has_tensor(other, scope)

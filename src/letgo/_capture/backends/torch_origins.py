@@ -1,0 +1,34 @@
+"""Who allocated each live block, where PyTorch is recording its memory history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import takewhile
+from typing import Any
+
+from letgo._capture.labels import OWN_FOLDER
+from letgo._formats.snapshot.stacks import Stacks
+from letgo._model.capture import Origin
+from letgo._model.history import Stack
+from letgo._model.places import library_of
+from letgo._model.stacks import program_frames
+
+
+def origins_in(segments: list[dict[str, Any]], buffers: Collection[tuple[str, int]]) -> Iterator[Origin]:
+    """`buffers` are devices and addresses."""
+    stacks, addresses = Stacks(), defaultdict(list)
+    for segment in segments:
+        device = f"cuda:{segment['device']}"
+        for block in segment["blocks"]:
+            if block["state"] == "active_allocated" and (device, block["address"]) in buffers:
+                addresses[device, stacks.number(block.get("frames"))].append(block["address"])
+    table = stacks.all()
+    for (device, number), found in addresses.items():
+        if lines := _lines(table[number]):
+            yield Origin(device, tuple(found), lines)
+
+
+def _lines(stack: Stack) -> Stack:
+    """The allocating line and, if that is a library's, the user's line that led there."""
+    frames = program_frames(tuple(takewhile(lambda frame: not frame.file.startswith(OWN_FOLDER), stack)))
+    own = [frame for frame in frames if not library_of(frame.file)]
+    return tuple(dict.fromkeys([*frames[:1], *own[:1]]))
