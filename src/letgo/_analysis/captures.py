@@ -8,6 +8,9 @@ from letgo._analysis.cycles import find_cycles
 from letgo._analysis.growth import Growth
 from letgo._analysis.holders import largest_holders
 from letgo._analysis.lead import Lead, Rules, headline
+from letgo._analysis.ledger.flows import find_flows
+from letgo._analysis.ledger.leads import NativeLeads
+from letgo._analysis.ledger.limits import ledger_limits
 from letgo._analysis.links import Links
 from letgo._analysis.origins import with_origins
 from letgo._analysis.reach import Reach
@@ -63,9 +66,11 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
     reaches = [Reach(Links(capture.graph)) for capture in captures]
     clock = Clock(captures)
     gaps = find_gaps(captures, reaches, clock)
-    native = any(gap.kept.state == "lasting" or gap.collected.state == "lasting" for gap in gaps)
+    flows = find_flows(captures, reaches, clock, rules.strict)
+    native = bool(flows) or any(gap.kept.state == "lasting" or gap.collected.state == "lasting" for gap in gaps)
     growth = Growth(reaches, clock, rules)
     leads = [*find_cycles(captures, reaches, clock, rules, with_handles=native), *growth.leads()]
+    leads = NativeLeads(captures[-1], clock, rules).add(flows, leads)
     for gap in gaps:
         leads = account_for(gap, leads, clock, rules, _graph_nodes_per_call(captures, clock))
     if len(captures) == 1:
@@ -96,6 +101,7 @@ def _graph_nodes_per_call(captures: Sequence[Capture], clock: Clock) -> int:
 
 def _base(captures: Sequence[Capture], reach: Reach, limits: list[Limit]) -> Report:
     seen = {limit.code: limit for capture in captures for limit in capture.limits}
+    seen |= {limit.code: limit for limit in (ledger_limits(captures[-1].ledger) if captures[-1].ledger else ())}
     return Report(
         account=account_of(captures[-1], reach), processes=(captures[-1].process,), limits=(*limits, *seen.values())
     )
@@ -111,8 +117,8 @@ def _evidence_limits(captures: Sequence[Capture], leads: Sequence[Lead], clock: 
         return [Limit("too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up.", True)]
     if rules.too_short and any(lead.unsettled for lead in leads):
         message = (
-            f"Memory was still rising when the budget of time or memory ran out, and it takes more than {LONGEST_PERIOD} "
-            f"{rules.unit}s to rule out a pattern with a period. Use a smaller input, or set the number of calls."
+            "Memory was still rising when the budget of time or memory ran out, and it takes more than "
+            f"{LONGEST_PERIOD} {rules.unit}s to rule out a pattern with a period. Use a smaller input."
         )
         return [Limit("budget_spent", message, True)]
     return []

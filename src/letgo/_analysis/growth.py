@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.reach import Reach
@@ -53,7 +54,7 @@ class Growth:
         return series
 
     def _sites(self) -> set[int]:
-        """For each slot whose weight rose in the last interval, the first slot on the way to it that has more objects."""
+        """For each slot that gained weight in the last interval, the first on the way to it with more objects."""
         before, after = (self._places[at] for at in self._clock.positions[-2:])
         sites = set()
         for slot, tally in after.weights.items():
@@ -78,7 +79,7 @@ class Growth:
         scale = scale_for(gain)
         measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
         values = [measure.of(tally) for tally in series]
-        gains = [after - before for before, after in zip(values, values[1:], strict=False)]
+        gains = [after - before for before, after in pairwise(values)]
         trend = clock.trend_of_gains(gains, scale.floor if scale else 0)
         if trend.state == "level" or (not scale and trend.state != "lasting"):
             return None
@@ -96,9 +97,14 @@ class Growth:
         elif not lasts:
             details += (f"It rose by {format_bytes(gains[-1])} between the last two captures, but not steadily.",)
         rate = trend.rate if lasts and clock.counted else None
-        error = lasts and not rules.too_short and trend.rate >= rules.floor
+        # Nobody means to keep an autograd graph, however small.
+        slight = trend.rate <= rules.slight and not lead.through_native and lead.finding.kind != "unknown_holder"
+        if slight and lasts:
+            details += (f"Up to {format_bytes(rules.slight)} per {rules.unit} is taken for a record of results.",)
+        error = lasts and not slight and not rules.too_short and trend.rate >= rules.floor
         lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
-        return replace(lead.with_finding(details=details), unsettled=lead.unsettled or (lasts and rules.too_short))
+        unsettled = not slight and (lead.unsettled or (lasts and rules.too_short))
+        return replace(lead.with_finding(details=details), unsettled=unsettled)
 
 
 def level_note(held: int, room: int) -> str:

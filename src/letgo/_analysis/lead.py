@@ -16,6 +16,7 @@ class Rules:
     lenient_cycles: bool = False  # a one-off cycle is a note, as when the collector is on
     too_short: bool = False  # the run was cut off before a periodic pattern could show its period
     complete: bool = False  # the captures are all that was asked about, so what stays is retained, not undecided
+    slight: int = 4096  # bytes per call up to which kept results, such as each step's loss, are a record and not a leak
     floor: int = 0  # bytes per call below which growth is a note
 
 

@@ -84,7 +84,7 @@ def expression(references: Sequence[Reference], many: int = 0) -> str:
     text = f"{first.holder.label.name}.{first.name}" if foreign else first.name
     for reference in references[1:MAX_HOPS]:
         edge = word_edge(reference, any_item=reference.cut and many > 1)
-        if edge[0] not in ".[" or reference.holder.label.role == "autograd":
+        if edge[0] not in ".[" or reference.holder.label.role == "autograd" or text.endswith(edge * 2):
             break
         text += edge
     return text

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from letgo._analysis.lead import Lead
 from letgo._analysis.paths import describe, expression, hops
@@ -30,7 +31,8 @@ class Site:
 
 def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
     """Names a site by the last name on the way to it, so that the same attribute of many objects is one cause."""
-    links, node, tail = reach.links, entry, []
+    links, node = reach.links, entry
+    tail: list[str] = []
     while (edge := reach.parent[node]) is not None:
         node = edge.source
         if edge.via in _NAMED:
@@ -92,7 +94,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         details=tuple(_details(path, scale, bool(cut) and freed * 2 < size)),
         fix=fix,
     )
-    shape = "stray" if stray and not first else "rooted"
+    shape: Literal["stray", "rooted"] = "stray" if stray and not first else "rooted"
     siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
     suspect = Suspect(name, shape, path, tuple(others), root, siblings=siblings, recurs=grows)
     native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)

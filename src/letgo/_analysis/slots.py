@@ -41,6 +41,7 @@ class Slots:
         occupancy = Occupancy(reach)
         slot_of, members = occupancy.slot_of, occupancy.members
         holders: dict[int, str] = {}
+        key: tuple[int, str, str]
         for node, edge in reach.parent.items():
             label = nodes[node].label
             if edge is None:

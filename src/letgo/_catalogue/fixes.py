@@ -8,7 +8,7 @@ FIXES = {
     "local_loop": "`del {name}` in a finally block: it leads back to the frame that holds it.",
     "stored_traceback": "Store `error.with_traceback(None)`, or the message alone.",
     "recursive_closure": "Move `{name}` to module level and pass it what it needs, or `del {name}` before returning.",
-    "closure_loop": "Have the closure take `{name}` as an argument or through a weakref, or drop the closure when done.",
+    "closure_loop": "Give the closure `{name}` as an argument or through a weakref, or drop the closure when done.",
     "bound_method": "Look the method up when it is called, or store `weakref.WeakMethod(...)` in `{name}`.",
     "callback_loop": "Remove the callback when done, or have it refer to its owner through a weakref.",
     "dynamic_class": "Every class is part of a cycle. Define it once, at module level, and keep the data on instances.",
@@ -23,7 +23,7 @@ FIXES = {
     "view": "Keep a copy (`.clone()` or `.copy()`): a view keeps all of the buffer it was cut from.",
     "globals_copy": "Copy only the names that the function uses, or refer to its `__globals__` without copying.",
     "reraised": "Raise a new exception each time, or `raise error.with_traceback(None)`.",
-    "traceback": "Keep the formatted text, or call `traceback.clear_frames(...)`: a traceback keeps its frames' locals.",
+    "traceback": "Keep the formatted text, or call `traceback.clear_frames(...)`: a traceback keeps all locals.",
     "method_cache": "Cache on the instance (`functools.cached_property`), key on plain values, or set a `maxsize`.",
     "atexit": "Call `atexit.unregister(...)` when done, or register a callback that does not hold the object.",
     "finalizer": "Give `weakref.finalize` a callback and arguments that do not refer to the object.",
@@ -31,7 +31,7 @@ FIXES = {
     "log_record": "Log a number or a shape: a buffered record keeps its arguments.",
     "generator": "Close or exhaust the generator, or drop it: while suspended it keeps its locals.",
     "future": "Drop each future once its result is taken.",
-    "default": "Default the argument to None and make a new container in the function: a default is shared by all calls.",
+    "default": "Default the argument to None and make a new container in the function: all calls share a default.",
     "key": "Key `{name}` on plain values (a shape, a dtype, a code object), or make it a WeakKeyDictionary.",
     "table": "Remove entries from `{name}` on every path, errors included, or bound it.",
     "sequence": "Keep plain values in `{name}`, empty it when done, or bound it (`deque(maxlen=...)`).",
@@ -42,6 +42,7 @@ FIXES = {
     # Holders that cannot be seen.
     "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",
     "native_held": "C++ keeps what this line gives it. Look for an open autocast region, a cache or a hook to release.",
+    "native_finalizer": "Free the memory when the call is done with it, by a `close()` or a `with`, not in a finalizer.",
     "native_allocation": "Free the allocation on every path, errors included: a `finally` block, or a finalizer.",
 }
 FROZEN = "Break the loop before the object is dropped: after `gc.freeze()` no collection frees it."

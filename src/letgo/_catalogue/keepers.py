@@ -14,7 +14,8 @@ _REGISTERS = re.compile(
 )
 # A library's function with such a name.
 _STORES = re.compile(
-    r"_*(add|append|appendleft|push|put|insert|extend|update|set|setdefault|store|save|record|log|emit|write|submit)(_\w+)?"
+    r"_*(add|append|appendleft|push|put|insert|extend|update|set|setdefault|store|save|record|log|emit|write|submit)"
+    r"(_\w+)?"
     r"|__init__|__enter__|__iadd__"
 )
 

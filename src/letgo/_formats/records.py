@@ -20,7 +20,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): to_plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        return {name: to_plain(getattr(value, name)) for name in _fields(type(value))}
+        return {name: to_plain(getattr(value, name)) for name in _fields(value.__class__)}
     return [to_plain(item) for item in value]
 
 

@@ -13,7 +13,7 @@ from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
 
 class BirthWatch(Watch):
-    def __init__(self, kind: type, fits: Callable[[Any], bool]) -> None:
+    def __init__(self, kind: type[Any], fits: Callable[[Any], bool]) -> None:
         self._kind, self._fits = kind, fits
         self._births: dict[int, Stack] = {}
         # The collector lists objects in order of birth, so what follows the mark is new. Each watch has its own.

@@ -23,7 +23,7 @@ _TOOL_IDS = (4, 3, 5, 2)  # 0 and 1 are for debuggers and coverage
 
 
 class Events:
-    """Works beside coverage.py and debuggers: it wraps their trace functions on 3.11, and is a tool of its own later."""
+    """Works beside coverage.py and debuggers: on 3.11 it wraps their trace functions, later it is its own tool."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener

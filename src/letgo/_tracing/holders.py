@@ -60,9 +60,7 @@ class HolderWatch(Watch):
 
     def culprits(self) -> list[Culprit]:
         for gauge in self._gauges:
-            # A traceback grows again in each frame that it passes, after the `raise`.
-            order = gauge.sightings[:1] if self._path[-1].name == "__traceback__" else gauge.sightings[::-1]
-            if stacks := order or gauge.undone:
+            if stacks := gauge.sightings[::-1] or gauge.undone:
                 return [culprit for stack in list(dict.fromkeys(stacks))[:4] for culprit in blame(stack)]
         return []
 

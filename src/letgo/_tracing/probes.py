@@ -9,7 +9,7 @@ from typing import Any
 from letgo._capture import _heap
 from letgo._capture.labels import type_name
 
-_SIZED = (dict, list, set, collections.deque)
+_SIZED: tuple[Any, ...] = (dict, list, set, collections.deque)
 _LRU: Any = type(functools.lru_cache(len))
 _REGISTRIES = ("_modules", "_parameters", "_buffers")
 _SMALL = 256
@@ -44,7 +44,7 @@ def length(container: Any) -> int:
     kind = type(container)
     for base in _SIZED:
         if issubclass(kind, base):
-            return base.__len__(container)  # type: ignore[no-any-return, attr-defined]
+            return int(base.__len__(container))
     if kind is _LRU:
         return int(_LRU.cache_info(container).misses)
     parts = gc.get_referents(container)
@@ -55,9 +55,9 @@ def contents(container: object) -> int:
     """Changes when an item is replaced. In a large container only a new last item is seen."""
     if length(container) <= _SMALL:
         return hash(tuple(map(id, gc.get_referents(container))))
-    for base in list, collections.deque, dict:
-        if issubclass(type(container), base):
-            return id(next(base.__reversed__(container)))  # type: ignore[attr-defined]
+    for base in _SIZED:
+        if base is not set and issubclass(type(container), base):
+            return id(next(base.__reversed__(container)))
     return 0
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from types import CodeType, FrameType
+from typing import cast
 
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
@@ -16,6 +17,7 @@ from letgo._tracing.loops import ClosingWatch, StoreWatch
 from letgo._tracing.meters import AllocationWatch, StrayWatch
 from letgo._tracing.sightings import Watch
 from letgo._tracing.sources import Sources, with_source
+from letgo._tracing.tracebacks import RaiseWatch
 
 MAX_TRACED = 8  # suspects; each slows every line
 _MAX_CULPRITS = 6
@@ -74,7 +76,11 @@ class Search:
 
     def _pending(self) -> list[Suspect]:
         settled = {name for name, purpose in self._seen if purpose != "bytes"}
-        wanted = (s for s in self._suspects[:MAX_TRACED] if s.recurs or (s.shape != "loop" and not self._rounds))
+        wanted = (
+            s
+            for s in self._suspects[:MAX_TRACED]
+            if s.recurs or (s.shape not in ("loop", "native") and not self._rounds)
+        )
         return [suspect for suspect in wanted if suspect.fingerprint not in settled]
 
     def _watches_for(self, suspect: Suspect, live: dict[int, object]) -> Iterator[tuple[object, Watch]]:
@@ -84,7 +90,10 @@ class Search:
         if suspect.shape == "stray" and suspect.root is not None:
             yield "stray", StrayWatch(suspect.root.label.type)
         for number, (path, at) in enumerate(_cuts(suspect)):
-            if suspect.shape == "rooted":
+            holder = live.get(path[at].holder.address)
+            if path[at].name == "__traceback__" and issubclass(type(holder), BaseException):
+                yield number, RaiseWatch(cast(BaseException, holder))
+            elif suspect.shape == "rooted":
                 yield number, HolderWatch(path, suspect.siblings, suspect.recurs, live)
             elif path[at].via in NAMED:
                 yield number, StoreWatch(path[at])

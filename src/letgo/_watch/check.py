@@ -5,8 +5,10 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import Any
 
 from letgo._analysis.captures import Analysis
+from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import over_control, suppress, within_allowance
 from letgo._capture.process import collector_off
 from letgo._model.errors import InputError
@@ -16,6 +18,7 @@ from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
 from letgo._watch.project import project_suppressions
+from letgo._watch.recorder import Sieve, unsifted
 from letgo._watch.trial import Trial
 
 _TRACED_NOTE_BYTES = 64 * KIB
@@ -28,6 +31,7 @@ def check(
     control: Callable[[], object] | None = None,
     max_bytes_per_call: int | None = None,
     name: str = "",
+    sift: Sieve = unsifted,
 ) -> Report:
     _validate(function, calls, control, max_bytes_per_call)
     suppressions = project_suppressions()
@@ -36,7 +40,7 @@ def check(
         if control is not None:
             level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
         call = stack.enter_context(_caller(function))
-        trial = Trial(call, progress)
+        trial = Trial(call, progress, sift, Rules() if max_bytes_per_call is None else Rules(slight=0))
         analysis = trial.run(calls)
         if level is not None:
             analysis = replace(analysis, leads=over_control(analysis.leads, level.leads))
@@ -81,7 +85,7 @@ def _validate(function: object, calls: int | None, control: object, allowance: i
 def _caller(function: Callable[[], object]) -> Iterator[Callable[[], None]]:
     """A call that drops the result. Coroutines all run in one event loop, as they would in a server."""
     with ExitStack() as stack:
-        runners = []
+        runners: list[Any] = []
 
         def call() -> None:
             result = function()

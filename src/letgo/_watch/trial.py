@@ -11,8 +11,9 @@ from letgo._analysis.lead import Rules
 from letgo._model.report import Limit
 from letgo._model.units import MIB, format_bytes
 from letgo._watch.budget import BYTES, PLANS, SECONDS, Budget, plan_of
-from letgo._watch.recorder import Recorder
+from letgo._watch.recorder import Recorder, Sieve, unsifted
 
+_RULES = Rules()
 _EXTENSIONS = 3
 # A cache that a program bounds by hand looks like growth until it is full, so a cheap function is given time to fill.
 _PATIENCE_CALLS, _PATIENCE_SECONDS = 1300, 0.5
@@ -21,9 +22,11 @@ _PATIENCE_CALLS, _PATIENCE_SECONDS = 1300, 0.5
 class Trial:
     """The caller has turned the collector off."""
 
-    def __init__(self, call: Callable[[], object], progress: Callable[[str], None]) -> None:
-        self._call, self._progress = call, progress
-        self._recorder = Recorder()
+    def __init__(
+        self, call: Callable[[], object], progress: Callable[[str], None], sift: Sieve = unsifted, rules: Rules = _RULES
+    ) -> None:
+        self._call, self._progress, self._rules = call, progress, rules
+        self._recorder = Recorder(sift)
         self.budget = Budget(self._recorder.counters())
         self.calls = 0
         self._cut_short = False
@@ -106,7 +109,7 @@ class Trial:
         self._progress(f"analysing {self.calls} calls")
         # Growth that has all but filled the device is no pattern with a period.
         too_short = self._cut_short and self.calls <= sum(PLANS[0]) and not self.budget.nearly_full
-        analysis = examine(self._recorder.captures, Rules(too_short=too_short))
+        analysis = examine(self._recorder.captures, replace(self._rules, too_short=too_short))
         gc.collect(0)  # the analysis's own garbage would count as freed by the next collection
         if self._collected < MIB:
             return analysis
