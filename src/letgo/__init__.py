@@ -1,4 +1,7 @@
-"""letgo finds what keeps GPU and tensor memory alive, and the line that lets it go."""
+"""letgo finds what keeps GPU and tensor memory alive, and the line that lets it go.
+
+PYTEST_DONT_REWRITE: without this, pytest warns in a process that imported letgo before it.
+"""
 
 __version__ = "0.1.0"
 __all__ = ["Capture", "Report", "analyze", "capture", "check", "load", "save", "scope", "why"]

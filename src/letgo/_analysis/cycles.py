@@ -35,14 +35,14 @@ def find_cycles(
 ) -> Iterator[Lead]:
     cuts: dict[frozenset[Strand], Cause] = {}
     garbage = [Garbage(reach, cuts, with_handles) for reach in reaches]
-    _separate_causes(garbage)
+    separate_causes(garbage)
     sizes = {cause: pile.tally.total() for each in garbage for cause, pile in each.piles.items()}
     for cause in sorted(sizes, key=lambda cause: -sizes[cause])[:_MAX_CAUSES]:
         if lead := _judge(cause, captures, garbage, clock, rules):
             yield lead
 
 
-def _separate_causes(garbage: Sequence[Garbage]) -> None:
+def separate_causes(garbage: Sequence[Garbage]) -> None:
     """Where a loop that leaks by itself also pins another, each is a finding of its own."""
     causes = sorted({cause for each in garbage for cause in each.piles}, key=lambda cause: (len(cause), sorted(cause)))
     for at, cause in enumerate(causes[: _MAX_CAUSES * 4]):

@@ -8,33 +8,45 @@ from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
 from letgo._analysis.tally import GRAPH, scale_for, tally_of
 from letgo._model.capture import Capture
-from letgo._model.graph import NEW
+from letgo._model.graph import NEW, Node
 from letgo._model.units import MIB
 
 _MAX_NOTES = 20
 
 
 def find_retained(first: Capture, reach: Reach, claimed: Collection[int], rules: Rules) -> Iterator[Lead]:
+    nodes = reach.links.nodes
+    old = {_identity(node) for node in first.graph.nodes}
+    unseen = {at for at in reach.parent if _identity(nodes[at]) not in old}
+    counted = {at for at, node in enumerate(nodes) if node.flags & NEW}
+    sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)
+    largest = sorted(sites.items(), key=lambda item: -sum(nodes[at].size for at in item[1].held))
+    for cause, site in largest[:_MAX_NOTES]:
+        scale = scale_for(tally_of(nodes, site.held))
+        if scale and scale.pools != (GRAPH,):
+            lead = explain_site(site, cause, scale, grows=False)
+            if lead.finding.bytes_held >= scale.floor:
+                yield lead.with_finding(unit=rules.unit)
+
+
+def sites_of(reach: Reach, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
+    """By cause, the buffers among the wanted nodes, each under the first reference from an old object to a new one."""
     nodes, links = reach.links.nodes, reach.links
-    old = {(node.label.type, node.address, node.size * (node.label.role == "buffer")) for node in first.graph.nodes}
-    has_census = any(node.flags & NEW for node in nodes)
     entry_of: dict[int, int | None] = {}  # the first new object on the way to each node, or its assignable holder
     last_assigned: dict[int, int] = {}
     sites: dict[int, list[int]] = defaultdict(list)
     for at, edge in reach.parent.items():
         node = nodes[at]
         is_buffer = node.label.role == "buffer"
-        unseen = (node.label.type, node.address, node.size * is_buffer) not in old
         if edge is None:
             entry_of[at], last_assigned[at] = None, at
         else:
             last_assigned[at] = at if links.is_assignable(edge) else last_assigned[edge.source]
             entry_of[at] = entry_of[edge.source]
-            is_new = bool(node.flags & NEW) if has_census else unseen
-            if entry_of[at] is None and edge.via != "plumbing" and (is_new or is_buffer):
+            if entry_of[at] is None and edge.via != "plumbing" and (at in new or is_buffer):
                 entry_of[at] = last_assigned[at]
         # Imports bring large strings with them, which are nobody's leak.
-        if is_buffer and unseen and at not in claimed and (node.label.type not in ("str", "bytes") or node.size >= MIB):
+        if is_buffer and at in wanted and (node.label.type not in ("str", "bytes") or node.size >= MIB):
             entry = entry_of[at]
             sites[at if entry is None else entry].append(at)
 
@@ -43,10 +55,8 @@ def find_retained(first: Capture, reach: Reach, claimed: Collection[int], rules:
         entries, all_held = causes[cause_of(reach, entry)]
         entries.append(entry)
         all_held += held
-    largest = sorted(causes.items(), key=lambda item: -sum(nodes[at].size for at in item[1][1]))
-    for cause, (entries, held) in largest[:_MAX_NOTES]:
-        scale = scale_for(tally_of(nodes, held))
-        if scale and scale.pools != (GRAPH,):
-            lead = explain_site(Site(reach, entries, held), cause, scale, grows=False)
-            if lead.finding.bytes_held >= scale.floor:
-                yield lead.with_finding(unit=rules.unit)
+    return {cause: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
+
+
+def _identity(node: Node) -> tuple[str, int, int]:
+    return node.label.type, node.address, node.size * (node.label.role == "buffer")

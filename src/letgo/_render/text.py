@@ -18,8 +18,16 @@ Line = list[tuple[str, Style | None]]
 
 
 def render_text(report: Report, colour: bool = False) -> str:
-    lines = ("".join(paint(text, style, colour) for text, style in line).rstrip() for line in _report(report))
-    return "\n".join(lines).strip("\n")
+    return _joined(_report(report), colour)
+
+
+def render_finding(finding: Finding, colour: bool = False) -> str:
+    return _joined(_finding(finding, many=False), colour)
+
+
+def _joined(lines: Iterator[Line], colour: bool) -> str:
+    painted = ("".join(paint(text, style, colour) for text, style in line).rstrip() for line in lines)
+    return "\n".join(painted).strip("\n")
 
 
 def _report(report: Report) -> Iterator[Line]:

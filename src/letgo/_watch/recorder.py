@@ -1,21 +1,29 @@
 """A series of captures with a collection after each, in which letgo's own memory does not show."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from letgo._capture.backends.ledger.recording import after_collection
 from letgo._capture.process import read_counters, take_baseline, take_capture
 from letgo._model.capture import Capture, Counter
 
+Sieve = Callable[[Capture], Capture]  # takes out what is none of the program's doing
+
+
+def unsifted(capture: Capture) -> Capture:
+    return capture
+
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, sift: Sieve = unsifted) -> None:
+        self._sift = sift
         self._overhead = 0  # what malloc has given to letgo
         self.captures: list[Capture] = []
         gc.collect()
         baseline, self._census = take_baseline()
-        self.captures.append(baseline)
+        self.captures.append(sift(baseline))
         self._left_at = _from_malloc(baseline.counters)
 
     @contextmanager
@@ -34,8 +42,9 @@ class Recorder:
         gc.collect()
         freed = {key: before.get(key, 0) - c.requested for c in read_counters() for key in [(c.allocator, c.device)]}
         counters = [replace(c, released=freed.get((c.allocator, c.device), 0)) for c in self._own(capture.counters)]
+        capture = replace(capture, ledger=after_collection(capture.ledger, capture.graph))
         self._left_at -= freed.get(("malloc", "cpu"), 0)
-        self.captures.append(replace(capture, counters=tuple(counters), collected=len(self.captures) > 1))
+        self.captures.append(self._sift(replace(capture, counters=tuple(counters), collected=len(self.captures) > 1)))
 
     def _own(self, counters: Sequence[Counter]) -> tuple[Counter, ...]:
         return tuple(

@@ -9,12 +9,14 @@ from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._model.report import Report
 from letgo._watch.explain import explain
 from letgo._watch.project import project_suppressions
+from letgo._watch.recorder import Sieve, unsifted
 
 
 class Block:
     """The collector is off from here to `close`, so that the block's cycles are still there to be seen."""
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, sift: Sieve = unsifted) -> None:
+        self._sift = sift
         self._rules = Rules(unit="block", strict=strict, complete=True)
         self._suppressions = project_suppressions()
         self._baseline, self._census = take_baseline()
@@ -24,7 +26,8 @@ class Block:
     def close(self) -> Report:
         try:
             with collector_off():
-                report = explain([self._baseline, take_capture("first", 1, self._census)], self._rules)
+                captures = self._baseline, take_capture("first", 1, self._census)
+                report = explain([*map(self._sift, captures)], self._rules)
         finally:
             if self._collecting:
                 gc.enable()
