@@ -7,7 +7,7 @@ from collections import deque
 
 import pytest
 import torch
-from recording import record, report_on, stack
+from recording import Recorder, record, report_on, stack
 from support import MIB
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -381,3 +381,50 @@ def test_kept_generation_results(examine, language_model):
     report = examine(generating(language_model, 5, keep=True))
     assert report.verdict == "fail"
     assert any(culprit.file == __file__ for culprit in errors(report)[0].culprits)
+
+
+def test_a_chain_of_operations_on_one_line_is_no_loop(examine):
+    def evaluate(job, state, step, output, loss):
+        if step % 8 == 7:
+            outputs = [job.infer() for _ in range(6)]
+            torch.broadcast_tensors(torch.cat(outputs), torch.ones(1), torch.ones(1), torch.ones(1))
+
+    assert not errors(examine(training(evaluate, steps=24)))
+
+
+def test_steps_are_counted_right_where_every_line_is_a_chain(examine):
+    def program(recorder):
+        kept, inputs = [], torch.randn(ROWS, WIDTH)
+        for _ in range(10):
+            hidden = inputs.sin().cos().tanh()
+            kept.append(hidden.sin().cos().tanh())  # <- leaks
+        return recorder.snapshot()
+
+    assert the_error(examine(program), "unknown_holder").bytes_per_call == BATCH
+
+
+def summed_graphs(recorder):
+    model, total = nn.Sequential(*(nn.Tanh() for _ in range(6))), 0
+    inputs = torch.randn(ROWS, WIDTH, requires_grad=True)
+    for _ in range(12):
+        total = total + model(inputs * 2).mean()
+    return recorder.snapshot()
+
+
+def test_a_graph_behind_one_line_gets_the_fix_for_graphs(examine):
+    (finding,) = errors(examine(summed_graphs))
+    assert "loss.item()" in finding.fix
+
+
+def test_what_the_failed_step_had_in_hand_is_no_second_leak(tmp_path):
+    recorder, layer = Recorder(), stack("job.py:5:<module>")
+    for _ in range(12):
+        recorder.free(recorder.alloc(3 * MIB, stack("job.py:4:<module>")))
+        recorder.alloc(MIB, layer)
+    in_hand = recorder.alloc(2 * MIB, layer)
+    recorder.oom(MIB, 0, layer)
+    recorder.free(in_hand)
+    assert sorted(finding.kind for finding in errors(report_on(tmp_path, recorder.snapshot()))) == [
+        "oom",
+        "unknown_holder",
+    ]

@@ -24,11 +24,13 @@ class Growth:
         self._trace, self._loops, self._moment = trace, loops, moment
         # Freed in the history and allocated before it, so their stacks are unknown.
         self._orphans = [a for a in range(trace.first) if trace.died[a] <= moment]
+        self._explained: set[int] = set()  # stacks whose rise is another suspect's
         self.undecided = False  # something has a block from each step, and there are too few steps to judge it
 
     def suspects(self, skip: set[int]) -> list[Suspect]:
         trace = self._trace
         survivors = defaultdict(list)
+        self._explained = {trace.stack[allocation] for allocation in skip}
         for allocation in trace.alive(self._moment):
             if allocation not in skip and (allocation >= trace.first or trace.stack[allocation] != NO_STACK):
                 survivors[trace.stack[allocation]].append(allocation)
@@ -128,7 +130,9 @@ class Growth:
         """`history = torch.cat([history, new])`"""
         trace = self._trace
         loop = next((loop for loop in self._loops if stack in loop.members), None)
-        if loop is None or loop.step(self._moment) < IRREGULAR_LEAK_STEPS or not self._larger_at_last(stack):
+        if loop is None or loop.step(self._moment) < IRREGULAR_LEAK_STEPS or stack in self._explained:
+            return None
+        if not self._larger_at_last(stack):
             return None
         marks = loop.marks[: loop.step(self._moment)]
         changes = [0] * (len(marks) + 1)

@@ -86,7 +86,14 @@ def _candidates(trace: Trace) -> list[tuple[int, list[int]]]:
                 by_size[trace.size[allocation]].append(allocation)
             if 1 < len(by_size) <= 16 or not recorded:
                 candidates += [(stack, sized) for sized in by_size.values()]
-    return [(stack, uses) for stack, uses in candidates if len(uses) >= MIN_STEPS]
+    visits = ((stack, uses if stack == NO_STACK else _visits(uses)) for stack, uses in candidates)
+    return [(stack, uses) for stack, uses in visits if len(uses) >= MIN_STEPS]
+
+
+def _visits(uses: list[int]) -> list[int]:
+    """A line such as `x.sin().cos().sum()` allocates several times in a row, and that is one visit to it."""
+    starts = [after for before, after in pairwise([-2, *uses]) if after > before + 1]
+    return starts if len(starts) >= MIN_STEPS and len(uses) < MIN_FILLING_STEPS * len(starts) else uses
 
 
 def _best_marker(trace: Trace, candidates: list[tuple[int, list[int]]]) -> Loop | None:

@@ -13,6 +13,7 @@ from letgo._model.units import KIB, MIB, format_bytes
 
 # A list of scalar losses is everywhere, and harms nobody.
 MIN_BYTES, MIN_BYTES_PER_STEP = MIB, 16 * KIB
+_ACTIVATIONS = 4  # blocks a step from inside a model; a kept output is one or two
 FIND_HOLDER = "A snapshot does not show who holds it; `letgo run` on the same program does."
 
 _EXCUSES = {
@@ -93,10 +94,10 @@ def _growth_words(trace: Trace, suspect: Suspect, held: int) -> tuple[str, list[
     origin = f", and {older:,} from before the history," if older else ""
     details = [f"{len(blocks) - older:,} blocks from {len(suspect.steps):,} steps{origin} were still in use{when}."]
     lines = {trace.line(stack) for stack in {trace.stack[allocation] for allocation in blocks}}
-    if len(lines) > 1:
-        details.append(
-            f"{len(lines)} lines grow together, as when a loss or an output is kept with its autograd graph."
-        )
+    in_model = sum(phases.in_module_call(trace.stacks[trace.stack[a]]) for a in blocks if a >= trace.first)
+    if len(lines) > 1 or in_model >= _ACTIVATIONS * len(suspect.steps):
+        what = f"{len(lines)} lines" if len(lines) > 1 else "Many tensors of one forward pass"
+        details.append(f"{what} grow together, as when a loss or an output is kept with its autograd graph.")
         return summary, details, f"Keep `loss.item()` or `output.detach()`, not the tensor. {FIND_HOLDER}"
     return summary, details, f"Drop the result of this line after its step, or move it to the CPU. {FIND_HOLDER}"
 
