@@ -2,6 +2,8 @@
 
 import gzip
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +12,9 @@ import torch
 from support import MIB
 
 import letgo
+from letgo._analysis.captures import examine_target
 from letgo._capture.backends.torch_origins import origins_in
+from letgo._capture.process import take_capture
 from letgo._model.capture import Origin
 from letgo._model.history import Frame
 
@@ -93,3 +97,38 @@ def test_origins_survive_a_file_and_join_the_holder(tmp_path):
         letgo.save(replace(letgo.capture(), origins=(origin,)), tmp_path / f"{number}.letgo")
     finding = letgo.analyze(*map(letgo.load, tmp_path.iterdir())).findings[0]
     assert (finding.kind, "KEPT" in finding.expression, lines(finding)[-1]) == ("growth", True, ALLOCATED)
+
+
+def test_the_origin_of_a_target_is_that_of_its_buffer():
+    KEPT.append(allocate("cpu"))
+    origin = Origin("cpu", (KEPT[0].data_ptr(),), (Frame("job.py", 7, "step"),))
+    capture = replace(take_capture(targets=[KEPT[0]]), origins=(origin,))
+    (culprit,) = examine_target(capture).report({}).findings[0].culprits
+    assert (culprit.file, culprit.line, culprit.evidence) == ("job.py", 7, "allocation")
+
+
+def run(program):
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_naming_frames_does_not_import_the_compiler():
+    program = """
+import sys, torch
+from torch._C._profiler import gather_traceback, symbolize_tracebacks
+from letgo._capture.backends.torch_origins import inductor_left_alone
+with inductor_left_alone(torch):
+    print(symbolize_tracebacks([gather_traceback(True, False, False)])[0][0]["name"])
+print("torch._dynamo" in sys.modules, "_inductor" in vars(torch))
+"""
+    assert run(program) == ["<module>", "False", "False"]
+
+
+@pytest.mark.gpu
+def test_a_capture_while_recording_does_not_import_the_compiler():
+    program = """
+import sys, torch, letgo
+torch.cuda.memory._record_memory_history()
+kept = torch.ones(8, device="cuda")
+print(len(letgo.capture().origins), "torch._dynamo" in sys.modules)
+"""
+    assert run(program) == ["1", "False"]

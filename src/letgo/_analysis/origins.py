@@ -9,13 +9,17 @@ from letgo._model.report import Culprit
 
 
 def with_origins(leads: Iterable[Lead], captures: Sequence[Capture]) -> list[Lead]:
-    """The lines are those of the buffer at the end of the finding's path."""
+    """The lines are those of the tensor or buffer at the end of the finding's path."""
     stacks: dict[int, Stack] = {}  # by node, since an address may be another buffer's in the next capture
     for capture in captures:
         known = {(origin.device, at): origin.stack for origin in capture.origins for at in origin.addresses}
         for node in capture.graph.nodes if known else ():
             if node.label.role == "buffer" and (stack := known.get((node.label.name, node.address))):
                 stacks[id(node)] = stack
+        nodes = capture.graph.nodes
+        for edge in capture.graph.edges if known else ():  # the path of why() ends at the tensor
+            if edge.via == "storage" and (stack := stacks.get(id(nodes[edge.target]))):
+                stacks[id(nodes[edge.source])] = stack
     return [_with_lines(lead, stacks.get(id(_buffer_of(lead)), ())) for lead in leads]
 
 

@@ -1,7 +1,9 @@
 """Who allocated each live block, where PyTorch is recording its memory history."""
 
+import importlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
@@ -11,6 +13,27 @@ from letgo._model.capture import Origin
 from letgo._model.history import Stack
 from letgo._model.places import library_of
 from letgo._model.stacks import program_frames
+
+
+class _LazyInductor:
+    """Stands for the module, and is the module to any other thread that uses it meanwhile."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "codecache":
+            raise AttributeError(name)
+        return getattr(importlib.import_module("torch._inductor"), name)
+
+
+@contextmanager
+def inductor_left_alone(torch: Any) -> Iterator[None]:
+    """To name frames, torch looks for `torch._inductor.codecache`. That would import dynamo, which pins the stack."""
+    namespace, stand_in = vars(torch), _LazyInductor()
+    namespace.setdefault("_inductor", stand_in)
+    try:
+        yield
+    finally:
+        if namespace.get("_inductor") is stand_in:
+            del namespace["_inductor"]
 
 
 def origins_in(segments: list[dict[str, Any]], buffers: Collection[tuple[str, int]]) -> Iterator[Origin]:

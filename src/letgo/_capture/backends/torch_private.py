@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from letgo._capture import _heap
+from letgo._capture.backends.torch_origins import inductor_left_alone
 from letgo._capture.labels import class_namespace, lineage, loaded
 
 _HEAD = object.__basicsize__
@@ -216,14 +217,21 @@ class Internals:
 
     def recorded_segments(self) -> list[dict[str, Any]]:
         """The segments with their blocks' stacks, if the program has turned the memory history on."""
+        return self.segments() if self._has_segments() and self._c._cuda_isHistoryEnabled() else []
+
+    def _has_segments(self) -> bool:
         if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():
+            return False
+        return bool(self._c._cuda_getAllocatorBackend() == "native")
+
+    def segments(self) -> list[dict[str, Any]]:
+        if not self._has_segments():
             return []
-        if self._c._cuda_getAllocatorBackend() != "native" or not self._c._cuda_isHistoryEnabled():
-            return []
-        try:
-            snapshot = self._c._cuda_memorySnapshot((0, 0, False))  # all pools, and none of the events
-        except (RuntimeError, TypeError):  # before 2.11 the events cannot be left out
-            snapshot = self._torch.cuda.memory._snapshot()
+        with inductor_left_alone(self._torch):
+            try:
+                snapshot = self._c._cuda_memorySnapshot((0, 0, False))  # all pools, and none of the events
+            except (RuntimeError, TypeError):  # in older releases the events cannot be left out
+                snapshot = self._torch.cuda.memory._snapshot()
         return list(snapshot["segments"])
 
     def cuda_totals(self) -> Iterator[tuple[int, int, int, int]]:
