@@ -129,4 +129,4 @@ def test_a_notebook_gets_the_findings():
 
 def test_bytes_at_fault_come_first_in_an_account_and_are_red():
     [bar] = account_bars(Report(account={"cuda:0": Account(5, 5, {"reachable": 3, "garbage": 2})}))
-    assert ([share.label for share in bar.shares], bar.tints) == (["garbage", "reachable"], ["blamed0", "c1"])
+    assert ([share.label for share in bar.shares], bar.tints) == (["garbage", "reachable"], ["blamed0", "c0"])

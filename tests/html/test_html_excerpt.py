@@ -99,3 +99,8 @@ WORDS = st.sampled_from(["'", '"""', "f'{", "}", "{{", "(", "]", "\\", "#", "if 
 def test_colouring_never_changes_the_text(lines):
     coloured = excerpt._highlighted(lines)
     assert ["".join(text for text, _ in pieces) for pieces in coloured] == [line.strip() for line in lines]
+
+
+def test_an_excerpt_stays_in_its_definition(tmp_path):
+    (tmp_path / "job.py").write_text("before = 1\n\n\nkept.append(x)\n\n\nafter = 1\n")
+    assert shown(tmp_path / "job.py", 4, "kept.append(x)") == {4: "kept.append(x)"}

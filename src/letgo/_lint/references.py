@@ -40,7 +40,7 @@ def _reference(name: str, value: ast.expr, scope: Scope, depth: int) -> str:
             inside = set(walk(value.body))
             if any(use in inside for use in scope.uses.get(name, ())) or name in map(dotted, defaults(value)):
                 return f"a lambda that uses `{name}`"
-        case ast.Name(variable) if len(nodes := scope.bindings.get(variable, ())) == 1:
+        case ast.Name(variable) if len(nodes := scope.bindings.get(variable, [])) == 1:
             if isinstance(node := nodes[0], Function):
                 uses = name in scope.inner[node].free or name in map(dotted, defaults(node))
                 return f"`{variable}`, a closure over `{name}`" if uses else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from letgo._model.exhibits import Share
 from letgo._model.report import Account, Report
@@ -23,7 +24,8 @@ class Bar:
     @property
     def tints(self) -> list[str]:
         """An account's colours. Bytes that are at fault are red, as in the charts."""
-        return ["blamed0" if share.label in _AT_FAULT else f"c{index}" for index, share in enumerate(self.shares)]
+        colours = count()
+        return ["blamed0" if share.label in _AT_FAULT else f"c{next(colours)}" for share in self.shares]
 
     @property
     def total(self) -> int:

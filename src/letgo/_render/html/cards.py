@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from letgo._model.places import short_path
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Culprit, Finding, Report
-from letgo._model.units import format_bytes
+from letgo._model.units import MIB, format_bytes
 from letgo._render.evidence import evidence_of
 from letgo._render.html.diagram import Diagram, diagram_of
 from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
@@ -42,7 +42,8 @@ def cards_of(report: Report, limit: int) -> list[Card]:
             tag, unfolded = "OOM" if finding.kind == "oom" else "Leak", index < OPEN_ERRORS
         else:
             # Beside an error a note is a line, unless it explains that error.
-            tag, unfolded = "Note", index < OPEN_NOTES and (not failed or finding.kind != "retained")
+            wanted = finding.kind != "retained" or (not failed and (not index or finding.bytes_held >= MIB))
+            tag, unfolded = "Note", index < OPEN_NOTES and wanted
         blames = tuple(
             Blame(
                 place_of(culprit),

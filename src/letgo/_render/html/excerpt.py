@@ -10,6 +10,7 @@ import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from letgo._model.report import Culprit
 from letgo._model.units import MIB
@@ -45,7 +46,10 @@ class Sources:
         if not (0 <= index < len(lines) and lines[index].strip() == recorded):
             return (SourceLine(culprit.line, _shortened(_highlighted([recorded[: 10 * MAX_COLUMNS]])[0]), True),)
         shown = [i for i in range(max(index - context, 0), min(index + context + 1, len(lines))) if lines[i].strip()]
-        first, last = shown[0], shown[-1]
+        # Two blank lines end a definition, and what lies beyond them is about something else.
+        breaks = [(before, after) for before, after in pairwise(shown) if after - before > 2]
+        first = max((after for _, after in breaks if after <= index), default=shown[0])
+        last = min((before for before, _ in breaks if before >= index), default=shown[-1])
         start = _statement_before(lines, first)
         text = [line.expandtabs(4)[: 10 * MAX_COLUMNS] for line in lines[start : last + 1]]
         window = text[first - start :]

@@ -29,12 +29,12 @@ def timeline_charts(report: Report, selection: Selection) -> dict[str, Any]:
 
 
 def _blamed(report: Report, timeline: Timeline) -> set[str]:
-    """The labels that name an error's first culprit or its expression."""
+    """The labels that name an error's first culprit or its expression, or the garbage of a cycle."""
     names = {
         name
         for finding in report.findings
         if finding.severity == "error" and finding.device == timeline.device and timeline.rank in finding.ranks
-        for name in (finding.expression, *map(place_of, finding.culprits[:1]))
+        for name in (finding.expression, *map(place_of, finding.culprits[:1]), "garbage" * (finding.kind == "cycle"))
         if name
     }
     labels = {series.label for series in timeline.series}
