@@ -41,7 +41,7 @@ static void count(const Entry *block, bool gain)
     Site *site = &books.sites[block->index];
     Device *device = &books.devices[site->device];
     device->bytes += gain ? block->size : -block->size;
-    if (!site->torch)
+    if (!site->framework)
         device->native += gain ? block->size : -block->size;
     if (site->kind == PLAIN)
         count_pages(device, block, gain);
@@ -265,5 +265,34 @@ void books_end_pool(uint64_t pool)
         for (unsigned at = 0; at < device->pool_count; at++)
             if (device->pools[at] == pool)
                 device->pools[at] = device->pools[--device->pool_count];
+    unlock();
+}
+
+static uint64_t overlap(const Entry *block, const Span *spans, size_t count)
+{
+    size_t low = 0;
+    for (size_t high = count; low < high;)
+        if (spans[(low + high) / 2].end <= block->key)
+            low = (low + high) / 2 + 1;
+        else
+            high = (low + high) / 2;
+    uint64_t bytes = 0, end = block->key + block->size;
+    for (const Span *span = spans + low; span < spans + count && span->start < end; span++)
+        bytes += (span->end < end ? span->end : end) - (span->start > block->key ? span->start : block->key);
+    return bytes;
+}
+
+/* Adds to covered[site] the site's bytes that lie in the spans, which are sorted and apart. */
+EXPORT void letgo_ledger_cover(const Span *spans, size_t count, uint64_t *covered, size_t sites)
+{
+    lock();
+    for (size_t at = 0; at < blocks.capacity; at++)
+        if (blocks.slots[at].key && blocks.slots[at].index < sites)
+            covered[blocks.slots[at].index] += overlap(&blocks.slots[at], spans, count);
+    for (size_t at = 0; at < mappings.capacity; at++) {
+        Entry *block = mappings.slots[at].key ? behind(&mappings.slots[at]) : NULL;
+        if (block && block->index < sites)
+            covered[block->index] += overlap(&mappings.slots[at], spans, count);
+    }
     unlock();
 }

@@ -47,6 +47,7 @@ typedef struct {
     Kind kind;
     uint64_t pool;
     bool torch; /* made by torch's allocator, which has counters of its own */
+    bool framework; /* made by torch's, CuPy's or JAX's */
     uint64_t bytes, count, allocations, failures, failed_size;
     uint64_t read_bytes, read_count; /* at the device's last reading */
     Pile pile, tallest;
@@ -58,6 +59,7 @@ typedef struct {
 } Site;
 
 typedef struct { uint64_t handle, reserved; } Pool;
+typedef struct { uint64_t start, end; } Span;
 
 /* What the driver said of a device at one moment. 0 is "unknown". */
 typedef struct {
@@ -70,7 +72,7 @@ typedef struct {
     bool seen;
     unsigned contexts;
     uint64_t bytes, plain, pages, context;
-    uint64_t native; /* bytes, without torch's */
+    uint64_t native; /* bytes, without the frameworks' */
     Site *refused;   /* the latest request, if it failed */
     unsigned pool_count;
     uint64_t pools[MAX_POOLS];
@@ -134,6 +136,7 @@ void text_write(FILE *out, Text text);
 Text text_of(const char *bytes);
 uint32_t name_of(Text text);
 uint32_t name_of_module(const char *path);
+bool name_contains(uint32_t name, const char *part);
 void names_write(FILE *out);
 
 /* stacks.c */

@@ -91,6 +91,11 @@ uint32_t name_of_module(const char *path)
     return name;
 }
 
+bool name_contains(uint32_t name, const char *part)
+{
+    return name && memmem(names[name].text.data, text_size(names[name].text), part, strlen(part));
+}
+
 void names_write(FILE *out)
 {
     fputs("\"names\":[\"\"", out);

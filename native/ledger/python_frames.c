@@ -84,7 +84,7 @@ unsigned python_frames(PythonFrame *frames)
 #else
         PyCodeObject *code = frame->f_code;
 #endif
-        frames[depth++] = (PythonFrame){text_of_string(code->co_filename), text_of_string(code->co_name),
+        frames[depth++] = (PythonFrame){text_of_string(code->co_filename), text_of_string(code->co_qualname),
                                         line_of(code, _PyInterpreterFrame_LASTI(frame))};
     }
 #endif

@@ -42,9 +42,11 @@ Site *site_of(const Request *request, const NativeStack *stack)
     site->device = request->device;
     site->kind = request->kind;
     site->pool = pool;
-    site->torch = stack->torch;
-    for (unsigned at = 0; at < depth; at++)
-        site->frames[site->depth++] = stack_frame(stack->returns[at]);
+    site->framework = site->torch = stack->torch;
+    for (unsigned at = 0; at < depth; at++) {
+        Frame frame = site->frames[site->depth++] = stack_frame(stack->returns[at]);
+        site->framework |= name_contains(frame.place, "/cupy/cuda/memory.") || name_contains(frame.place, "/xla_");
+    }
     for (unsigned at = 0; at < python_depth; at++) {
         Frame frame = {name_of(python[at].file), name_of(python[at].function), (uint64_t)python[at].line};
         if (frame.function)

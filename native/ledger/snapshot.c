@@ -144,11 +144,18 @@ EXPORT void letgo_ledger_discard(char *text)
     free(text);
 }
 
-/* Cheap enough for every step: the bytes outside torch's allocator, for each device and then the host. */
-EXPORT void letgo_ledger_totals(uint64_t totals[MAX_DEVICES + 1])
+/* Cheap enough for every step: fills pairs of a device (-1 is the host) and its bytes outside the frameworks' pools. */
+EXPORT int letgo_ledger_totals(int64_t pairs[MAX_DEVICES + 1][2])
 {
+    int count = 0;
+    if (subscription_state(NULL) != RECORDING)
+        return 0;
     pthread_mutex_lock(&books.lock);
     for (int device = 0; device <= HOST; device++)
-        totals[device] = books.devices[device].native;
+        if (books.devices[device].seen) {
+            pairs[count][0] = device == HOST ? -1 : device;
+            pairs[count++][1] = (int64_t)books.devices[device].native;
+        }
     pthread_mutex_unlock(&books.lock);
+    return count;
 }

@@ -69,6 +69,8 @@ static int find(U address)
     return low < block_count && blocks[low].address == address && blocks[low].live ? (int)low : -1;
 }
 
+static U footprint(U size, U pool) { return size > MIB && !pool ? size + -size % (2 * MIB) : size; }
+
 static int take(U out, U size, bool on_device, U pool)
 {
     if (size > TOTAL - resident)
@@ -82,7 +84,7 @@ static int take(U out, U size, bool on_device, U pool)
         next_address = blocks[at].address + size;
     }
     blocks[at].size = size, blocks[at].pool = pool, blocks[at].live = true, blocks[at].resident = on_device;
-    resident += on_device ? size : 0;
+    resident += on_device ? footprint(size, pool) : 0;
     pooled[pool] += size;
     *(U *)out = blocks[at].address;
     return 0;
@@ -94,7 +96,7 @@ static int give(U address)
     if (at < 0)
         return INVALID;
     blocks[last_freed = (unsigned)at].live = false;
-    resident -= blocks[at].resident ? blocks[at].size : 0;
+    resident -= blocks[at].resident ? footprint(blocks[at].size, blocks[at].pool) : 0;
     pooled[blocks[at].pool] -= blocks[at].size;
     return 0;
 }

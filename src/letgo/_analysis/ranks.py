@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median_low
 
+from letgo._analysis.ledger.lines import OTHERS
 from letgo._model.exhibits import Exhibits, RankTotal
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Limit, Report, fingerprint, ranked
@@ -137,6 +138,8 @@ def _account(reports: Sequence[Report]) -> dict[str, Account]:
         lines: Counter[str] = Counter()
         for account in accounts[device]:
             lines.update(account.lines)
+        if accounts[device][1:]:
+            del lines[OTHERS]  # they may be one another
         allocated, reserved = (sum(getattr(a, name) for a in accounts[device]) for name in ("allocated", "reserved"))
         merged[device] = Account(allocated, reserved, dict(lines))
     return merged

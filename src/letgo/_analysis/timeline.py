@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from letgo._analysis.account import account_of
+from letgo._analysis.ledger.lines import OTHERS, UNRECORDED
 from letgo._analysis.reach import Reach
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Series, Timeline
@@ -20,7 +21,7 @@ def timelines_of(captures: Sequence[Capture], reaches: Sequence[Reach], unit: st
     timelines = []
     for device in accounts[-1]:
         lines = [account[device].lines if device in account else {} for account in accounts]
-        names = dict.fromkeys(name for line in lines for name in line)
+        names = dict.fromkeys(name for line in lines for name in line if name not in {*UNRECORDED, OTHERS})
         series = tuple(Series(name, tuple(line.get(name, 0) for line in lines)) for name in names)
         timelines.append(Timeline(device, unit, positions, series, captures[-1].process.rank))
     return tuple(timelines)

@@ -11,6 +11,7 @@ from letgo._analysis.trend import Clock, Trend
 from letgo._catalogue.fixes import FIXES
 from letgo._model.capture import Capture, Counter
 from letgo._model.graph import Node
+from letgo._model.ledger import NATIVE
 from letgo._model.report import Finding, fingerprint
 from letgo._model.suspect import Suspect
 from letgo._model.units import KIB, MIB, format_bytes
@@ -39,7 +40,7 @@ def find_gaps(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Cloc
     for counter in captures[-1].counters if len(clock.positions) > 1 else ():
         readings = [_reading(counter, captures[at], reaches[at]) for at in clock.positions]
         known = [reading for reading in readings if reading is not None]
-        if len(known) < len(readings):
+        if len(known) < len(readings) or counter.allocator == NATIVE:  # the ledger's sites say more than its total
             continue
         floor = _UNCOUNTED_FLOOR if not clock.counted else HOST_FLOOR if counter.device == "cpu" else _DEVICE_FLOOR
         kept = clock.trend_of_gains([after[0] - before[0] for before, after in pairwise(known)], floor)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.heap import walk
 from letgo._capture.identity import this_process
@@ -31,6 +32,7 @@ def take_capture(
 
 def take_baseline(step: int | None = 0) -> tuple[Capture, object]:
     """A capture, and a census of every object, against which later captures tell old from new."""
+    start_ledger()
     return _take("baseline", step, None, [], True)
 
 
@@ -72,8 +74,16 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             except Exception as error:
                 message = f"Reading the recorded stacks of {backend.module} failed with {type(error).__name__}."
                 draft.limit(f"{backend.module}_stacks_unreadable", message)
+        ledger, graph_pools = None, {}
+        try:
+            ledger = current_ledger(graph)
+            graph_pools = {device: idle for backend in backends for device, idle in backend.graph_pools().items()}
+        except Exception as error:
+            draft.limit("account_unreadable", f"Reading the GPU's account failed with {type(error).__name__}.")
         capture = Capture(
             graph=graph,
+            ledger=ledger,
+            graph_pools=graph_pools,
             origins=tuple(origins),
             process=this_process(),
             counters=counters,

@@ -42,7 +42,7 @@ FIXES = {
     # Holders that cannot be seen.
     "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",
     "native_held": "C++ keeps what this line gives it. Look for an open autocast region, a cache or a hook to release.",
-    "native_finalizer": "Free the memory when the call is done with it, by a `close()` or a `with`, not in a finalizer.",
+    "native_finalizer": "Free the memory by a `close()` or a `with` when done with it, and not in a finalizer.",
     "native_allocation": "Free the allocation on every path, errors included: a `finally` block, or a finalizer.",
 }
 FROZEN = "Break the loop before the object is dropped: after `gc.freeze()` no collection frees it."

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.labels import OWN_FOLDER
 from letgo._cli.output import add_output_options, emit_report
 from letgo._cli.target import ProgramError, load_function
@@ -25,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     allowance = None if args.max_bytes_per_call is None else parse_bytes(args.max_bytes_per_call)
+    start_ledger()  # before the import, which may start CUDA
     try:
         with _stdout_kept_clean(args.format != "text" and not args.output):
             control = args.control and (

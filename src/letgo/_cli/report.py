@@ -9,6 +9,7 @@ from letgo._analysis.verdict import suppress
 from letgo._cli.inputs.captures import CAPTURES
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.inputs.kind import Batch
+from letgo._cli.inputs.ledgers import LEDGERS
 from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import add_output_options, emit_report
 from letgo._model.errors import ForeignFileError, InputError
@@ -16,11 +17,11 @@ from letgo._render.terminal import Progress
 from letgo._watch.project import project_suppressions
 
 # To read another kind of file, add its FileKind here. Snapshots come last, since they start with no magic.
-KINDS = (CAPTURES, SNAPSHOTS)
+KINDS = (CAPTURES, LEDGERS, SNAPSHOTS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a capture, a PyTorch memory snapshot, or a folder")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a capture, CUDA ledger, PyTorch snapshot or folder")
     add_output_options(parser)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from letgo._model.graph import Graph
 from letgo._model.history import Stack
+from letgo._model.ledger import Ledger
 from letgo._model.report import Culprit, Limit, Process
 
 
@@ -12,7 +13,7 @@ from letgo._model.report import Culprit, Limit, Process
 class Counter:
     """What an allocator says in total."""
 
-    allocator: str  # "malloc", "torch", "cupy", "jax"
+    allocator: str  # "malloc", "torch", "cupy", "jax", "native"
     device: str
     allocated: int
     reserved: int
@@ -44,6 +45,10 @@ class Capture:
     culprits: Mapping[str, tuple[Culprit, ...]] = field(default_factory=dict)  # by fingerprint, found while live
     limits: tuple[Limit, ...] = ()
     origins: tuple[Origin, ...] = ()
+    ledger: Ledger | None = None  # None where CUDA is not in use
+    graph_pools: Mapping[str, int] = field(
+        default_factory=dict
+    )  # by device, torch's unused bytes that CUDA graphs keep
 
     def __repr__(self) -> str:
         return f"<letgo.Capture of process {self.process.pid}: {len(self.graph.nodes)} objects>"

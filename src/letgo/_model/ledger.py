@@ -11,12 +11,14 @@ State = Literal["idle", "recording", "no_driver", "no_cupti", "aside", "forked"]
 Memory = Literal["plain", "managed", "pooled", "physical", "pinned"]
 Fate = Literal["standing", "freed", "reclaimed"]  # reclaimed: by the end of its context
 
+NATIVE = "native"  # the allocator that the ledger's counters name
+
 _DRIVER = re.compile(r"_ledger\.|libcupti|libcuda\.|libcudart")
 _POOLS = {"cupy": re.compile(r".*/cupy/cuda/(pinned_)?memory\."), "jax": re.compile(r".*/xla_(cuda_plugin|extension)")}
 
 
 class Frame(NamedTuple):
-    """A Python frame has a file and no module. Code compiled at run time has neither."""
+    """A Python frame has a file, a qualified name and no module. Code compiled at run time has neither."""
 
     module: str = ""
     offset: int = 0  # of the return address
@@ -78,6 +80,9 @@ class Site:
     failed_last: bool = False  # no request on the device has succeeded since
     piles: tuple[Pile, ...] = ()  # the tallest that has ended, and the one that stands; only in files
     history: tuple[Period, ...] = ()  # only in files
+    number: int = 0  # the same in every capture of a process; it and the next two are only in captures
+    covered: int = 0  # of size, what lies under the capture's buffers, and so is counted with them
+    released: int = 0  # of the rest, by the collection that followed the capture
 
     @property
     def callers(self) -> tuple[Frame, ...]:
@@ -106,6 +111,7 @@ class Reading:
     graphs: int = 0  # reserved for allocations inside CUDA graphs
     rounding: int = 0  # the unused part of the pages under plain allocations
     pools: Mapping[int, int] = field(default_factory=dict)  # reserved bytes
+    released: int = 0  # of process, by the collection that followed the capture
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,7 @@ class Ledger:
     pid: int = 0
     rank: int = 0
     builds: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # each module's size and time of change
+    collected: bool = False  # what a collection released is filled in
 
 
 def device_name(device: int) -> str:

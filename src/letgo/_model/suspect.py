@@ -21,7 +21,7 @@ class Reference(NamedTuple):
 @dataclass(frozen=True)
 class Suspect:
     fingerprint: str
-    shape: Literal["loop", "rooted", "stray", "unexplained"]
+    shape: Literal["loop", "rooted", "stray", "unexplained", "native"]  # native: the ledger has its line
     path: tuple[Reference, ...] = ()  # from the root or loop to what is held
     other_paths: tuple[tuple[Reference, ...], ...] = ()  # each loop with a cut in it, or each further root's path
     root: Node | None = None

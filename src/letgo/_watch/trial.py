@@ -62,7 +62,8 @@ class Trial:
 
     def _patience(self, analysis: Analysis) -> int:
         """How many more calls to give growth, in case it ends; 0 if too few are affordable to matter."""
-        rates = [lead.finding.bytes_per_call for lead in analysis.leads if lead.finding.kind == "growth"]
+        growing = (lead for lead in analysis.leads if lead.finding.kind == "growth" or lead.suspect.shape == "native")
+        rates = [lead.finding.bytes_per_call for lead in growing if lead.finding.kind in ("growth", "unknown_holder")]
         if not rates or self._cut_short:
             return 0
         by_time = _PATIENCE_SECONDS * self.budget.calls / max(self.budget.seconds, 1e-6)

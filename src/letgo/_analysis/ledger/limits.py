@@ -18,6 +18,9 @@ def ledger_limits(ledger: Ledger, needed: bool = False) -> Iterator[Limit]:
     if ledger.state == "aside":
         message = f"The CUDA ledger stood aside for {ledger.reason}, {missed}. Run once without it."
         yield Limit("ledger_aside", message, needed)
+    if ledger.state == "idle":
+        message = f"The CUDA ledger was not running, {missed}. It starts with `letgo run`, `check` or `scope`."
+        yield Limit("ledger_idle", message)
     if ledger.dropped:
         message = f"The CUDA ledger was full, and left out {ledger.dropped:,} allocations. Watch a shorter run."
         yield Limit("ledger_full", message, inconclusive=True)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from letgo._model.ledger import Frame, Site
@@ -30,6 +30,7 @@ _RUNTIME = re.compile(r"cuda(Malloc|HostAlloc|HostRegister)(|Host|Pitch|3D|Manag
 _RUNTIME_INSIDES = re.compile(r"libcudart_static|__cudart|cudart::")
 _BRIDGES = re.compile(r"libffi|_ctypes|_cffi_backend")
 _STARTUP = re.compile(r"libc\.so|libc-|libpthread|ld-linux")
+_FRAMEWORKS = {"torch": re.compile("/libtorch"), "cupy": re.compile("/cupy"), "jax": re.compile("/(jax|xla_)")}
 _LETGO = re.compile(r".*/letgo/(_[^/]*|pytest_plugin)(/|\.py$)")
 
 
@@ -39,6 +40,12 @@ class Origin:
     function: str  # "cufftPlan1d", "make_plan", "cudaMalloc"
     culprits: tuple[Culprit, ...] = ()
     chain: tuple[str, ...] = ()  # the named native calls, innermost first
+    classes: frozenset[str] = frozenset()  # whose Python methods are on the stack
+    framework: str = ""  # that called the vendor's library
+
+    @property
+    def stack(self) -> str:
+        return f"Stack: {' < '.join(self.chain)}" if len(self.chain) > 1 else ""
 
     @property
     def name(self) -> str:
@@ -65,9 +72,12 @@ def origin_of(site: Site) -> Origin:
     api, native = _past_runtime([frame for frame in callers if not frame.is_python], entry[0].function if entry else "")
     native = list(takewhile(lambda frame: not _STARTUP.match(_file_name(frame)), native))
     library, function, outside = _allocating(native, api) if site.frames else ("stacks past the ledger's limit", "", [])
-    chain = [name for name in (api, *(frame.function for frame in native)) if name]
+    chain = [name for name in (api, *(f.function for f in native if not _BRIDGES.match(_file_name(f)))) if name]
     culprits = _python_culprits(python) or _native_culprits(outside)
-    return Origin(library, function, culprits, tuple(dict.fromkeys(chain))[:MAX_CHAIN])
+    classes = frozenset(frame.function.rpartition(".")[0] for frame in python) - {""}
+    caller = outside[0].module if outside and library in VENDORS.values() else ""
+    framework = next((name for name, pattern in _FRAMEWORKS.items() if pattern.search(caller)), "")
+    return Origin(library, function, culprits, tuple(dict.fromkeys(chain))[:MAX_CHAIN], classes, framework)
 
 
 def _past_runtime(frames: list[Frame], api: str) -> tuple[str, list[Frame]]:
@@ -108,7 +118,11 @@ def _python_culprits(frames: Sequence[Frame]) -> tuple[Culprit, ...]:
     frames = list(takewhile(lambda frame: not _LETGO.match(frame.file), frames))
     own = [frame for frame in frames if not library_of(frame.file)][:MAX_CULPRITS]
     chosen = dict.fromkeys([*own, *frames[: 1 if own else MAX_CULPRITS]])
-    return tuple(Culprit(frame.file, frame.line, frame.function, "allocation") for frame in chosen)
+    allocating = *own[:1], *frames[:1]
+    return tuple(
+        Culprit(frame.file, frame.line, frame.function.rpartition(".")[2], "allocation", caller=frame not in allocating)
+        for frame in chosen
+    )
 
 
 def _native_culprits(frames: Sequence[Frame]) -> tuple[Culprit, ...]:
@@ -117,4 +131,5 @@ def _native_culprits(frames: Sequence[Frame]) -> tuple[Culprit, ...]:
         for frame in frames
         if frame.module
     )
-    return tuple(dict.fromkeys(culprits))[:MAX_CULPRITS]
+    chosen = list(dict.fromkeys(culprits))[:MAX_CULPRITS]
+    return tuple(replace(culprit, caller=depth > 0) for depth, culprit in enumerate(chosen))

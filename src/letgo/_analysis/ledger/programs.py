@@ -43,7 +43,7 @@ def analyze_ledger(ledger: Ledger) -> Report:
 def _cause(site: Site) -> Group:
     """One allocating line is one cause, whoever called it."""
     origin = origin_of(site)
-    return site.device, replace(origin, culprits=origin.culprits[:1], chain=())
+    return site.device, replace(origin, culprits=origin.culprits[:1], chain=(), classes=frozenset())
 
 
 def _leaks(ledger: Ledger) -> Iterator[Finding]:
@@ -113,7 +113,6 @@ def _refusals(ledger: Ledger) -> Iterator[Finding]:
 
 def _finding(kind: Kind, site: Site, size: int, summary: str, detail: str = "", fix: str = "") -> Finding:
     origin = origin_of(site)
-    chain = f"Stack: {' < '.join(origin.chain)}" if len(origin.chain) > 1 else ""
     return Finding(
         kind=kind,
         severity="error",
@@ -122,7 +121,7 @@ def _finding(kind: Kind, site: Site, size: int, summary: str, detail: str = "", 
         summary=summary,
         fingerprint=fingerprint(kind, *origin.identity),
         culprits=origin.culprits,
-        details=tuple(filter(None, (chain, detail))),
+        details=tuple(filter(None, (origin.stack, detail))),
         fix=fix,
     )
 

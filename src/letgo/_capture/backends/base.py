@@ -29,6 +29,10 @@ class Backend:
         """What a device that is in use has left, beyond every allocator's reserve; 0 if that is unknown."""
         return 0
 
+    def graph_pools(self) -> dict[str, int]:
+        """By device, the reserved bytes that no block uses and that only CUDA graphs may use."""
+        return {}
+
     def origins(self, graph: Graph) -> list[Origin]:
         """The lines that allocated the graph's buffers, if the library is recording them."""
         return []

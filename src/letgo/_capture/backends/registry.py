@@ -5,13 +5,14 @@ import sys
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.cupy import CupyBackend
 from letgo._capture.backends.jax import JaxBackend
+from letgo._capture.backends.ledger.backend import LedgerBackend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.numpy import NumpyBackend
 from letgo._capture.backends.torch import TorchBackend
 from letgo._capture.draft import Draft
 from letgo._capture.labels import loaded
 
-BACKENDS: list[type[Backend]] = [MallocBackend, TorchBackend, NumpyBackend, CupyBackend, JaxBackend]
+BACKENDS: list[type[Backend]] = [LedgerBackend, MallocBackend, TorchBackend, NumpyBackend, CupyBackend, JaxBackend]
 _made: dict[type[Backend], Backend] = {}
 
 

@@ -36,6 +36,14 @@ class TorchBackend(Backend):
             return 0
         return int(self.library.cuda.mem_get_info(device)[0])
 
+    def graph_pools(self) -> dict[str, int]:
+        idle: dict[str, int] = {}
+        for segment in self.internals.segments():
+            if any(segment["segment_pool_id"]):
+                device = f"cuda:{segment['device']}"
+                idle[device] = idle.get(device, 0) + segment["total_size"] - segment["allocated_size"]
+        return idle
+
     def origins(self, graph: Graph) -> list[Origin]:
         if not (segments := self.internals.recorded_segments()):
             return []

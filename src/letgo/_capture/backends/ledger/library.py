@@ -32,6 +32,7 @@ def library() -> ctypes.CDLL | None:
         loaded = _already_injected() or ctypes.CDLL(path)
         loaded.letgo_ledger_snapshot.restype = ctypes.c_void_p
         loaded.letgo_ledger_discard.argtypes = [ctypes.c_void_p]
+        loaded.letgo_ledger_cover.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2
     except (OSError, AttributeError):
         return None
     return loaded

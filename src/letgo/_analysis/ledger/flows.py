@@ -1,0 +1,123 @@
+"""How native memory moved over a run of captures, for each allocating function."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from letgo._analysis.account import account_of
+from letgo._analysis.ledger.lines import UNRECORDED, torch_pools
+from letgo._analysis.ledger.origins import Origin, origin_of
+from letgo._analysis.reach import Reach
+from letgo._analysis.trend import Clock, Trend
+from letgo._model.capture import Capture
+from letgo._model.ledger import Site, device_name
+from letgo._model.units import MIB
+
+_UNNAMED = Origin("native code", "")
+_ONE_OFF_FLOOR = MIB
+_UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
+_DRIVER_FLOOR = 4 * MIB  # per interval: the driver's total moves by pages of 2 MiB
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Native bytes that calls leave behind: either those that a collection frees, or those that stay."""
+
+    device: str
+    collected: bool
+    trend: Trend
+    size: int  # the most that one collection freed, or what has stayed since the first capture
+    origins: Mapping[Origin, int]  # their shares, largest first
+    blocks: int = 0  # gained in the last interval, where that is known
+
+    @property
+    def origin(self) -> Origin:
+        return next(iter(self.origins))
+
+    @property
+    def rising(self) -> bool:
+        return self.trend.state != "level"
+
+
+def find_flows(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock, strict: bool) -> list[Flow]:
+    """With `strict`, no size is too small."""
+    ledger = captures[-1].ledger
+    if ledger is None or len(captures) < 2:
+        return []
+    flows = _recorded(captures, clock) if ledger.state == "recording" else _from_totals(captures, reaches, clock)
+    return [flow for flow in flows if flow.size > 0 and flow.origins and _matters(flow, strict)]
+
+
+def _matters(flow: Flow, strict: bool) -> bool:
+    if flow.trend.state == "lasting":
+        return True
+    if flow.collected:
+        return flow.size >= _ONE_OFF_FLOOR
+    # The handles and workspaces that a library makes when a framework first uses it are only in the account.
+    return not flow.origin.framework and (flow.size >= _ONE_OFF_FLOOR or strict or flow.rising)
+
+
+def _recorded(captures: Sequence[Capture], clock: Clock) -> Iterator[Flow]:
+    tables = [{site.number: site for site in _native_sites(capture)} for capture in captures]
+    groups: dict[tuple[int, tuple[str, ...]], dict[int, Origin]] = defaultdict(dict)
+    for number, site in {number: site for table in tables for number, site in table.items()}.items():
+        origin = origin_of(site)
+        groups[site.device, origin.identity][number] = origin
+    floor = 0 if clock.counted else _UNCOUNTED_FLOOR
+    for (device, _), origins in groups.items():
+        rows = [[table[number] for number in origins if number in table] for table in tables]
+        kept = [Counter({site.number: site.size - site.covered - site.released for site in row}) for row in rows]
+        freed = [Counter({site.number: site.released for site in row}) for row in rows]
+
+        trend = clock.trend([each.total() for each in kept], floor)
+        since = 0 if trend.state == "level" else clock.positions[-2]
+        blocks = sum(map(_kept_blocks, rows[-1])) - sum(map(_kept_blocks, rows[since]))
+        size = kept[-1].total() - kept[0].total()
+        yield Flow(device_name(device), False, trend, size, _shares(kept[-1] - kept[since], origins), blocks)
+
+        most = max(freed, key=Counter.total)
+        trend = clock.trend_of_gains(_sums([each.total() for each in freed], clock), floor)
+        yield Flow(device_name(device), True, trend, most.total(), _shares(+most, origins))
+
+
+def _native_sites(capture: Capture) -> list[Site]:
+    """A framework's own counters show what is in its pool."""
+    sites = capture.ledger.sites if capture.ledger else ()
+    pools = torch_pools(sites)
+    return [site for site in sites if not site.allocator and site.pool not in pools]
+
+
+def _kept_blocks(site: Site) -> int:
+    return site.count * (site.size - site.covered - site.released) // max(1, site.size)
+
+
+def _shares(sizes: Counter[int], origins: Mapping[int, Origin]) -> dict[Origin, int]:
+    shares: Counter[Origin] = Counter()
+    for number, size in sizes.items():
+        shares[origins[number]] += size
+    return dict(shares.most_common())
+
+
+def _sums(values: Sequence[int], clock: Clock) -> list[int]:
+    return [sum(values[before + 1 : after + 1]) for before, after in pairwise(clock.positions)]
+
+
+def _from_totals(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock) -> Iterator[Flow]:
+    """Without stacks, native memory is what the driver counts for the process and no framework has reserved."""
+    window = [(captures[at], reaches[at]) for at in clock.positions]
+    ledgers = [capture.ledger for capture, _ in window if capture.ledger and capture.ledger.state != "recording"]
+    if len(window) < 2 or len(ledgers) < len(window):
+        return
+    accounts = [account_of(capture, reach) for capture, reach in window]
+    for device in (reading.device for reading in ledgers[-1].readings):
+        readings = [one for ledger in ledgers for one in ledger.readings if one.device == device and one.process]
+        if len(readings) < len(window):
+            continue
+        name, freed = device_name(device), [reading.released for reading in readings]
+        rest = [sum(account[name].lines.get(line, 0) for line in UNRECORDED) for account in accounts]
+        kept = [after - before for before, after in pairwise(all - gone for all, gone in zip(rest, freed, strict=True))]
+        for collected, gains, size in (False, kept, sum(kept)), (True, freed[1:], max(freed)):
+            trend = clock.trend_of_gains(gains)
+            if trend.state == "lasting" and min(gains) >= (_DRIVER_FLOOR if clock.counted else _UNCOUNTED_FLOOR):
+                yield Flow(name, collected, trend, size, {_UNNAMED: size})
