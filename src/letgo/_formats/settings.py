@@ -33,6 +33,11 @@ def read_settings(start: Path) -> tuple[Path | None, dict[str, Any]]:
     return None, {}
 
 
+def encoding_of(data: bytes) -> str:
+    """What a text file's byte order mark says, or UTF-8."""
+    return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+
+
 def _parse(file: Path) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
@@ -41,9 +46,8 @@ def _parse(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{file} is larger than {MAX_BYTES >> 20} MiB")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        return tomllib.loads(data.decode(encoding))
+        return tomllib.loads(data.decode(encoding_of(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{file}: line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None

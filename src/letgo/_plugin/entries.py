@@ -1,0 +1,80 @@
+"""The lines of a suite's report: each cause, the tests that it struck, and whether that makes it an error."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from letgo._analysis.cycles import KNOWN_ONE_OFF_BYTES, ONE_OFF_BYTES
+from letgo._analysis.lead import headline
+from letgo._analysis.verdict import attribute
+from letgo._catalogue.known_leaks import known_leak
+from letgo._model.report import Culprit, Finding, Hop
+from letgo._plugin.leftovers import GROWING_TESTS, Leftover
+from letgo._tracing.search import infer_culprits
+from letgo._tracing.sources import with_source
+
+_MAX_INFERRED = 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    finding: Finding  # an example from one capture, with no amount in its summary
+    tests: Mapping[str, int]  # bytes, by node id
+    bounded: bool = False
+    processes: int = 1
+
+    def judged(self) -> Finding:
+        """The finding for the whole suite."""
+        finding, total = self.finding, sum(self.tests.values())
+        # A lazy import leaks once in each process.
+        recurs = len(self.tests) > self.processes
+        if finding.kind == "cycle":
+            is_known = any(known_leak(culprit.file, culprit.function) for culprit in finding.culprits)
+            error = recurs or max(self.tests.values()) >= (KNOWN_ONE_OFF_BYTES if is_known else ONE_OFF_BYTES)
+        else:
+            error = recurs and len(self.tests) >= GROWING_TESTS and total >= ONE_OFF_BYTES and not self.bounded
+        freed = finding.bytes_freed_by_cut
+        if freed and freed >= finding.bytes_held:  # the cut was checked on the example, and freed it all
+            freed = total
+        severity = "error" if error else "note"
+        return headline(replace(finding, severity=severity, bytes_held=total, bytes_freed_by_cut=freed))  # type: ignore[arg-type]
+
+    def to_plain(self) -> dict[str, Any]:
+        """In the types that xdist can send."""
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Entry":
+        fields = plain["finding"]
+        culprits, path = (Culprit(**each) for each in fields["culprits"]), (Hop(**each) for each in fields["path"])
+        return cls(**{**plain, "finding": Finding(**{**fields, "culprits": tuple(culprits), "path": tuple(path)})})
+
+
+def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entry]:
+    """Add the lines, while the process that has the code is still there."""
+    ranked = sorted(leftovers, key=lambda each: (each.lead.finding.kind == "retained", -each.by_test().total()))
+    cycles = [each for each in ranked[_MAX_INFERRED:] if each.lead.finding.kind == "cycle"]  # a line may clear one
+    culprits = infer_culprits([each.lead.suspect for each in (*ranked[:_MAX_INFERRED], *cycles)])
+    entries = []
+    for leftover in ranked:
+        [finding] = attribute([leftover.lead.finding], culprits)
+        finding = replace(finding, culprits=tuple(map(with_source, finding.culprits)))
+        sizes: dict[str, int] = {}
+        for test, size in sorted(leftover.by_test().items()):
+            sizes[tests[test]] = sizes.get(tests[test], 0) + size
+        entries.append(Entry(finding, sizes, leftover.bounded))
+    return entries
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    """Join the entries of several processes by cause."""
+    causes: dict[str, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: -len(entry.tests)):
+        name = entry.finding.fingerprint
+        if first := causes.get(name):
+            tests = {
+                test: first.tests.get(test, 0) + entry.tests.get(test, 0) for test in {**first.tests, **entry.tests}
+            }
+            entry = replace(first, tests=tests, processes=first.processes + 1)
+        causes[name] = entry
+    return list(causes.values())

@@ -1,0 +1,84 @@
+"""What tests left behind in a capture, cause by cause."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from letgo._analysis.cycles import explain_pile, separate_causes
+from letgo._analysis.garbage import Garbage
+from letgo._analysis.lead import Lead
+from letgo._analysis.reach import Reach
+from letgo._analysis.retained import sites_of
+from letgo._analysis.sites import explain_site
+from letgo._analysis.tally import Scale, scale_for, tally_of
+from letgo._model.graph import NEW
+from letgo._plugin.births import Key, key_of
+
+GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the last batch
+
+
+@dataclass(frozen=True)
+class Leftover:
+    lead: Lead
+    buffers: frozenset[tuple[Key, int]]  # each with the test that made it
+    bounded: bool = False  # its container will level off
+
+    def joined(self, other: "Leftover") -> "Leftover":
+        """The larger serves as the example."""
+        example = max(self.lead, other.lead, key=lambda lead: lead.finding.bytes_held)
+        return replace(self, lead=example, buffers=self.buffers | other.buffers)
+
+    def by_test(self) -> Counter[int]:
+        sizes: Counter[int] = Counter()
+        for (_, _, size), test in self.buffers:
+            sizes[test] += size
+        return sizes
+
+
+def in_cycles(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
+    garbage = Garbage(reach, {}, with_handles=False)
+    separate_causes([garbage])
+    for cause, pile in garbage.piles.items():
+        scale, made = _made(reach, pile.held, makers)
+        if scale:
+            lead = explain_pile(cause, replace(pile, held=list(made)), garbage, scale, scale.of(pile.tally))
+            yield _leftover(lead, reach, made)
+
+
+def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
+    nodes = reach.links.nodes
+    dated = {at: makers[key] for at in reach.parent if (key := key_of(nodes[at])) in makers}
+    # A container that several tests filled is the holder, although the first of them made it.
+    new = {at for at, node in enumerate(nodes) if node.flags & NEW} - _shared(reach, dated)
+    for cause, site in sites_of(reach, dated, new).items():
+        scale, made = _made(reach, site.held, makers)
+        if scale:
+            bounded = any(nodes[edge.source].bound for edge in reach.path_to(next(iter(made))))
+            grows = len(set(made.values())) >= GROWING_TESTS and not bounded
+            yield replace(_leftover(explain_site(site, cause, scale, grows), reach, made), bounded=bounded)
+
+
+def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, int]) -> tuple[Scale | None, dict[int, int]]:
+    """The buffers that tests made, on the device that has most of them. No scale if they are too small to count."""
+    nodes = reach.links.nodes
+    made = {at: makers[key] for at in held if nodes[at].label.role == "buffer" and (key := key_of(nodes[at])) in makers}
+    tally = tally_of(nodes, made)
+    scale = scale_for(tally)
+    if scale is None or scale.of(tally) < scale.floor:
+        return None, {}
+    return scale, {at: test for at, test in made.items() if scale.holds(nodes[at])}
+
+
+def _leftover(lead: Lead, reach: Reach, made: Mapping[int, int]) -> Leftover:
+    return Leftover(lead, frozenset((key_of(reach.links.nodes[at]), test) for at, test in made.items()))
+
+
+def _shared(reach: Reach, dated: Mapping[int, int]) -> set[int]:
+    """The nodes that have the buffers of more than one test beneath them."""
+    beneath, shared = dict(dated), set()
+    for at, edge in reversed(reach.parent.items()):
+        if edge is not None and at in beneath:
+            differs = beneath.setdefault(edge.source, beneath[at]) != beneath[at]
+            if differs or at in shared:
+                shared.add(edge.source)
+    return shared

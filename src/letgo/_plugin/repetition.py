@@ -1,0 +1,86 @@
+"""`@pytest.mark.no_leaks`: `check`, on the body of a test."""
+
+import inspect
+import unittest
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pytest
+
+from letgo._model.errors import InputError
+from letgo._model.graph import Label
+from letgo._plugin.harness import Arguments, sift
+from letgo._plugin.known import known_to
+from letgo._plugin.slate import Slate
+from letgo._watch.check import check
+
+_OPTIONS = ("calls", "max_bytes_per_call")
+_AGAIN = (
+    "letgo: this is call {} of a test that passed before. no_leaks repeats the body with the same fixtures; "
+    "for a body that can run only once, use the letgo_scope fixture."
+)
+
+
+class _SubtestFailed(Exception):
+    """pytest has been told, so there is nothing to add."""
+
+
+def arm(item: pytest.Item, mark: pytest.Mark) -> None:
+    """Stand in for the one call that runs the body. Whichever plugin runs a coroutine does so inside that call."""
+    if mark.args or not set(mark.kwargs) <= set(_OPTIONS):
+        given = ", ".join([*map(repr, mark.args), *(name for name in mark.kwargs if name not in _OPTIONS)])
+        pytest.fail(f"letgo: no_leaks takes the keywords {' and '.join(_OPTIONS)}, not {given}", pytrace=False)
+    case = getattr(item, "instance", None)
+    # A TestCase's run includes setUp and tearDown, and catches what they raise.
+    owner, name = (case, "_callTestMethod") if isinstance(case, unittest.TestCase) else (item, "runtest")
+    original = getattr(owner, name)
+
+    def disarm() -> None:
+        vars(owner).pop(name, None)
+
+    def checked(*arguments: object) -> None:
+        __tracebackhide__ = True
+        disarm()
+        _check(item, partial(original, *arguments), dict(mark.kwargs))
+
+    setattr(owner, name, checked)
+    item.addfinalizer(disarm)
+
+
+def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any]) -> None:
+    __tracebackhide__ = True
+    slate, calls, failures = Slate(item), 0, item.session.testsfailed
+    raised: list[bool] = []
+
+    def call() -> None:
+        nonlocal calls
+        calls += 1
+        try:
+            with slate.wiped(first=calls == 1):
+                body()
+        except BaseException as error:
+            raised.append(True)
+            if calls > 1:
+                error.add_note(_AGAIN.format(calls))
+            raise
+        if item.session.testsfailed > failures:
+            raise _SubtestFailed
+
+    try:
+        known = known_to(item.config)
+        report = check(call, **options, name=item.name, sift=partial(sift, arguments=_arguments(item)))
+    except _SubtestFailed:
+        return
+    except InputError as error:
+        if raised:
+            raise
+        raise pytest.fail.Exception(f"letgo: {error}", pytrace=False) from None
+    known.judge(report, item.nodeid)
+
+
+def _arguments(item: pytest.Item) -> Arguments:
+    values = {**getattr(item, "funcargs", {}), "self": getattr(item, "instance", None)}
+    code = getattr(inspect.unwrap(getattr(item, "function", print)), "__code__", None)
+    place = (code.co_qualname, code.co_filename, code.co_firstlineno) if code else (item.name, str(item.path), 0)
+    return Arguments(Label("running", "frame", *place), {name: id(value) for name, value in values.items()})
