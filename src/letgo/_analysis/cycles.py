@@ -78,13 +78,15 @@ def _judge(
     pile, scene = max(reversed(piles), key=lambda pair: measure.of(pair[0].tally))
     spans = [sum(gains[before + 1 : after + 1], Tally()) for before, after in pairwise(clock.positions)]
     instances = sum(1 for _, cut in scene.knots if cut & cause)
+    if captures[0].reason == "baseline":
+        instances -= sum(1 for _, cut in garbage[0].knots if cut & cause)
     # Without calls to count, many like loops show that it recurs.
     uncounted = captures[0].reason != "baseline" or rules.complete
     recurs = sum(1 for gain in gains if measure.of(gain)) > 1 or (uncounted and instances > 3)
     rate = None
     if recurs and scale and clock.counted and spans:
         rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None
-    held = scale.of(pile.tally) if scale else 0
+    held = min(scale.of(pile.tally), scale.of(total)) if scale else 0  # some may be older than the baseline
     lead = explain_pile(cause, pile, scene, measure, held)
     known = [
         known_leak(r.holder.label.file, r.holder.label.name) for loop in lead.suspect.other_paths for r in loop if r.cut
@@ -136,7 +138,7 @@ def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
         bytes_held=held,
         summary=_SUMMARIES[stuck],
         fingerprint=name,
-        bytes_freed_by_cut=scale.of(tally_of(links.nodes, links.freed_by(cut))) if held else None,
+        bytes_freed_by_cut=min(held, scale.of(tally_of(links.nodes, links.freed_by(cut)))) if held else None,
         freed_by_gc=not stuck,
         path=_diagram(worded, path),
         details=(FROZEN,) if stuck == "frozen" else (),
