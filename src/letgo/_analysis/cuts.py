@@ -12,6 +12,7 @@ from letgo._model.places import library_of
 
 _WORK = 150_000  # edges visited, after which the best cut so far stands
 _LAST_RESORT = 60
+_OF_EVERY_CLASS = frozenset({"__dict__", "__weakref__", "__class__", "__classdict__"})
 
 
 class Strand(NamedTuple):
@@ -114,10 +115,16 @@ class Knot:
         """How unlikely this reference is to be the mistake; 0 if no line of Python could drop it."""
         if edge.name.endswith("(packed)"):
             return 9
+        if edge.name == "grad" and edge.via == "native":
+            return 13
+        if edge.name in _OF_EVERY_CLASS and edge.via in ("attribute", "closure"):
+            return 0
         if not self.links.is_assignable(edge):
             return 40 if edge.via == "internal" and self.links.nodes[edge.source].label.role == "object" else 0
         owner = self.links.owner(edge.source)
         holder, target = self.links.nodes[owner].label, self.links.nodes[edge.target].label
+        if holder.role == "class" and target.type == "member_descriptor":
+            return 0
         if edge.name == "__traceback__" or holder.role == "class":
             return 45
         if edge.via == "local":

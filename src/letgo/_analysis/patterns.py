@@ -25,6 +25,12 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
         return (
             "dynamic_class" if any(reference.holder.label.role == "class" for reference in loop) else "container_loop"
         )
+    if cut.holder.label.role == "class":
+        return "dynamic_class"
+    if cut.name == "grad" and cut.via == "native":
+        return "gradient_graph"
+    if "__globals__" in names and cut.via in ("value", "global"):
+        return "exec_namespace"
     if cut.via == "local":
         return (
             "own_frame"
@@ -48,15 +54,16 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
     return "back_reference" if cut.via == "attribute" else "container_loop"
 
 
-def fix_for_holder(path: Sequence[Reference], grows: bool) -> str:
+def fix_for_holder(path: Sequence[Reference], grows: bool, many: int) -> str:
+    """`many` is the number of like objects that the cut stands for."""
     at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
     named = [
         reference.name for reference in path[: at + 1] if reference.via in ("attribute", "global", "local", "closure")
     ]
-    return FIXES[_holder_pattern(path, at, grows)].format(name=named[-1] if named else "the container")
+    return FIXES[_holder_pattern(path, at, grows, many)].format(name=named[-1] if named else "the container")
 
 
-def _holder_pattern(path: Sequence[Reference], at: int, grows: bool) -> str:
+def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) -> str:
     cut, before, after = path[at], path[: at + 1], path[at + 1 :]
     holders = {reference.holder.label.type for reference in before}
     held = {reference.holder.label.type for reference in after}
@@ -73,6 +80,8 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool) -> str:
         ("retained_graph", "autograd" in roles | {path[-1].target.label.role} and "function" in roles),
         ("graph", "autograd" in roles | {path[-1].target.label.role}),
         ("view", any(reference.holder.flags & VIEW for reference in after)),
+        ("thread", grows and cut.holder.label.role == "running" and many > 1),
+        ("task", "Task" in held and "coroutine" in held),
         ("generator", bool(held & {"generator", "coroutine", "async_generator"})),
         ("future", bool(held & {"Future", "Task"})),
         ("default", any(reference.via == "default" for reference in before)),

@@ -60,6 +60,10 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         twin for edge in cut for twin in links.incoming[edge.target] if twin is not edge and twin.source == edge.source
     ]
     first = next((edge for edge in edges if edge.target in entries), None)
+    threads = len(entries) if not cut and edges and links.nodes[edges[0].source].label.role == "running" else 0
+    if threads:  # there are more and more frames, each with the same local
+        first = next(edge for edge in edges if edge.via != "plumbing")
+        cut = [edge for entry in entries for edge in links.outgoing[entry] if edge[2:] == edges[0][2:]]
     path = links.references(edges, [first] if first else [])
     size = scale.of(tally_of(links.nodes, held))
     root = links.nodes[edges[0].source if edges else example]
@@ -79,13 +83,13 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     if stray and not first:
         fix = FIXES["native_held" if root.flags & NATIVE_HELD else "stray"]
     else:
-        fix = fix_for_holder(path, grows) if path else ""
+        fix = fix_for_holder(path, grows, many or threads) if path else ""
     finding = Finding(
         kind=kind,
         severity="note",
         device=scale.device,
         bytes_held=size,
-        summary=f"kept by {_holder(path, stray, many)}",
+        summary=f"kept by {_holder(path, stray, many)}" + (f", in each of {threads:,} frames" if threads > 1 else ""),
         fingerprint=name,
         bytes_freed_by_cut=freed if cut and scale.device and size else None,
         freed_by_gc=False,

@@ -11,6 +11,7 @@ from letgo._model.graph import ROOT_ROLES
 
 _SERIAL = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8,}|\d+")
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
+_CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict", "OrderedDict"})
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
 
 
@@ -79,7 +80,8 @@ class Slots:
 
     def _is_linked(self, slot: Slot, earlier: int) -> bool:
         """Lists in lists are nesting, up to a point; beyond it, or through a name, they are a chain."""
-        return slot.name != "*" or sum(1 for _ in zip(self.ancestry(earlier), range(12), strict=False)) == 12
+        nests = slot.name == "*" and slot.holder in _CONTAINERS
+        return not nests or sum(1 for _ in zip(self.ancestry(earlier), range(12), strict=False)) == 12
 
     def ancestry(self, slot: int) -> Iterator[int]:
         """The slot, its parent, and so on to its root."""

@@ -16,6 +16,8 @@ FIXES = {
     "packed_output": "Have the pack hook return `tensor.detach()`, and not the tensor it was given.",
     "node_hook": "Call `.remove()` on the hook's handle when done, or have the hook refer to its owner by weakref.",
     "back_reference": "Make `{name}` a `weakref.proxy(...)`, or set it to None when done.",
+    "gradient_graph": "Use `torch.autograd.grad` with `create_graph=True`, or set `.grad` to None after use.",
+    "exec_namespace": "Clear the namespace when done: each function defined in it has it as its globals.",
     "container_loop": "Empty the container when done, or keep a weak reference in it.",
     # Holders.
     "graph": "Keep `.detach()` or `.item()` of the tensor: with its `grad_fn` it keeps the whole autograd graph.",
@@ -30,6 +32,8 @@ FIXES = {
     "hook": "Keep the handle that registering returns, and call `.remove()` on it when done.",
     "log_record": "Log a number or a shape: a buffered record keeps its arguments.",
     "generator": "Close or exhaust the generator, or drop it: while suspended it keeps its locals.",
+    "thread": "Stop and join each thread when its work is done, or use one pool for all calls.",
+    "task": "Cancel each task that is no longer wanted: while it waits it keeps its locals.",
     "future": "Drop each future once its result is taken.",
     "default": "Default the argument to None and make a new container in the function: all calls share a default.",
     "key": "Key `{name}` on plain values (a shape, a dtype, a code object), or make it a WeakKeyDictionary.",

@@ -23,7 +23,9 @@ _STORES = re.compile(
 def is_keeper(file: str, function: str) -> bool:
     name, library = function.rpartition(".")[2], library_of(file)
     # All of the standard library counts: it keeps only what it is told to.
-    return library == "python" or bool(_REGISTERS.fullmatch(name) or (library and _STORES.fullmatch(name)))
+    if library == "python" or (file.startswith("<") and not file.startswith(("<ipython", "<stdin", "<python-input"))):
+        return True  # and generated code has no line to change
+    return bool(_REGISTERS.fullmatch(name) or (library and _STORES.fullmatch(name)))
 
 
 def native_keeper(edge_names: Iterable[str]) -> re.Pattern[str] | None:
@@ -31,6 +33,8 @@ def native_keeper(edge_names: Iterable[str]) -> re.Pattern[str] | None:
     for name in edge_names:
         if name.endswith("(packed)"):
             return re.compile(r"saved_tensors_hooks|register_hooks|save_on_cpu")
+        if name == "grad":
+            return re.compile(r"backward")
         if name.endswith("hooks"):
             return re.compile(r"register\w*hook")
     return None

@@ -1,7 +1,7 @@
 """The text report: the answer first, and within a screen."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from letgo._model.exhibits import Breakdown
 from letgo._model.places import short_path
@@ -81,7 +81,7 @@ def _brief(finding: Finding, many: bool) -> Iterator[Line]:
 
 def _finding(finding: Finding, many: bool) -> Iterator[Line]:
     yield from (_headline(finding, many), [])
-    if finding.expression:
+    if finding.expression and f"`{finding.expression}`" not in finding.summary:
         yield from ([(f"  {finding.expression}", "cyan")], [])
     if finding.path:
         yield from _path(finding)
@@ -102,37 +102,50 @@ def _finding(finding: Finding, many: bool) -> Iterator[Line]:
 
 
 def _path(finding: Finding) -> Iterator[Line]:
-    depth, fresh = 0, True
-    cuts = sum(hop.cut for hop in finding.path)
-    for index, hop in enumerate(finding.path):
-        indent = "  " + "   " * min(depth, MAX_INDENT)
-        if fresh:
-            count = f" (x{hop.repeats:,})" if hop.repeats > 1 else ""
-            yield [(f"{indent}{hop.holder}{count}", None), (f"    {hop.location}", "dim")]
-        if hop.edge:
-            following = finding.path[index + 1 : index + 2]
-            stays = bool(hop.back_to and following and following[0].holder == hop.holder)
-            edge = f"{hop.edge} ─▶ {hop.back_to}" if hop.back_to else hop.edge
-            yield [
-                (f"{indent}{'├' if stays else '└'}─ ", "dim"),
-                (edge, "bold" if hop.cut else None),
-                *_cut(hop, finding, cuts),
-            ]
-            depth, fresh = depth + (not hop.back_to), not stays
-        else:
-            depth, fresh = 0, True
+    marks = iter(_cut_marks(finding))
+    chains = _chains(finding.path)
+    for at, chain in enumerate(chains):
+        # A loop, and the way out of it, are two branches of one holder.
+        forks = bool(chain[-1].back_to and chains[at + 1 :] and chains[at + 1][0].holder == chain[0].holder)
+        branch = bool(at and chains[at - 1][-1].back_to and chains[at - 1][0].holder == chain[0].holder)
+        for depth, hop in enumerate(chain):
+            indent = "  " + ("│  " if forks else "   ") * bool(depth) + "   " * (min(depth, MAX_INDENT) - 1)
+            if depth or not branch:
+                count = f" (x{hop.repeats:,})" if hop.repeats > 1 else ""
+                yield [(indent, "dim"), (f"{hop.holder}{count}", None), (f"    {hop.location}", "dim")]
+            if hop.edge:
+                edge = f"{hop.edge} ─▶ {hop.back_to}" if hop.back_to else hop.edge
+                line: Line = [(f"{indent}{'├' if forks and not depth else '└'}─ ", "dim")]
+                yield [*line, (edge, "bold"), next(marks)] if hop.cut else [*line, (edge, None)]
+        if chains[at + 1 :] and not forks:
+            yield []
 
 
-def _cut(hop: Hop, finding: Finding, cuts: int) -> Line:
-    if not hop.cut:
-        return []
-    text = "cut this" if cuts == 1 else f"cut all {cuts}"
-    freed = finding.bytes_freed_by_cut
+def _chains(path: Sequence[Hop]) -> list[list[Hop]]:
+    """A path ends at what is held, or where a loop closes."""
+    chains: list[list[Hop]] = [[]]
+    for hop in path:
+        chains[-1].append(hop)
+        if hop.back_to or not hop.edge:
+            chains.append([])
+    # Where a loop's own member is what is held, the loop has shown it.
+    before = [[], *chains]
+    return [
+        chain
+        for chain, loop in zip(chains, before, strict=False)
+        if chain and not (loop and loop[-1].back_to and not chain[0].edge and chain[0].holder == loop[0].holder)
+    ]
+
+
+def _cut_marks(finding: Finding) -> list[tuple[str, Style | None]]:
+    cuts, freed = sum(hop.cut for hop in finding.path), finding.bytes_freed_by_cut
+    first = {1: "cut this", 2: "cut both"}.get(cuts, f"cut all {cuts}")
     if freed and finding.bytes_per_call and freed >= finding.bytes_held:
-        text += f": frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
+        first += f": frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
     elif freed:
-        text += f": frees {format_bytes(freed)}"
-    return [(f"        ◀ {text}", "red" if finding.severity == "error" else "yellow")]
+        first += f": frees {format_bytes(freed)}"
+    style: Style = "red" if finding.severity == "error" else "yellow"
+    return [(f"        ◀ {text}", style) for text in (first, *["and this"] * cuts)]
 
 
 def _breakdown(breakdown: Breakdown, many: bool) -> Iterator[Line]:

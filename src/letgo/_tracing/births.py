@@ -1,5 +1,7 @@
-"""Watches for the line that makes an object which is itself the mistake: a class, or a copy of a module's globals."""
+"""Watches for the line that makes what is itself the mistake: a class, a thread, or a copy of a module's globals."""
 
+import re
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -8,8 +10,11 @@ from letgo._capture import _heap
 from letgo._capture.labels import loaded, type_name
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
+from letgo._tracing.bytecode import narrowed
 from letgo._tracing.holders import objects_at
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
+
+_NAMESPACES = re.compile(r"_*(f_)?(globals|locals|dict|vars)_*")
 
 
 class BirthWatch(Watch):
@@ -24,13 +29,26 @@ class BirthWatch(Watch):
         for born in _heap.newborn(self._mark_type, self._kind):
             self._births.pop(id(born), None)  # the address is being used again
             if self._fits(born):
-                self._births[id(born)] = stack_of(frame, line)
+                at = narrowed(frame.f_code, line, _NAMESPACES) if self._kind is dict else line
+                self._births[id(born)] = stack_of(frame, at)
         self._mark = self._mark_type()
 
     def culprits(self) -> list[Culprit]:
         alive = objects_at(list(self._births))
         kept = [stack for at, stack in self._births.items() if at in alive]
         return [culprit for stack in kept[:2] for culprit in blame(stack)]
+
+
+class ThreadWatch(Watch):
+    def __init__(self) -> None:
+        self._started: Stack = ()
+
+    def look(self, frame: FrameType, line: int) -> None:
+        if frame.f_code is threading.Thread.start.__code__:
+            self._started = stack_of(frame, line)
+
+    def culprits(self) -> list[Culprit]:
+        return blame(self._started) if self._started else []
 
 
 def class_birth(label: Label) -> BirthWatch:

@@ -51,6 +51,12 @@ def lines_that_name(code: CodeType, pattern: re.Pattern[str]) -> list[int]:
     return [line for step in steps if step.opcode in dis.hasname and step.argval in names and (line := _line(step))]
 
 
+def narrowed(code: CodeType, line: int, pattern: re.Pattern[str]) -> int:
+    """In an expression that starts at this line and goes on, the line that has such a name."""
+    end = max((last or 0 for first, last, _, _ in code.co_positions() if first == line), default=line)
+    return min((found for found in lines_that_name(code, pattern) if line <= found <= end), default=line)
+
+
 def nested(code: CodeType) -> Iterator[CodeType]:
     codes = [code]
     for found in codes:

@@ -80,7 +80,8 @@ class Inference:
             foreign = code.co_filename != home and bool(library_of(code.co_filename))
             return foreign, code.co_name in ("__init__", "<module>"), line > before > 0, -line if before else line
 
-        return [_guess(*pair) for pair in sorted(found, key=rank)[:_MAX_GUESSES]]
+        found = sorted(found, key=rank)[:_MAX_GUESSES]
+        return [_guess(*pair) for pair in found if rank(pair)[0] == rank(found[0])[0]]
 
 
 def _nearest(codes: list[CodeType], line: int) -> list[CodeType]:

@@ -9,7 +9,7 @@ from typing import cast
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
-from letgo._tracing.births import class_birth, copy_birth
+from letgo._tracing.births import ThreadWatch, class_birth, copy_birth
 from letgo._tracing.events import Events
 from letgo._tracing.holders import HolderWatch, addresses_of, objects_at
 from letgo._tracing.inference import NAMED, Inference
@@ -79,7 +79,7 @@ class Search:
         wanted = (
             s
             for s in self._suspects[:MAX_TRACED]
-            if s.recurs or (s.shape not in ("loop", "native") and not self._rounds)
+            if s.shape != "native" and (s.recurs or (s.shape != "loop" and not self._rounds))
         )
         return [suspect for suspect in wanted if suspect.fingerprint not in settled]
 
@@ -97,6 +97,8 @@ class Search:
                 yield number, HolderWatch(path, suspect.siblings, suspect.recurs, live)
             elif path[at].via in NAMED:
                 yield number, StoreWatch(path[at])
+        if suspect.recurs and suspect.root and suspect.root.label.role == "running":
+            yield "thread", ThreadWatch()
         if suspect.loop_types and "frame" not in suspect.loop_types:
             yield "closing", ClosingWatch(suspect.loop_types)
         if made := _dynamic_class(suspect):
@@ -131,7 +133,7 @@ class Search:
                 observed.append(seen(number))
             elif not made:
                 guessed.append(self._inference.for_cut(suspect, path, at))
-        closing = seen("closing")
+        closing = seen("closing") or seen("thread")
         if closing and not observed:
             observed, guessed, closing = [closing], [], []
         # Each cut's best line comes before any cut's second.
@@ -165,7 +167,7 @@ def _cuts(suspect: Suspect) -> list[Cut]:
 def _dynamic_class(suspect: Suspect) -> Label | None:
     """The class, if the loop is the one that every class is part of."""
     loop = suspect.other_paths[0] if suspect.shape == "loop" and suspect.other_paths else ()
-    if any(reference.cut for reference in loop):
+    if any(reference.cut and reference.holder.label.role != "class" for reference in loop):
         return None
     return next((reference.holder.label for reference in loop if reference.holder.label.role == "class"), None)
 

@@ -26,7 +26,11 @@ class TorchBackend(Backend):
             missing = ", ".join(self.internals.missing)
             draft.limit("torch_internals", f"This torch does not show its {missing}; 2.11 to 2.13 show everything.")
         with self.internals.unobserved():
-            _TensorReader(draft, self.library, self.internals).read()
+            reader = _TensorReader(draft, self.library, self.internals)
+            try:
+                reader.read()
+            finally:
+                vars(reader).clear()  # it and its autograd reader refer to each other, and to every tensor
 
     def counters(self) -> list[Counter]:
         return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in self.internals.cuda_totals()]
