@@ -241,6 +241,15 @@ bool books_add_context(uint64_t context, int device)
     return entry != NULL;
 }
 
+bool books_add_launch(int device)
+{
+    lock();
+    bool first = !books.devices[device].launched;
+    books.devices[device].launched = true;
+    unlock();
+    return first;
+}
+
 void books_end_context(uint64_t context)
 {
     lock();

@@ -158,9 +158,9 @@ static void enter_context(int index, const Reading *reading)
     for (unsigned at = 0; at < reading->pool_count; at++)
         known += reading->pools[at].reserved;
     for (unsigned at = 0; at < books.site_count; at++)
-        if (books.sites[at].device == index && books.sites[at].kind == PHYSICAL)
+        if (books.sites[at].device == index && (books.sites[at].kind == PHYSICAL || books.sites[at].kind == MANAGED))
             known += books.sites[at].bytes;
-    if (!books.late && reading->process > known)
+    if (!books.late && reading->process > known + device->context)
         device->context = reading->process - known;
 }
 

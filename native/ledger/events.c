@@ -105,6 +105,16 @@ static void on_allocation(uint32_t id, const Call *call)
         read_peak(request.device, succeeded ? SHARE_WHILE_RISING : SHARE_AT_A_TURN);
 }
 
+/* A context grows at its first launch, by code and the kernels' own memory. */
+static void on_launch(uint32_t id, const Call *call)
+{
+    if (call->site == SITE_ENTER || *call->result || !launch_note(id, call->arguments))
+        return;
+    int device = device_of(call);
+    if (device >= 0 && books_add_launch(device))
+        driver_read(device, true);
+}
+
 static void before_release(uint32_t id, const Call *call)
 {
     uint64_t subject = ((const FreeArguments *)call->arguments)->subject;
@@ -146,8 +156,7 @@ void on_event(void *user, int domain, uint32_t id, const void *data)
     if (domain == DOMAIN_DRIVER)
         switch (id) {
             LAUNCH_CALLS(CASE)
-            if (call->site == SITE_ENTER)
-                books.launches++;
+            on_launch(id, call);
             break;
             ALLOCATING_CALLS(CASE)
             on_allocation(id, call);

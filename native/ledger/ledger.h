@@ -69,7 +69,7 @@ typedef struct {
 } Reading;
 
 typedef struct {
-    bool seen;
+    bool seen, launched;
     unsigned contexts;
     uint64_t bytes, plain, pages, context;
     uint64_t native; /* bytes, without the frameworks' */
@@ -95,6 +95,7 @@ typedef struct {
 typedef struct {
     pthread_mutex_t lock;
     _Atomic uint64_t clock, launches;
+    struct { _Atomic uint64_t kernels, shapes, streams; } firsts;
     _Atomic bool filing; /* the books go to a file, with their history */
     _Atomic bool late;   /* a context was there before the ledger */
     uint64_t epoch, dropped;
@@ -116,6 +117,7 @@ void books_unmap(uint64_t address, uint64_t size, uint64_t ticket);
 int books_device_of_context(uint64_t context); /* -1 if it is new */
 int books_device_of_block(uint64_t address);
 bool books_add_context(uint64_t context, int device);
+bool books_add_launch(int device); /* true for the device's first */
 void books_end_context(uint64_t context);
 void books_end_pool(uint64_t pool);
 
@@ -151,6 +153,9 @@ typedef struct {
 } PythonFrame;
 
 unsigned python_frames(PythonFrame *frames); /* under books.lock */
+
+/* launches.c */
+bool launch_note(uint32_t id, const void *arguments); /* true for a kernel's first launch */
 
 /* events.c */
 void on_event(void *user, int domain, uint32_t id, const void *data);

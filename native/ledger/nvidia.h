@@ -67,6 +67,9 @@ typedef struct { uint64_t address; size_t size; } RangeArguments;
 typedef struct { uint64_t address; size_t size, offset; uint64_t handle; } MapArguments;
 typedef struct { uint64_t *handle; } RetainArguments;
 typedef struct { uint64_t subject; } FreeArguments; /* an address, a handle or a pool */
+typedef struct { unsigned grid[3], block[3], shared_bytes; void *stream; } Launch;
+typedef struct { void *kernel; Launch launch; } LaunchArguments;
+typedef struct { const Launch *launch; void *kernel; } ExtendedLaunchArguments;
 
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } NvmlMemory;
 typedef struct { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; } NvmlProcess;

@@ -102,6 +102,7 @@ char *snapshot(size_t *length, int status)
     Moment now = {microseconds() - books.epoch, books.launches};
     fprintf(out, ",\"late\":%s,\"dropped\":" U ",\"now\":[" U "," U "],\n", books.late ? "true" : "false",
             books.dropped, now.time, now.launches);
+    fprintf(out, "\"firsts\":[" U "," U "," U "],", books.firsts.kernels, books.firsts.shapes, books.firsts.streams);
     names_write(out);
     fputs(",\n\"readings\":[", out);
     for (int device = 0, written = 0; state != FORKED && device < MAX_DEVICES; device++)

@@ -59,10 +59,10 @@ static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
 }
 
 /* False if another library is worth trying: this one may be missing, or too new for the driver. */
-static bool subscribe(const char *path, bool for_file)
+static bool subscribe(const char *path)
 {
 #define ID(name, id) id,
-    static const uint32_t memory[] = {OTHER_MEMORY_CALLS(ID) ALLOCATING_CALLS(ID)}, launches[] = {LAUNCH_CALLS(ID)};
+    static const uint32_t calls[] = {OTHER_MEMORY_CALLS(ID) ALLOCATING_CALLS(ID) LAUNCH_CALLS(ID)};
     void *library = dlopen(path, RTLD_LAZY), *handle = NULL;
     if (!library)
         return false;
@@ -78,10 +78,8 @@ static bool subscribe(const char *path, bool for_file)
     }
     if (!error) {
         error = enable(1, handle, DOMAIN_RESOURCE, RESOURCE_CONTEXT_ENDING);
-        for (size_t at = 0; !error && at < sizeof memory / sizeof *memory; at++)
-            error = enable(1, handle, DOMAIN_DRIVER, memory[at]);
-        for (size_t at = 0; !error && for_file && at < sizeof launches / sizeof *launches; at++)
-            error = enable(1, handle, DOMAIN_DRIVER, launches[at]);
+        for (size_t at = 0; !error && at < sizeof calls / sizeof *calls; at++)
+            error = enable(1, handle, DOMAIN_DRIVER, calls[at]);
         if (error)
             end(handle);
     }
@@ -152,13 +150,13 @@ void subscription_start(const char *libraries, bool for_file)
             become(ASIDE, "the profiler of a Python that letgo does not run in");
             return;
         }
-        if (subscribe(path, for_file))
+        if (subscribe(path))
             return;
     }
     for (const char *at = libraries ? libraries : ""; *at;) {
         int length = (int)strcspn(at, ":");
         snprintf(path, sizeof path, "%.*s", length, at);
-        if (length && subscribe(path, for_file))
+        if (length && subscribe(path))
             return;
         at += length + (at[length] == ':');
     }
@@ -178,6 +176,13 @@ EXPORT void letgo_ledger_start(const char *libraries)
 EXPORT int letgo_ledger_is_recording(void)
 {
     return subscription_state(NULL) == RECORDING;
+}
+
+/* There may be a driver, and only its totals are to be had. */
+EXPORT int letgo_ledger_is_blind(void)
+{
+    State now = subscription_state(NULL);
+    return now == NO_CUPTI || now == ASIDE;
 }
 
 EXPORT void letgo_ledger_step_aside(const char *profiler)

@@ -1,6 +1,7 @@
 """A simulated driver for any machine, and the real one where there is a GPU. The same programs run on both."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, run_letgo, run_python
 
 from letgo._formats.ledger import read_ledger
 from letgo._watch.injection import injection_environment, name_ledgers
@@ -81,6 +82,15 @@ class Machine:
         done = run_python(*words, env={**self.env, "PYTHONPATH": path, **env})
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def letgo(self, command, *words, **env):
+        """The command's JSON report."""
+        done = run_letgo(command, "--format", "json", *words, env={**self.env, **env})
+        assert done.returncode in (0, 1, 3), done.stderr
+        return json.loads(done.stdout)
+
+    def check(self, file, function, *options, **env):
+        return self.letgo("check", f"{file}:{function}", *options, **env)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from ctypes import byref, c_uint64, c_void_p
 
 KIB, MIB = 1 << 10, 1 << 20
 WORKSPACE = 128 * KIB
+LIBC = ctypes.CDLL(None)
 
 
 @functools.cache
@@ -63,6 +64,42 @@ def lost_pinned():
 
 def lost_from_a_pool():
     driver().cuMemAllocAsync(byref(c_uint64()), c_uint64(WORKSPACE), None)  # lost_from_a_pool
+
+
+def lost_array():
+    width, height, one_channel_of_bytes = 2048, 1024, 1 << 32 | 1
+    assert not driver().cuArrayCreate_v2(byref(c_void_p()), (c_uint64 * 3)(width, height, one_channel_of_bytes))
+
+
+def lost_gibibytes():
+    allocate(1024 * MIB)
+
+
+@functools.cache
+def kernel():
+    module, function = c_void_p(), c_void_p()
+    source = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }"
+    assert not driver().cuModuleLoadData(byref(module), source)
+    assert not driver().cuModuleGetFunction(byref(function), module, b"k")
+    return function
+
+
+def launch_and_keep(grid, size):
+    """As a library does that makes a plan on the host."""
+    assert not driver().cuLaunchKernel(kernel(), grid, 1, 1, 1, 1, 1, 0, None, None, None)
+    LIBC.malloc(size)
+
+
+def host_plan_for_each_shape(grids=itertools.count(1)):  # noqa: B008
+    launch_and_keep(next(grids), 100 * KIB)
+
+
+def host_leak_with_one_shape():
+    launch_and_keep(1, 100 * KIB)
+
+
+def large_host_leak_with_new_shapes(grids=itertools.count(1)):  # noqa: B008
+    launch_and_keep(next(grids), 4 * MIB)
 
 
 class Plan:
@@ -146,7 +183,7 @@ def first_use_workspace():
 
 def freed_every_eighth_call():
     WINDOW.append(allocate(MIB))
-    while len(WINDOW) == 8:
+    if len(WINDOW) == 8:
         for address in WINDOW:
             free(address)
         WINDOW.clear()

@@ -79,6 +79,19 @@ FREES(cuMemHostUnregister, p)
 FREES(cuMemRelease, handle)
 FREES(cuMemPoolDestroy, pool)
 
+#define SHAPED(Ours, ours, Theirs)                                                                    \
+    FIELD(Ours, ours grid[0], Theirs, gridDimX) FIELD(Ours, ours grid[2], Theirs, gridDimZ)            \
+    FIELD(Ours, ours block[0], Theirs, blockDimX) FIELD(Ours, ours block[2], Theirs, blockDimZ)        \
+    FIELD(Ours, ours stream, Theirs, hStream)
+#define LAUNCHES(name) FIELD(LaunchArguments, kernel, name##_params, f) SHAPED(LaunchArguments, launch., name##_params)
+#define LAUNCHES_EX(name) \
+    FIELD(ExtendedLaunchArguments, launch, name##_params, config) FIELD(ExtendedLaunchArguments, kernel, name##_params, f)
+
+LAUNCHES(cuLaunchKernel) LAUNCHES(cuLaunchKernel_ptsz)
+LAUNCHES(cuLaunchCooperativeKernel) LAUNCHES(cuLaunchCooperativeKernel_ptsz)
+LAUNCHES_EX(cuLaunchKernelEx) LAUNCHES_EX(cuLaunchKernelEx_ptsz)
+SHAPED(Launch, , CUlaunchConfig)
+
 /* The functions that driver.c and subscription.c look up by name. */
 TAKES(cuDeviceGetCount, CUresult(int *))
 TAKES(cuDevicePrimaryCtxGetState, CUresult(int, unsigned *, int *))

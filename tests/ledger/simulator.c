@@ -39,7 +39,7 @@ int cuptiEnableCallback(uint32_t on, void *handle, int domain, uint32_t id) { en
 /* Other threads get their turn between a call's effect and its exit, as they do in the driver. */
 #define TRACED(name, effect, ...)                                                            \
     {                                                                                        \
-        uint64_t arguments[5] = {__VA_ARGS__}, carried = 0;                                  \
+        uint64_t arguments[6] = {__VA_ARGS__}, carried = 0;                                  \
         int result = 0;                                                                      \
         Call call = {SITE_ENTER, #name, arguments, &result, NULL, current, 1, &carried};     \
         Callback function = enabled[CALL_##name] ? callback : NULL;                          \
@@ -128,7 +128,7 @@ int cuMemMap(U at, U size, U offset, U handle) TRACED(cuMemMap, (SLOT(at) = hand
 int cuMemUnmap(U address, U size) TRACED(cuMemUnmap, 0, address, size)
 int cuMemRetainAllocationHandle(U out, U at) TRACED(cuMemRetainAllocationHandle, (*(U *)out = SLOT(at), 0), out, at)
 int cuMemPoolDestroy(U pool) TRACED(cuMemPoolDestroy, 0, pool)
-int cuLaunchKernel(void) TRACED(cuLaunchKernel, 0, 0)
+int cuLaunchKernel(U kernel, unsigned grid) TRACED(cuLaunchKernel, 0, kernel, grid)
 
 int cuInit(unsigned flags)
 {
@@ -166,6 +166,7 @@ static U slack(U pool) { return -pooled[pool] % (32 * MIB); }
 static U process_bytes(void) { return (contexts ? 500 * MIB : 0) + resident + slack(1) + slack(2); }
 static U others(void) { return getenv("SIMULATED_NEIGHBOUR") ? 70000 * MIB : 0; }
 
+int cuArrayCreate_v2(U *array, const U *shape) { LOCKED(resident += shape[0] * shape[1]) }
 int cuMemPoolGetAttribute(U pool, int attribute, U *value) { LOCKED(*value = pooled[pool] + slack(pool)) }
 int cuPointerGetAttributes(unsigned count, int *questions, void **answers, U address)
 {

@@ -8,6 +8,7 @@ from letgo._analysis.cycles import find_cycles
 from letgo._analysis.growth import Growth
 from letgo._analysis.holders import largest_holders
 from letgo._analysis.lead import Lead, Rules, headline
+from letgo._analysis.ledger.caches import without_caches
 from letgo._analysis.ledger.flows import find_flows
 from letgo._analysis.ledger.leads import NativeLeads
 from letgo._analysis.ledger.limits import ledger_limits
@@ -73,6 +74,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
     leads = NativeLeads(captures[-1], clock, rules).add(flows, leads)
     for gap in gaps:
         leads = account_for(gap, leads, clock, rules, _graph_nodes_per_call(captures, clock))
+    leads = without_caches(leads, flows, captures, clock)
     if len(captures) == 1:
         leads += largest_holders(reaches[0])
     else:

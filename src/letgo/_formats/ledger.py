@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from letgo._formats.atomic import write_atomically
 from letgo._model.errors import ForeignFileError, InputError
-from letgo._model.ledger import Fate, Frame, Ledger, Memory, Moment, Period, Pile, Reading, Site, State
+from letgo._model.ledger import Fate, Firsts, Frame, Ledger, Memory, Moment, Period, Pile, Reading, Site, State
 from letgo._model.units import MIB, format_bytes
 
 VERSION = 1
@@ -73,6 +73,7 @@ def ledger_from_data(data: Any) -> Ledger:
             late=bool(data["late"]),
             dropped=_number(data["dropped"]),
             now=Moment(*_numbers(data["now"], 2)),
+            firsts=Firsts(*_numbers(data["firsts"], 3)),
             status=_number(data["status"], least=-1),
             program=_text(data["program"]),
             host=_text(data["host"]),

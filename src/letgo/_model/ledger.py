@@ -40,6 +40,14 @@ class Moment(NamedTuple):
     launches: int = 0  # kernels and graphs so far
 
 
+class Firsts(NamedTuple):
+    """How many different ones the launches have had. A shape is a kernel with its grid and block."""
+
+    kernels: int = 0
+    shapes: int = 0
+    streams: int = 0
+
+
 class Period(NamedTuple):
     """A site's periods each hold the same number of its allocations and frees."""
 
@@ -107,7 +115,7 @@ class Reading:
     total: int = 0
     used: int = 0  # by all processes
     process: int = 0
-    context: int = 0  # what the process used before its first allocation
+    context: int = 0  # what the process used outside allocations, once its first kernel had run
     graphs: int = 0  # reserved for allocations inside CUDA graphs
     rounding: int = 0  # the unused part of the pages under plain allocations
     pools: Mapping[int, int] = field(default_factory=dict)  # reserved bytes
@@ -123,6 +131,7 @@ class Ledger:
     late: bool = False  # CUDA was in use before it started
     dropped: int = 0  # allocations that found the tables full
     now: Moment = field(default_factory=Moment)
+    firsts: Firsts = field(default_factory=Firsts)
     status: int = -1  # the program's exit status; -1 while it runs, or if it was killed
     program: str = ""
     host: str = ""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from letgo._capture.backends.ledger.backend import unrecorded_counters
 from letgo._capture.backends.ledger.recording import after_collection
 from letgo._capture.process import read_counters, take_baseline, take_capture
 from letgo._model.capture import Capture, Counter
@@ -34,7 +35,8 @@ class Recorder:
         self._left_at = _from_malloc(read_counters())
 
     def counters(self) -> tuple[Counter, ...]:
-        return self._own(read_counters())
+        counters = self._own(read_counters())
+        return (*counters, *unrecorded_counters(counters))
 
     def capture(self, step: int, reason: str) -> None:
         capture = take_capture(reason, step, self._census)

@@ -11,10 +11,10 @@ from letgo._analysis.ledger.origins import Origin, origin_of
 from letgo._analysis.reach import Reach
 from letgo._analysis.trend import Clock, Trend
 from letgo._model.capture import Capture
-from letgo._model.ledger import Site, device_name
+from letgo._model.ledger import Firsts, Site, State, device_name
 from letgo._model.units import MIB
 
-_UNNAMED = Origin("native code", "")
+_UNNAMED, _DRIVER = Origin("native code", ""), Origin("the driver (for arrays, graphs or modules)", "")
 _ONE_OFF_FLOOR = MIB
 _UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
 _DRIVER_FLOOR = 4 * MIB  # per interval: the driver's total moves by pages of 2 MiB
@@ -45,8 +45,19 @@ def find_flows(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clo
     ledger = captures[-1].ledger
     if ledger is None or len(captures) < 2:
         return []
-    flows = _recorded(captures, clock) if ledger.state == "recording" else _from_totals(captures, reaches, clock)
+    recording = ledger.state == "recording"
+    flows = list(_recorded(captures, clock)) if recording else []
+    # The driver's own memory also rises with each block, and with each kernel, shape and stream that is new.
+    if not recording or not (any(flow.trend.state == "lasting" for flow in flows) or any(firsts_in(captures, clock))):
+        flows += _from_totals(captures, reaches, clock, ledger.state)
     return [flow for flow in flows if flow.size > 0 and flow.origins and _matters(flow, strict)]
+
+
+def firsts_in(captures: Sequence[Capture], clock: Clock) -> Firsts:
+    """What the launches of the last interval had that no earlier one did."""
+    ledgers = [captures[at].ledger for at in clock.positions[-2:]]
+    counts = [ledger.firsts for ledger in ledgers if ledger]
+    return Firsts(*(max(0, new - old) for old, new in zip(*counts, strict=True))) if len(counts) == 2 else Firsts()
 
 
 def _matters(flow: Flow, strict: bool) -> bool:
@@ -103,10 +114,11 @@ def _sums(values: Sequence[int], clock: Clock) -> list[int]:
     return [sum(values[before + 1 : after + 1]) for before, after in pairwise(clock.positions)]
 
 
-def _from_totals(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock) -> Iterator[Flow]:
-    """Without stacks, native memory is what the driver counts for the process and no framework has reserved."""
+def _from_totals(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock, state: State) -> Iterator[Flow]:
+    """What the driver counts for the process, and neither a framework nor the ledger knows of."""
+    origin = _DRIVER if state == "recording" else _UNNAMED
     window = [(captures[at], reaches[at]) for at in clock.positions]
-    ledgers = [capture.ledger for capture, _ in window if capture.ledger and capture.ledger.state != "recording"]
+    ledgers = [capture.ledger for capture, _ in window if capture.ledger and capture.ledger.state == state]
     if len(window) < 2 or len(ledgers) < len(window):
         return
     accounts = [account_of(capture, reach) for capture, reach in window]
@@ -120,4 +132,4 @@ def _from_totals(captures: Sequence[Capture], reaches: Sequence[Reach], clock: C
         for collected, gains, size in (False, kept, sum(kept)), (True, freed[1:], max(freed)):
             trend = clock.trend_of_gains(gains)
             if trend.state == "lasting" and min(gains) >= (_DRIVER_FLOOR if clock.counted else _UNCOUNTED_FLOOR):
-                yield Flow(name, collected, trend, size, {_UNNAMED: size})
+                yield Flow(name, collected, trend, size, {origin: size})

@@ -109,7 +109,7 @@ class NativeLeads:
             kind, fate, fix = "unknown_holder", "and never freed", FIXES["native_allocation"]
             error = not rules.too_short and flow.trend.rate >= rules.floor
         else:
-            kind, fate, fix, error = "retained", "in a bounded cache" if cache else "and not freed", "", False
+            kind, fate, fix, error = "retained", "in a bounded cache" if cache else "and still held", "", False
         name = fingerprint(NATIVE, kind, *origin.identity)
         finding = Finding(
             kind=kind,
@@ -126,7 +126,7 @@ class NativeLeads:
             fix=fix,
         )
         unsettled = not flow.collected and not cache and flow.rising and (not lasting or rules.too_short)
-        return Lead(finding, Suspect(name, "native"), unsettled=unsettled)
+        return Lead(finding, Suspect(name, "native", recurs=lasting), unsettled=unsettled)
 
     def _rate(self, flow: Flow) -> int:
         return flow.trend.rate if flow.trend.state == "lasting" and self._clock.counted else 0

@@ -44,6 +44,10 @@ class Origin:
     framework: str = ""  # that called the vendor's library
 
     @property
+    def from_vendor(self) -> bool:
+        return self.library in VENDORS.values()
+
+    @property
     def stack(self) -> str:
         return f"Stack: {' < '.join(self.chain)}" if len(self.chain) > 1 else ""
 
@@ -72,7 +76,8 @@ def origin_of(site: Site) -> Origin:
     api, native = _past_runtime([frame for frame in callers if not frame.is_python], entry[0].function if entry else "")
     native = list(takewhile(lambda frame: not _STARTUP.match(_file_name(frame)), native))
     library, function, outside = _allocating(native, api) if site.frames else ("stacks past the ledger's limit", "", [])
-    chain = [name for name in (api, *(f.function for f in native if not _BRIDGES.match(_file_name(f)))) if name]
+    around = (frame.function for frame in outside if not _BRIDGES.match(_file_name(frame)))
+    chain = [name for name in (api, function, *around) if name]
     culprits = _python_culprits(python) or _native_culprits(outside)
     classes = frozenset(frame.function.rpartition(".")[0] for frame in python) - {""}
     caller = outside[0].module if outside and library in VENDORS.values() else ""
