@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from letgo._model.graph import NATIVE_HELD, OWN, Node
 from letgo._model.places import library_of, short_path
@@ -17,7 +18,7 @@ def describe(node: Node) -> str:
     if node.flags & OWN:
         return "letgo's own call"
     if role in ("frame", "running"):
-        where = "the body of a module" if name == "<module>" else f"{_short(name)}()"
+        where = "top-level code" if name == "<module>" else f"{_short(name)}()"
         return f"{'running ' * (role == 'running')}{kind} of {where}" if kind == "frame" else f"{kind} {where}"
     if role == "function":
         return f"{'bound method' if kind == 'method' else 'function'} {_short(name)}()"
@@ -72,7 +73,7 @@ def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, r
         found[-1] = replace(found[-1], edge="")
     elif last := references[-1].target if references else root:
         found.append(Hop(describe(last), location=_location(last), repeats=repeats))
-    return _shorten(_fold_runs(found, references, skipped=root is not None))
+    return _shorten(_fold_callers(_fold_runs(found, references, skipped=root is not None)))
 
 
 def expression(references: Sequence[Reference], many: int = 0) -> str:
@@ -103,6 +104,19 @@ def _fold_runs(found: list[Hop], references: Sequence[Reference], skipped: bool)
         else:
             folded.append(hop)
         previous = kind
+    return folded
+
+
+def _fold_callers(found: list[Hop]) -> list[Hop]:
+    """The frames that a path only passes through are one line."""
+    folded = found[:1]
+    for passing, group in groupby(found[1:], key=lambda hop: hop.edge == ".f_back" and not hop.cut):
+        run = list(group)
+        if passing and len(run) > 1:
+            first, last = (hop.holder.removeprefix("frame of ") for hop in (run[0], run[-1]))
+            name = f"{sum(hop.repeats for hop in run):,} frames, from {first} up to {last}"
+            run = [replace(run[-1], holder=name, location="", repeats=1)]
+        folded += run
     return folded
 
 

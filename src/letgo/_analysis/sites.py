@@ -70,7 +70,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     stray = root.label.role not in ROOT_ROLES
     others: list[tuple[Reference, ...]] = []
     freed = _freed(reach, cut, held, scale)
-    if grows and cut and freed * 2 < size:
+    if grows and cut and not threads and freed * 2 < size:
         others, cut = _other_holders(reach, cut, held)
         freed = _freed(reach, cut, held, scale)
 
@@ -95,7 +95,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         freed_by_gc=False,
         path=tuple(diagram),
         expression=as_python,
-        details=tuple(_details(path, scale, bool(cut) and freed * 2 < size)),
+        details=tuple(_details(path, scale, bool(cut) and not threads and freed * 2 < size)),
         fix=fix,
     )
     shape: Literal["stray", "rooted"] = "stray" if stray and not first else "rooted"

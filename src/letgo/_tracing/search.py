@@ -99,11 +99,11 @@ class Search:
                 yield number, StoreWatch(path[at])
         if suspect.recurs and suspect.root and suspect.root.label.role == "running":
             yield "thread", ThreadWatch()
-        if suspect.loop_types and "frame" not in suspect.loop_types:
-            yield "closing", ClosingWatch(suspect.loop_types)
         if made := _dynamic_class(suspect):
             yield "birth", class_birth(made)
-        elif module := _copied_module(suspect):
+        elif suspect.loop_types and "frame" not in suspect.loop_types:
+            yield "closing", ClosingWatch(suspect.loop_types)
+        if not made and (module := _copied_module(suspect)):
             yield "birth", copy_birth(module)
         buffer = suspect.path[-1].target if suspect.path else suspect.root
         if self._rounds == 1 and suspect.shape != "loop" and buffer and buffer.label.role == "buffer":

@@ -1,0 +1,32 @@
+import pytest
+from case_runner import PROGRAMS, check_in_child, read_case
+
+CASES = {path.stem: path for path in sorted(PROGRAMS.glob("*.py"))}
+LEAKS = [name for name, path in CASES.items() if read_case(path)[0]["kind"] != "clean"]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", LEAKS)
+def test_a_leak_gets_its_kind_bytes_and_line(name, device):
+    expect, culprits = read_case(CASES[name])
+    report, text = check_in_child(CASES[name], "leaky", device)
+    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
+    assert len(errors) == (expect["kind"] != "retained"), text
+    top, size = report["findings"][0], "bytes_held" if expect["bytes_held"] else "bytes_per_call"
+    assert top["kind"] in expect["kind"].split("|"), text
+    assert top[size] == pytest.approx(expect[size], rel=0.05), text
+    assert top["freed_by_gc"] == expect["freed_by_gc"], text
+    assert top["culprits"][0]["file"] == str(CASES[name]), text
+    assert top["culprits"][0]["line"] in culprits, text
+    assert top["fix"], text
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", CASES)
+def test_code_without_a_leak_passes(name, device):
+    report, text = check_in_child(CASES[name], "fixed" if name in LEAKS else "steady", device)
+    assert report["verdict"] == "pass", text
+    expect, _ = read_case(CASES[name])
+    if expect["kind"] == "retained":
+        assert all(finding["bytes_held"] < expect["bytes_held"] / 2 for finding in report["findings"]), text
