@@ -86,7 +86,8 @@ def capture_cases(folder):
     samples = [file.read_bytes() for file in sorted(folder.glob("*.letgo"))]
 
     def case(rng):
-        files = {f"{number}.letgo": sample for number, sample in enumerate(samples) if rng.random() < 0.7}
+        share = rng.choice([0, 0, 0.7])
+        files = {f"{number}.letgo": sample for number, sample in enumerate(samples) if rng.random() < share}
         number, way = rng.randrange(len(samples)), rng.random()
         header, _, packed = samples[number].partition(b"\n")
         if way < 0.1:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from letgo._analysis.account import account_of
 from letgo._analysis.cycles import find_cycles
+from letgo._analysis.difference import differences
 from letgo._analysis.growth import Growth
 from letgo._analysis.holders import largest_holders
 from letgo._analysis.lead import Lead, Rules, headline
@@ -83,6 +84,9 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
     leads = [_apply(rules, lead) for lead in with_origins(leads, captures) if lead.finding.bytes_held]
     base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))
     exhibits = Exhibits(timelines=timelines_of(captures, reaches, rules.unit))
+    if len(captures) > 1 and captures[0].reason == "manual":
+        changes = tuple(differences(reaches[0], reaches[-1], captures[-1].process.rank))
+        base, exhibits = replace(base, subject=f"{len(captures):,} captures"), replace(exhibits, breakdowns=changes)
     return Analysis(replace(base, exhibits=exhibits), tuple(leads))
 
 

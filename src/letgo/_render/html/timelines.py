@@ -38,6 +38,7 @@ def _blamed(report: Report, timeline: Timeline) -> set[str]:
         if name
     }
     labels = {series.label for series in timeline.series}
+    names |= {name[: part.start()] for name in names for part in re.finditer(r"[.\[]", name)}  # its holders
     return {label for label in labels if re.split(r"(?<=\d)\s", label, maxsplit=1)[0] in names or label in names}
 
 
