@@ -30,7 +30,6 @@ class Known:
 
     def judge(self, report: Report, test: str) -> None:
         """Fail the test, with the text report, unless its leaks are all known."""
-        __tracebackhide__ = True
         for finding in report.findings if self.updating else ():
             if finding.severity == "error":
                 self.add(finding, test)

@@ -5,7 +5,6 @@ and a few captures tell who holds them: one before each collection, for the cycl
 """
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,18 +13,19 @@ from time import perf_counter
 from letgo._analysis.links import Links
 from letgo._analysis.origins import with_origins
 from letgo._analysis.reach import Reach
-from letgo._capture.process import collector_off, read_counters, take_baseline, take_capture
+from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
+from letgo._plugin.allowance import Allowance
 from letgo._plugin.births import Births
 from letgo._plugin.entries import Entry, entries_of
+from letgo._plugin.gauge import Gauge
 from letgo._plugin.harness import sift
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
 
 MAX_RISE = 256 * MIB  # on any device, between collections
 MAX_OBJECTS = 2_000_000
 _PERIOD = 60.0  # seconds; garbage may hold files and threads too
-_SHARE, _ALLOWANCE = 0.03, 1.0  # of the run's time, or seconds if that is more, for captures that can be done without
 _SUSPECT_RISE, _UNTRACKED_RISE = 256 * KIB, MIB
 
 
@@ -41,9 +41,10 @@ class Watcher:
         self._pending = False  # a finished test may have left garbage that no capture has seen
         self._census: object = None
         self._thresholds = gc.get_threshold()
-        self._spent, self._missed = 0.0, 0
-        self._began = self._looked = perf_counter()
-        self._floor = self._level = _levels()
+        self._missed = False
+        self._allowance, self._looked = Allowance(seconds=1.0, share=0.02), perf_counter()
+        self._gauge = Gauge()
+        self._floor = self._gauge.levels  # after the last collection
 
     def start(self) -> None:
         with self._working():
@@ -58,6 +59,7 @@ class Watcher:
         with self._working():
             if not judged:
                 self._unjudged.add(len(self._tests))
+                self._weigh()
                 if self._pending:
                     self._look()
             self._tests.append(test)
@@ -68,15 +70,18 @@ class Watcher:
 
     def after(self) -> None:
         with self._working():
-            self._running = False
-            has_arrays, rise = self._note()
-            self._level = _levels()
-            self._pending |= has_arrays or rise >= _SUSPECT_RISE
-            full = self._births.count > MAX_OBJECTS or _largest_rise(self._floor, self._level) > MAX_RISE
+            judged, self._running = self._running, False
+            has_arrays = self._births.note(len(self._tests) - 1)
+            self._pending |= has_arrays
+            rise = self._weigh() if self._gauge.due or not judged else 0
+            risen = max(used - self._floor.get(device, 0) for device, used in self._gauge.levels.items())
             # Only an early capture tells for certain whose untracked array it is.
             wanted = (rise >= _UNTRACKED_RISE and not has_arrays) or perf_counter() - self._looked > _PERIOD
-            if full or (wanted and self._affordable):
-                with self._timed(not full):
+            if risen > MAX_RISE or self._births.count > MAX_OBJECTS:
+                self._look()
+                self._collect()
+            elif wanted and self._allowance.open:
+                with self._allowance.spending():
                     self._look()
                     self._collect()
 
@@ -97,31 +102,32 @@ class Watcher:
             self._limits["tests_collect"] = Limit("tests_collect", message)
         return entries, list(self._limits.values())
 
-    def _note(self) -> tuple[bool, int]:
-        """Whether the test has made arrays that still exist, and the most by which it has raised a device."""
-        test, level = len(self._tests) - 1, _levels()
-        for device, used in level.items():
-            self._births.note_rise(test, device, used - self._level.get(device, 0))
-        return self._births.note(test), _largest_rise(self._level, level)
+    def _weigh(self) -> int:
+        """The most by which a device has risen since it was last read."""
+        tests, rises = self._gauge.rises(len(self._tests) - 1, final=not self._running)
+        self._births.note_rises(tests, rises)
+        self._pending |= not self._running and max(rises.values()) >= _SUSPECT_RISE
+        return max(rises.values())
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         """A collection that a test runs would free the garbage of those before it, and empty the young list."""
         if phase != "start" or self._busy or not self._running:
             return
         with self._working():
-            self._note()
-            if self._pending and self._affordable:
-                with self._timed():
+            self._births.note(len(self._tests) - 1)
+            if self._pending and self._allowance.open:
+                with self._allowance.spending():
                     self._look()
-            self._missed += self._pending
+            self._missed |= self._pending
             self._pending = False
 
     def _look(self, last: bool = False) -> None:
+        self._weigh()
         capture = take_capture(since=self._census)
         reach = Reach(Links(capture.graph))
         # What the running test has dropped, it has not left behind yet.
         ignored = self._unjudged | {len(self._tests) - 1} if self._running else self._unjudged
-        makers = {key: test for key, test in self._births.date(reach).items() if test not in ignored}
+        makers = {key: tests for key, tests in self._births.date(reach).items() if tests[-1] not in ignored}
         self._limits |= {limit.code: limit for limit in capture.limits}
         self._pending, self._looked = False, perf_counter()
         if not makers or not (last or reach.garbage):
@@ -135,17 +141,8 @@ class Watcher:
 
     def _collect(self) -> None:
         gc.collect()
-        self._floor = self._level = _levels()
-
-    @property
-    def _affordable(self) -> bool:
-        return self._spent < max(_ALLOWANCE, _SHARE * (perf_counter() - self._began))
-
-    @contextmanager
-    def _timed(self, counts: bool = True) -> Iterator[None]:
-        began = perf_counter()
-        yield
-        self._spent += (perf_counter() - began) * counts
+        self._gauge.reset()
+        self._floor = self._gauge.levels
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -159,17 +156,3 @@ class Watcher:
             self._limits["fault"] = Limit("fault", message, inconclusive=True)
         finally:
             self._busy = False
-
-
-def _levels() -> dict[str, int]:
-    levels: dict[str, int] = {}
-    for counter in read_counters():
-        levels[counter.device] = levels.get(counter.device, 0) + counter.allocated
-    if "cpu" not in levels:  # malloc has no totals here
-        with open("/proc/self/statm") as pages:
-            levels["cpu"] = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return levels
-
-
-def _largest_rise(before: dict[str, int], after: dict[str, int]) -> int:
-    return max(used - before.get(device, 0) for device, used in after.items())

@@ -1,0 +1,87 @@
+ONE, CYCLE = "1.0 MiB", "in a cycle that only gc.collect() frees"
+LEAKS = [
+    ("LEAK  4.0 MiB on cpu, kept by `KEPT`", {f"test_keeps[{number}]": ONE for number in range(4)}),
+    (f"LEAK  2.0 MiB on cpu, {CYCLE}", {"test_awaited_knot": "2.0 MiB"}),
+    (f"LEAK  1.0 MiB on cpu, {CYCLE}", {"test_frame": ONE}),
+    (f"LEAK  1.0 MiB on cpu, {CYCLE}", {"test_error_path": ONE}),
+]
+NOTES = [
+    ("NOTE  4.0 MiB on cpu, kept by `RING`", {f"test_ring[{number}]": ONE for number in range(4)}),
+    ("NOTE  4.0 MiB on cpu, kept by `ARRAYS[0]`", {"test_array": "4.0 MiB"}),
+    ("NOTE  1.0 MiB on cpu, kept by `LOSSES[0]`", {"test_graph": ONE}),
+]
+HEAD = "import gc, os, weakref\nimport library, pytest\nfrom library import batch\n"
+
+
+def ordered(rows):
+    return sorted((headline, sorted(tests.items())) for headline, tests in rows)
+
+
+def test_each_leak_is_listed_with_its_tests_and_its_line(project):
+    run = project.run("watched.py", "--letgo", arrays="torch")
+    assert ordered(run.listed) == ordered(LEAKS + NOTES)
+    for line in "KEPT.append(tensor)", "frame = inspect.currentframe()", 'error = ValueError("refused")':
+        assert line in run.section
+    assert "FAIL  4 leaks in 7 tests" in run.section
+    assert (run.status, any(run.results.values())) == (1, False)
+
+
+def test_workers_findings_are_merged_by_cause(project):
+    project.write("many.py", HEAD + "@pytest.mark.parametrize('n', range(12))\ndef test_n(n): library.keep(batch())\n")
+    run = project.run("many.py", "--letgo", "-n", "2", "-vv")
+    assert run.listed == [("LEAK  12.0 MiB on cpu, kept by `KEPT`", {f"test_n[{n}]": ONE for n in range(12)})]
+    assert "KEPT.append(tensor)" in run.section
+    assert run.status == 1
+
+
+def test_a_clean_suite_passes(project):
+    run = project.run("watched.py", "--letgo", "-k", "clean")
+    assert (run.status, run.listed) == (0, [])
+    assert "PASS  no leak" in run.section
+
+
+def test_a_crashed_worker_is_no_pass(project):
+    project.write("crash.py", HEAD + "def test_crash(): os._exit(1)\n")
+    run = project.run("crash.py", "--letgo", "-n", "1")
+    assert "INCONCLUSIVE" in run.section
+    assert "A worker crashed" in run.section
+
+
+def test_a_marked_test_has_its_own_verdict_and_hides_no_other(project):
+    tests = """
+def test_knot(): library.Knot(batch())
+@pytest.mark.no_leaks(calls=19)
+def test_marked(): library.keep(batch())
+@pytest.mark.no_leaks(calls=19)
+def test_clean(): batch()
+def test_scoped(letgo_scope):
+    with letgo_scope(strict=True): batch()
+"""
+    project.write("both.py", HEAD + tests)
+    run = project.run("both.py", "--letgo")
+    assert run.listed == [(f"LEAK  1.0 MiB on cpu, {CYCLE}", {"test_knot": ONE})]
+    assert [test for test, text in run.results.items() if text] == ["test_marked"]
+
+
+def test_garbage_is_collected_before_it_piles_up(project):
+    tests = """
+knots = weakref.WeakSet()
+@pytest.mark.parametrize("n", range(10))
+def test_n(n):
+    assert gc.isenabled() and len(knots) <= 3
+    knots.add(library.Knot(library.arrays.empty(100 << 20, dtype="uint8")))
+"""
+    project.write("large.py", HEAD + tests)
+    run = project.run("large.py", "--letgo", "-vv")
+    assert not any(run.results.values())
+    assert run.listed == [(f"LEAK  1000.0 MiB on cpu, {CYCLE}", {f"test_n[{n}]": "100.0 MiB" for n in range(10)})]
+
+
+def test_a_suppressed_file_and_a_hostile_name(project):
+    project.write("odd.py", HEAD + "@pytest.mark.parametrize('n', ['\\x1b[2J'])\ndef test_n(n): library.Knot(batch())")
+    raw = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"
+    assert "test_n[\\x1b[2J]" in project.run("odd.py", "--letgo", "-o", raw).section
+    project.write("pyproject.toml", '[tool.letgo]\nsuppress = ["library.py"]\n')
+    run = project.run("odd.py", "--letgo")
+    assert run.status == 0
+    assert "PASS  no leak, besides 1 known" in run.section
