@@ -106,6 +106,14 @@ def test_a_cut_off_file_is_called_that(files, tmp_path, length):
         letgo.load(tmp_path / "cut.letgo")
 
 
+def test_buffers_of_no_size_hold_nothing(files, tmp_path):
+    header, text = parts(files[0])
+    data = json.loads(text)
+    data["graph"]["nodes"]["size"] = [0] * len(data["graph"]["nodes"]["size"])
+    (tmp_path / "empty.letgo").write_bytes(header + gzip.compress(json.dumps(data).encode()))
+    assert letgo.analyze(letgo.load(tmp_path / "empty.letgo")).findings == ()
+
+
 def test_a_gzip_bomb_is_refused(files, tmp_path, monkeypatch):
     monkeypatch.setattr(capture_file, "MAX_BYTES", 20 * MIB)
     (tmp_path / "bomb.letgo").write_bytes(parts(files[0])[0] + gzip.compress(bytes(64 * MIB), 1))

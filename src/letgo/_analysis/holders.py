@@ -16,7 +16,7 @@ _MAX_HOLDERS = 10
 def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
     """`retained` notes. What an autograd graph has saved is listed apart from the rest of its holder."""
     nodes = reach.links.nodes
-    buffers = [at for at in reach.parent if nodes[at].label.role == "buffer"]
+    buffers = [at for at in reach.parent if nodes[at].label.role == "buffer" and nodes[at].size]
     # Small strings that came with the imports are of no interest.
     buffers = [at for at in buffers if nodes[at].label.type not in ("str", "bytes") or nodes[at].size >= 1 << 20]
     groups = []
