@@ -1,9 +1,11 @@
 """What the CUDA ledger adds to a GPT-2 training step and to a loop of launches, beside compute-sanitizer.
 
-Each variant is a process of its own. They take turns on the GPU, and the figures are medians of the ratios within a
-round. A second plain process shows the noise.
+Each variant is a process of its own, and they take turns on the GPU. Two like processes differ by about 1%, so each
+is timed against the plain one twice, before and after the ledger starts, and the figure is the ratio of those two
+medians. A second plain process shows the noise that is left.
 """
 
+import operator
 import os
 import shutil
 import statistics
@@ -11,7 +13,7 @@ import subprocess
 import sys
 import time
 
-ROUNDS, STEPS, LAUNCHES = 20, 3, 5000
+ROUNDS, STEPS, LAUNCHES = 20, 3, 3000
 ASYNC = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 
 
@@ -34,26 +36,29 @@ def gpt2_step():
 
 
 def serve(variant):
-    from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
-
-    if variant == "ledger":
-        start_ledger()
     import torch
+
+    from letgo._capture.backends.ledger.recording import native_totals, start_ledger
 
     small = torch.zeros(16, device="cuda")
     work = {"launches": (lambda: small.add_(1), LAUNCHES)}
     if variant != "sanitizer":
         work["step"] = gpt2_step(), STEPS
-    assert variant != "ledger" or current_ledger().sites
-    for name in sys.stdin:
-        function, count = work[name.strip()]
+    for request in sys.stdin:
+        name, phase = request.split()
+        recording = (variant, phase) == ("ledger", "after")
+        if recording:
+            start_ledger()
+        function, count = work[name]
         function()
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(count):
             function()
         torch.cuda.synchronize()
-        print("seconds", (time.perf_counter() - start) / count, flush=True)
+        seconds = (time.perf_counter() - start) / count
+        assert bool(native_totals()) == recording
+        print("seconds", seconds, flush=True)
 
 
 def start(variant, env=None, prefix=()):
@@ -62,21 +67,26 @@ def start(variant, env=None, prefix=()):
     return subprocess.Popen(command, env={**os.environ, **(env or {})}, text=True, **pipes)
 
 
-def ask(worker, work):
-    print(work, file=worker.stdin, flush=True)
+def ask(worker, request):
+    print(request, file=worker.stdin, flush=True)
     return next(float(line.split()[1]) for line in worker.stdout if line.startswith("seconds"))
 
 
-def compare(title, work, workers):
+def measure(request, workers, rounds=ROUNDS):
+    """The first worker's seconds, and each worker's ratio to it."""
     names, times = list(workers), {name: [] for name in workers}
-    for turn in range(ROUNDS + 1):
+    for turn in range(rounds):
         for name in names if turn % 2 else reversed(names):
-            times[name].append(ask(workers[name], work))
-    plain = times[names[0]][1:]
-    print(f"{title}: {statistics.median(plain) * 1e3:.4f} ms")
-    for name in names[1:]:
-        ratios = [other / base for other, base in zip(times[name][1:], plain, strict=True)]
-        print(f"  {name:32} {statistics.median(ratios):.4f} x", flush=True)
+            times[name].append(ask(workers[name], request))
+    plain = times[names[0]]
+    ratios = {name: statistics.median(map(operator.truediv, times[name], plain)) for name in names[1:]}
+    return statistics.median(plain), ratios
+
+
+def show(title, seconds, ratios):
+    print(f"{title}: {seconds * 1e3:.4f} ms")
+    for name, ratio in ratios.items():
+        print(f"  {name:32} {ratio:.4f} x", flush=True)
 
 
 def main():
@@ -88,10 +98,18 @@ def main():
         peers["compute-sanitizer --leak-check"] = start("sanitizer", prefix=prefix)
     workers = [*native.values(), *pooled.values(), *peers.values()]
     for worker in workers:
-        ask(worker, "launches")
-    compare("GPT-2 small, 8 x 512 tokens", "step", native)
-    compare("The same with cudaMallocAsync", "step", pooled)
-    compare("One launch", "launches", native | peers)
+        ask(worker, "launches before")
+    trials = {
+        "GPT-2 small, 8 x 512 tokens": ("step", native),
+        "The same with cudaMallocAsync": ("step", pooled),
+        "One launch": ("launches", native),
+    }
+    before = {title: measure(f"{work} before", group)[1] for title, (work, group) in trials.items()}
+    for title, (work, group) in trials.items():
+        seconds, after = measure(f"{work} after", group)
+        show(title, seconds, {name: ratio / before[title][name] for name, ratio in after.items()})
+    if peers:
+        show("One launch", *measure("launches after", {"plain": native["plain"], **peers}, rounds=3))
     for worker in workers:
         worker.stdin.close()
     for worker in workers:

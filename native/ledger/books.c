@@ -131,6 +131,8 @@ void books_allocate(const Request *request, const NativeStack *stack)
     }
     if (request->pool)
         note_pool(device, request->pool);
+    if (block && request->pool && stack->torch && !books.filing)
+        device->torch_pooled = true;
     device->seen = true;
     device->refused = NULL;
     unlock();

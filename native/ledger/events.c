@@ -91,12 +91,14 @@ static void on_allocation(uint32_t id, const Call *call)
         return;
     bool succeeded = *call->result == 0;
     Request request = {.device = device, .kind = PLAIN, .context = (uintptr_t)call->context};
+    NativeStack stack;
+    stack_capture(&stack);
+    if (stack.torch && device >= 0 && books.devices[device].torch_pooled)
+        return;
     if (!describe(&request, id, call->arguments, succeeded) || request.device < 0 || request.device > HOST)
         return;
     if (!request.size || (succeeded && !request.key))
         return;
-    NativeStack stack;
-    stack_capture(&stack);
     if (succeeded)
         books_allocate(&request, &stack);
     else

@@ -70,6 +70,7 @@ typedef struct {
 
 typedef struct {
     bool seen, launched;
+    _Atomic bool torch_pooled; /* torch's blocks come from the driver's pool, and a capture has its counters */
     unsigned contexts;
     uint64_t bytes, plain, pages, context;
     uint64_t native; /* bytes, without the frameworks' */

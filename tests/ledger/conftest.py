@@ -37,7 +37,7 @@ def build(tmp_path_factory):
         for name in "libcupti.so.13", "libnvidia-ml.so.1":
             driver.with_name(name).symlink_to(driver.name)
         compile_c(folder / "libc10_cuda.so", *shared, HERE / "torch_allocator.c")
-        compile_c(folder / "programs", *flags, HERE / "programs.c", folder / "libc10_cuda.so", driver)
+        compile_c(folder / "programs", *flags, HERE / "programs.c", folder / "libc10_cuda.so", driver, "-ldl")
         if flags:
             include = ["-isystem", sysconfig.get_path("include")]
             warnings = ["-Wall", "-Wextra", "-Werror"]

@@ -1,5 +1,6 @@
 /* Small CUDA programs, chosen by the first argument. They use the driver's API, so that they need no toolkit. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -142,14 +143,26 @@ static P churn(P unused)
         if (i % 10)
             OK(cuMemFree_v2(address));
         OK(cuMemFreeAsync(allocate_tensor(KIB), NULL));
+        launch();
     }
     return unused;
+}
+
+static void read_as_a_capture_does(void)
+{
+    P ledger = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_LAZY | RTLD_NOLOAD);
+    U everything[] = {0, ~(U)0}, covered[2] = {0}, totals[130];
+    ((void (*)(P))dlsym(ledger, "letgo_ledger_discard"))(((P (*)(void))dlsym(ledger, "letgo_ledger_snapshot"))());
+    ((void (*)(U *, U, U *, U))dlsym(ledger, "letgo_ledger_cover"))(everything, 1, covered, 2);
+    ((int (*)(U *))dlsym(ledger, "letgo_ledger_totals"))(totals);
 }
 
 static void threads(void)
 {
     pthread_t workers[4];
+    launch();
     REPEAT(4) pthread_create(&workers[i], NULL, churn, NULL);
+    REPEAT(20) read_as_a_capture_does();
     REPEAT(4) pthread_join(workers[i], NULL);
 }
 

@@ -37,7 +37,7 @@ def without_caches(
             )
             del kept[at]
         elif firsts.shapes and gain <= max(firsts.shapes, calls) * _PLAN_BYTES:
-            kept[at] = _as_cache(lead, rate, "new shapes", "cuDNN and cuFFT keep a plan for each, up to a bound")
+            kept[at] = _as_cache(lead, rate, "new shapes", "libraries keep code and plans for each, up to a bound")
         elif 0 < firsts.kernels <= max(_FEW_KERNELS, calls // 2):  # one for every call is a compiler's doing
             kept[at] = _as_cache(lead, rate, "new kernels", "CUDA loads the code of each on first use", unsettled=True)
     return kept
