@@ -16,7 +16,7 @@ def extension(name, folder, **options):
     )
 
 
-modules = [extension("letgo._capture._heap", "heap")]
+modules = [extension("letgo._capture._heap", "heap"), extension("letgo._capture._interrupts", "interrupts")]
 if sys.platform == "linux":
     # A plain shared library, which any CUDA program can load. The driver may close it while its thread still runs.
     linking = {"libraries": ["dl", "pthread"], "extra_link_args": ["-Wl,-z,nodelete"]}

@@ -25,3 +25,25 @@ int find_generations(Link *heads[GENERATIONS]) {
     }
     return 0;
 }
+
+/* Moves the middle generation to the front of the young one. Says whether this collector has such generations. */
+PyObject *keep_young(PyObject *module, PyObject *unused) {
+#if PY_AT_LEAST(14)
+    Py_RETURN_FALSE;
+#else
+    Link *heads[GENERATIONS];
+    int enabled = PyGC_Disable(), status = find_generations(heads);
+    if (enabled) PyGC_Enable();
+    if (status < 0) return NULL;
+    Link *young = heads[YOUNG], *middle = heads[MIDDLE];
+    if (link_next(middle) != middle) {
+        Link *first = link_next(middle), *last = link_previous(middle), *rest = link_next(young);
+        young->next = (uintptr_t)first;
+        first->previous = (first->previous & 3) | (uintptr_t)young;
+        last->next = (uintptr_t)rest;
+        rest->previous = (rest->previous & 3) | (uintptr_t)last;
+        middle->next = middle->previous = (uintptr_t)middle;
+    }
+    Py_RETURN_TRUE;
+#endif
+}

@@ -4,16 +4,33 @@ PYTEST_DONT_REWRITE: without this, pytest warns in a process that imported letgo
 """
 
 __version__ = "0.1.0"
-__all__ = ["Capture", "Report", "analyze", "capture", "check", "load", "save", "scope", "why"]
+__all__ = [
+    "Capture",
+    "Report",
+    "analyze",
+    "capture",
+    "check",
+    "guard",
+    "load",
+    "save",
+    "scope",
+    "setup_worker",
+    "step",
+    "why",
+]
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from letgo._api import Capture, Report, analyze, capture, check, load, save, scope, why
+    from letgo._api import Capture, Report, analyze, capture, check, guard, load, save, scope, setup_worker, step, why
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'letgo' has no attribute {name!r}")
+        if name == "step":  # it stays in programs that are not watched
+            from letgo._watch.job.marks import step
+
+            return globals().setdefault(name, step)
         from letgo import _api
 
         globals().update({each: getattr(_api, each) for each in __all__})

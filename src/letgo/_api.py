@@ -16,11 +16,26 @@ from letgo._model.errors import InputError
 from letgo._report import Report
 from letgo._watch import check as _check
 from letgo._watch import why as _why
-from letgo._watch.explain import explain
+from letgo._watch.job.conclusion import explain_process
+from letgo._watch.job.guard import DEFAULT_BUDGET, Guard
+from letgo._watch.job.marks import step
 from letgo._watch.project import project_suppressions
 from letgo._watch.scope import Block
 
-__all__ = ["Capture", "Report", "analyze", "capture", "check", "load", "save", "scope", "why"]
+__all__ = [
+    "Capture",
+    "Report",
+    "analyze",
+    "capture",
+    "check",
+    "guard",
+    "load",
+    "save",
+    "scope",
+    "setup_worker",
+    "step",
+    "why",
+]
 
 
 def check(
@@ -76,6 +91,22 @@ class scope:
         return self._report
 
 
+def guard(budget: int | str = DEFAULT_BUDGET, *, every: int | None = None) -> Guard:
+    """Keep cyclic garbage within `budget` bytes on each device, by collecting only when memory calls for it.
+
+    It lasts until its `close()`, the end of its `with` block, or exit; `freed` has the bytes so far. With `every`, it
+    collects at each such number of steps and at no other time, so that all ranks pause together.
+    """
+    return Guard(budget, every)
+
+
+def setup_worker() -> None:
+    """Watch this process as `letgo run` would: Ray's `worker_process_setup_hook`. Captures go to $LETGO_FOLDER."""
+    from letgo._watch.job.lifetime import watch_as_worker
+
+    watch_as_worker()
+
+
 def capture() -> Capture:
     """Record what holds this process's buffers now. It runs none of the program's code, and collects nothing."""
     return take_capture()
@@ -99,7 +130,7 @@ def analyze(*captures: Capture) -> Report:
     for each in sorted(captures, key=lambda each: each.time):
         processes[each.process.host, each.process.pid].append(each)
     with collector_off():
-        reports = [explain(series) for series in processes.values()]
+        reports = [explain_process(series) for series in processes.values()]
     return Report._of(suppress(merge(reports) if reports[1:] else reports[0], project_suppressions()))
 
 

@@ -88,7 +88,7 @@ class Growth:
         lead = explain_site(site, cause, measure, grows=lasts)
         lead = replace(lead, suspect=replace(lead.suspect, recurs=True), room=room, unsettled=not lasts and not room)
         if trend.state == "lasting":
-            lead = replace(lead, finalizers=gain[FINALIZERS], handles=gain[HANDLES])
+            lead = replace(lead, gains=tuple(gains), finalizers=gain[FINALIZERS], handles=gain[HANDLES])
         if not scale:
             return lead.with_finding(bytes_held=0, bytes_freed_by_cut=None, unit=rules.unit)
         details = lead.finding.details

@@ -43,5 +43,8 @@ def newborn(mark_type: type, kind: type[_T], /) -> list[_T]:
 def strays(type_name: str, /) -> dict[int, int]:
     """By address, the references to young objects of this type that come from neither young objects nor frames."""
 
+def keep_young() -> bool:
+    """Move the middle generation into the young one. False on 3.14, whose collector has other generations."""
+
 def set_tracer(callback: Callable[[FrameType, int], None] | None, /) -> None:
     """Send all threads' call, line and return events to the callback. Python 3.11 only."""

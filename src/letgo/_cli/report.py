@@ -2,17 +2,19 @@
 
 import argparse
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from letgo._analysis.ranks import merge
 from letgo._analysis.verdict import suppress
 from letgo._cli.inputs.captures import CAPTURES
 from letgo._cli.inputs.finding import find_files
-from letgo._cli.inputs.kind import Batch
+from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._cli.inputs.ledgers import LEDGERS
 from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import add_output_options, emit_report
 from letgo._model.errors import ForeignFileError, InputError
+from letgo._model.report import Report
 from letgo._render.terminal import Progress
 from letgo._watch.project import project_suppressions
 
@@ -29,9 +31,15 @@ def execute(args: argparse.Namespace) -> int:
     files = find_files(args.paths, KINDS)
     if args.output and os.path.realpath(args.output) in {os.path.realpath(p) for ps in files.values() for p in ps}:
         raise InputError(f"--output would overwrite {args.output}, which is an input")
+    return emit_report(report_on(files, frozenset(args.paths), any(map(os.path.isdir, args.paths))), args)
+
+
+def report_on(files: Mapping[FileKind, Sequence[str]], named: frozenset[str], whole_job: bool) -> Report:
     with Progress() as progress:
-        batch = Batch(frozenset(args.paths), progress)
+        batch = Batch(named, progress)
         reports = [report for kind, paths in files.items() for report in kind.reports(paths, batch)]
+        if not reports and batch.unwatched:
+            reports = [batch.unwatched]
         if not reports:
             first = min(batch.refused, key=lambda error: isinstance(error, ForeignFileError))
             others = len(batch.refused) - 1
@@ -40,5 +48,5 @@ def execute(args: argparse.Namespace) -> int:
                 if others
                 else first
             )
-        report = suppress(merge(reports, whole_job=any(map(os.path.isdir, args.paths))), project_suppressions())
-    return emit_report(replace(report, limits=(*batch.limits(), *report.limits)), args)
+        report = suppress(merge(reports, whole_job), project_suppressions())
+    return replace(report, limits=(*batch.limits(), *report.limits))

@@ -18,6 +18,12 @@ FORMAT = 1
 MAGIC, SUFFIX = b"letgo capture ", ".letgo"
 MAX_BYTES = GIB  # unpacked
 _GZIP = 31
+# These come before the graph, so that the captures of a thousand ranks can be sorted without unpacking them.
+_FRONT, _FRONT_END, _FRONT_BYTES = (
+    ("process", "time", "reason", "limits", "logbook", "conclusion"),
+    b',"graph":{"',
+    1 << 14,
+)
 _ROLES, _VIAS = frozenset(get_args(Role)), frozenset(get_args(Via))
 
 
@@ -28,7 +34,15 @@ def write_capture(capture: Capture, path: str | os.PathLike[str]) -> None:
 def encode(capture: Capture) -> bytes:
     # A line of source may have a string in it, so only its place is kept.
     culprits = {name: tuple(replace(c, source="") for c in found) for name, found in capture.culprits.items()}
-    data = to_plain(replace(capture, graph=Graph(), culprits=culprits))
+    conclusion = capture.conclusion and replace(
+        capture.conclusion,
+        findings=tuple(
+            replace(finding, culprits=tuple(replace(c, source="") for c in finding.culprits))
+            for finding in capture.conclusion.findings
+        ),
+    )
+    data = to_plain(replace(capture, graph=Graph(), culprits=culprits, conclusion=conclusion))
+    data = {name: data[name] for name in (*_FRONT, "graph")} | data
     nodes, edges = _columns(capture.graph.nodes, Node._fields), _columns(capture.graph.edges, Edge._fields)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(nodes["label"]))}
     nodes["label"] = [numbers[label] for label in nodes["label"]]
@@ -56,6 +70,20 @@ def read_capture(path: str | os.PathLike[str]) -> Capture:
     except (ValueError, RecursionError, zlib.error) as error:
         cause = error if isinstance(error, MismatchError) else "its contents cannot be unpacked"
         raise InputError(f"{name} is damaged: {cause}") from None
+
+
+def read_front(path: str | os.PathLike[str], concluded: bool = False) -> Capture:
+    """A capture without its heap, and quickly. With `concluded`, it has its conclusion and is known to be whole."""
+    try:
+        with open(path, "rb") as file:
+            _check_header(file.readline(64), os.fspath(path))
+            packed = file.read(MAX_BYTES if concluded else _FRONT_BYTES)
+        text = _unpack(packed, os.fspath(path)) if concluded else zlib.decompressobj(_GZIP).decompress(packed, 1 << 18)
+        data = json.loads(text[: text.index(_FRONT_END)] + b"}")
+        front: Capture = from_plain(Capture, data | {"graph": {}} | ({} if concluded else {"conclusion": None}), "")
+    except (OSError, ValueError, TypeError, RecursionError, zlib.error):
+        return replace(read_capture(path), graph=Graph())  # which says what is wrong, if anything is
+    return front
 
 
 def _check_header(line: bytes, name: str) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from letgo._model.graph import Graph
 from letgo._model.history import Stack
 from letgo._model.ledger import Ledger
-from letgo._model.report import Culprit, Limit, Process
+from letgo._model.logbook import Logbook
+from letgo._model.report import Culprit, Limit, Process, Report
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Capture:
     graph_pools: Mapping[str, int] = field(
         default_factory=dict
     )  # by device, torch's unused bytes that CUDA graphs keep
+    logbook: Logbook | None = None  # where `run` or `exec` took it
+    conclusion: Report | None = None  # on this capture and those before it, so that merging ranks needs no analysis
 
     def __repr__(self) -> str:
         return f"<letgo.Capture of process {self.process.pid}: {len(self.graph.nodes)} objects>"

@@ -20,7 +20,7 @@ class Budget:
     def __init__(self, counters: Sequence[Counter]) -> None:
         self._start = self._level = _by_device(counters)
         self._began = time.monotonic()
-        self._room = {"cpu": _free_host_memory() // 2}
+        self._room = {"cpu": free_host_memory() // 2}
         self.calls, self.seconds = 0, 0.0
         self.rise = 0  # since the start, garbage included
         self._largest_step = 0
@@ -71,7 +71,7 @@ def _by_device(counters: Sequence[Counter]) -> dict[str, int]:
     return totals
 
 
-def _free_host_memory() -> int:
+def free_host_memory() -> int:
     """What the machine has left, or the container if that is less."""
     room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     try:

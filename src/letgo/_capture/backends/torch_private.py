@@ -1,8 +1,8 @@
 """Every private PyTorch API that a capture uses. Each is probed once; what a version lacks goes into `missing`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, repeat
 from operator import attrgetter
 from types import CodeType
@@ -31,6 +31,29 @@ def keep_from_compiler(code: CodeType) -> None:
     if hooks is not None and hasattr(hooks, "set_code_exec_strategy"):
         skip = hooks._FrameAction.SKIP
         hooks.set_code_exec_strategy(code, hooks._FrameExecStrategy(skip, skip))
+
+
+def observe_cuda_ooms(torch: Any, observer: Callable[[int, int, int, int], None]) -> None:
+    """Call it with (device, size, limit, free) before each CUDA OOM is raised, once the program has started CUDA."""
+
+    def attach() -> None:
+        with suppress(RuntimeError):  # cudaMallocAsync and pluggable allocators have no observers
+            torch._C._cuda_attach_out_of_memory_observer(observer)
+
+    if hasattr(torch._C, "_cuda_attach_out_of_memory_observer"):
+        torch.cuda._lazy_call(attach)
+
+
+def is_capturing_graph() -> bool:
+    """Whether this thread is recording a CUDA graph. Asking makes no context."""
+    core: Any = loaded("torch").get("_C")
+    if not loaded("torch.cuda").get("_initialized") or core._cuda_isInBadFork():
+        return False
+    return bool(core._cuda_hasPrimaryContext(core._cuda_getDevice()) and core._cuda_isCurrentStreamCapturing())
+
+
+def is_loader_worker() -> bool:
+    return loaded("torch.utils.data._utils.worker").get("_worker_info") is not None
 
 
 class Internals:

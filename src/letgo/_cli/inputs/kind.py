@@ -19,6 +19,7 @@ class Batch:
     named: frozenset[str]  # the files given by name, and not found in a folder
     progress: Callable[[str], None]
     refused: list[InputError] = field(default_factory=list)
+    unwatched: Report | None = None  # on a command that left only its outcome
 
     def load(self, paths: Iterable[str], read: Callable[[str], T]) -> Iterator[tuple[str, T]]:
         """One cut-off rank must not cost the report on the others."""

@@ -1,0 +1,1 @@
+"""From the captures of one process of a running job to a report."""

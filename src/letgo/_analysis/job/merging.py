@@ -1,0 +1,66 @@
+"""Prepares the reports of a job's processes for merging: which are ranks, and how the command ended."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from letgo._analysis.ranks import rank_of, with_rank
+from letgo._model.logbook import Logbook
+from letgo._model.report import Limit, Report, ranked
+
+_MAX_NAMED = 16
+
+
+class Member(NamedTuple):
+    report: Report
+    log: Logbook
+
+
+def reports_of_job(members: Sequence[Member], status: int | None) -> list[Report]:
+    """`status` is the command's, where it is known."""
+    members = _without_bystanders(members)
+    reports = [_after_failure(member) if status else member.report for member in members]
+    if len(reports) > 1 and not any(map(_has_rank, reports)):
+        reports = _numbered(reports)
+    if reports and status == -signal.SIGKILL:
+        message = (
+            "The command was killed by SIGKILL, which is also how the kernel ends a process when the host runs out of "
+            "memory. This report is from the captures that were written before."
+        )
+        killed = Limit("killed", message)
+        reports = [replace(report, limits=(killed, *report.limits)) for report in reports]
+    return reports
+
+
+def _has_rank(report: Report) -> bool:
+    return any(process.world_size or process.rank for process in report.processes)
+
+
+def _without_bystanders(members: Sequence[Member]) -> Sequence[Member]:
+    """Leave out launchers and helpers, which would pass for one of the ranks, unless they have something to say."""
+    kept = members
+    if any(member.log.steps for member in members):
+        stepping = {rank_of(member.report) for member in members if member.log.steps}
+        kept = [m for m in members if m.log.steps or (_has_rank(m.report) and rank_of(m.report) not in stepping)]
+    elif any(_has_rank(member.report) for member in members):
+        kept = [member for member in members if _has_rank(member.report)]
+    keys = {member.log.key for member in kept}
+    return [m for m in members if m.log.key in keys or m.report.verdict == "fail" or m.log.refusal]
+
+
+def _after_failure(member: Member) -> Report:
+    """Launchers catch a worker's exception and exit, so an OOM that no step followed was not survived."""
+    refusal = member.log.refusal
+    if refusal is None or member.log.steps > refusal.step:
+        return member.report
+    findings = (replace(f, severity="error") if f.kind == "oom" else f for f in member.report.findings)
+    return replace(member.report, findings=ranked(findings))
+
+
+def _numbered(reports: Sequence[Report]) -> list[Report]:
+    reports = sorted(reports, key=lambda report: (report.processes[0].host, report.processes[0].pid))
+    order = sorted(range(len(reports)), key=lambda rank: reports[rank].verdict != "fail")[:_MAX_NAMED]
+    names = (f"{rank} is pid {p.pid} on {p.host}" for rank in sorted(order) for p in reports[rank].processes)
+    limit = Limit("numbered", f"The processes have no ranks, so they were numbered: {', '.join(names)}.")
+    return [with_rank(replace(report, limits=(*report.limits, limit)), rank) for rank, report in enumerate(reports)]

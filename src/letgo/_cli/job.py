@@ -1,0 +1,138 @@
+"""What `run` and `exec` share: their options, the supervised command, and the report when it has ended."""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+
+from letgo._cli.inputs.finding import find_files
+from letgo._cli.output import add_output_options, emit_report
+from letgo._cli.report import KINDS, report_on
+from letgo._formats import capture_file, ledger
+from letgo._model.capture import Capture
+from letgo._model.errors import InputError
+from letgo._model.graph import Graph
+from letgo._model.logbook import OUTCOME, Logbook
+from letgo._model.places import short_path
+from letgo._model.report import Limit, Report
+from letgo._render.terminal import printable
+from letgo._watch.injection import injection_environment, injection_limits, name_ledgers
+from letgo._watch.job.guard import DEFAULT_BUDGET, parse_budget
+from letgo._watch.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
+from letgo._watch.job.shield import describe_fault
+from letgo._watch.job.step_function import parse_step_function
+from letgo._watch.job.supervisor import exit_as, supervise
+from letgo._watch.project import project_suppressions
+
+_REQUEST_SIGNALS = ("USR1", "USR2", "HUP", "QUIT", "URG", "WINCH")
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--check", action="store_true", help="exit with 1 where the program exits with 0 but leaks")
+    add("--step", metavar="MODULE:FUNCTION", default="", help="each call is a step; default: each optimizer step")
+    add("--folder", metavar="FOLDER", help=f"for the captures; default: a new one in {DEFAULT_FOLDER}/")
+    add("--guard", action="store_true", help="keep cyclic garbage within the budget")
+    add("--budget", metavar="SIZE", help="of the guard, on each device; default: 1GiB")
+    add("--every", type=int, metavar="N", help="the guard collects only at every Nth step, on all ranks alike")
+    add("--signal", default="USR1", metavar="NAME", help="asks for a capture; default: USR1; or none")
+    add("--max-pause", type=float, default=10.0, metavar="SECONDS", help="of the job, for a capture; default: 10")
+    add_output_options(parser)
+
+
+def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int:
+    """With `inject`, programs that are not Python get the CUDA ledger."""
+    settings = _settings(args)
+    env = {**os.environ, **settings.environment(), **(injection_environment(settings.folder) if inject else {})}
+    earlier = set(_listing(settings.folder))
+    try:
+        status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
+    except InputError:
+        with contextlib.suppress(OSError):
+            for folder in [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]:
+                os.rmdir(folder)
+        raise
+    verdict = "inconclusive"
+    try:
+        report = _report(settings, status, earlier, injection_limits() if inject else ())
+        verdict = report.verdict
+        emit_report(report, args, sys.stderr)
+        if args.format == "text" or args.output:
+            _say(f"{verdict}; the captures are in {short_path(settings.folder)}")
+    except InputError as error:
+        _say(str(error))
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # the status is the program's, whatever happens here
+        _say(f"a fault in letgo ({describe_fault(error)}); try `letgo report {short_path(settings.folder)}`")
+    return exit_as(1 if args.check and verdict == "fail" and status == 0 else status)
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    project_suppressions()  # a mistake there should not wait for the end of the job
+    if args.step:
+        parse_step_function(args.step)
+    guarded = args.guard or args.budget is not None or args.every is not None
+    budget = parse_budget(DEFAULT_BUDGET if args.budget is None else args.budget, args.every) if guarded else 0
+    name = args.signal.upper().removeprefix("SIG")
+    if name not in (*_REQUEST_SIGNALS, "NONE"):
+        raise InputError(f"--signal takes {', '.join(_REQUEST_SIGNALS)} or none, not {args.signal!r}")
+    if not 0 <= args.max_pause <= 86_400:
+        raise InputError(f"--max-pause takes seconds, from 0 to a day, not {args.max_pause}")
+    number = 0 if name == "NONE" else int(getattr(signal, f"SIG{name}"))
+    job = os.urandom(3).hex()
+    folder = _make_folder(args.folder, job)
+    return Settings(folder, job, os.getpid(), args.step, budget, args.every or 0, number, args.max_pause)
+
+
+def _make_folder(chosen: str | None, job: str) -> str:
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{job}"
+    try:
+        folder = os.path.abspath(chosen or os.path.join(DEFAULT_FOLDER, name))
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        if chosen:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"cannot keep captures in {chosen}: {cause}") from None
+        folder = os.path.join(tempfile.gettempdir(), f"letgo-{name}")
+        _say(f"cannot make {DEFAULT_FOLDER}/ here ({error.strerror}); the captures go to {folder}")
+        with contextlib.suppress(OSError):
+            os.mkdir(folder, 0o700)
+    return folder
+
+
+def _ask_for_captures(folder: str) -> None:
+    with contextlib.suppress(OSError), open(os.path.join(folder, REQUEST_FILE), "w"):
+        os.utime(os.path.join(folder, REQUEST_FILE))
+
+
+def _report(settings: Settings, status: int, earlier: set[str], limits: tuple[Limit, ...]) -> Report:
+    folder = settings.folder
+    name_ledgers(folder)
+    outcome = Capture(Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=Logbook(status=status))
+    with contextlib.suppress(OSError):
+        capture_file.write_capture(outcome, os.path.join(folder, f"{settings.job}-{OUTCOME}{capture_file.SUFFIX}"))
+    # Other runs, and the other nodes of this one, may share the folder.
+    names = [name for name in _listing(folder) if name not in earlier]
+    names = [name for name in names if name.startswith(f"{settings.job}-") or name.endswith(ledger.SUFFIX)]
+    if not names:
+        message = f"Nothing could be written to {folder}."
+        return Report(subject="the command", limits=(Limit("nothing_watched", message, inconclusive=True),))
+    return report_on(find_files([os.path.join(folder, name) for name in names], KINDS), frozenset(), whole_job=True)
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError:
+        return []
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):
+        if sys.stderr:
+            print(f"letgo: {printable(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,45 @@
+"""What `run` knows of a process besides its heap. Each capture has the logbook as it stood then."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from letgo._model.report import Culprit
+
+# Why a capture was taken. Those of the first two kinds are compared with each other.
+AT_STEP, BY_TIME = "step", "time"
+ON_REQUEST, AT_OOM, AT_SIGTERM, AT_EXIT = "request", "oom", "sigterm", "exit"
+OUTCOME = "outcome"  # of the whole command; it has no heap
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A request for memory that failed."""
+
+    device: str
+    requested: int  # 0 where the error does not say
+    allocated: int
+    reserved: int
+    free: int | None = None  # on the device
+    total: int | None = None
+    cap: int | None = None  # a limit on this process
+    stack: tuple[Culprit, ...] = ()
+    step: int = 0  # steps finished
+    count: int = 1  # so far
+
+
+@dataclass(frozen=True)
+class Logbook:
+    key: str = ""  # tells this process from all others; process ids repeat
+    steps: int = 0
+    beat: int = 0  # steps, or ticks of the clock in a capture that was taken by time
+    collector_on: bool = True
+    levels: Mapping[str, int] = field(default_factory=dict)  # by device, the counter
+    lows: Mapping[str, int] = field(default_factory=dict)  # by device, the counter's recent low-water mark
+    rising: bool = False  # a counter rose at each of the last readings
+    room: Mapping[str, int] = field(default_factory=dict)  # by device, the bytes that a leak has left to fill
+    swept: Mapping[str, int] = field(default_factory=dict)  # by device, what all collections so far have freed
+    suspects: tuple[str, ...] = ()  # the fingerprints that were growing at the capture before
+    ceilings: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the size at which it stopped before
+    refusal: Refusal | None = None  # the latest
+    fatal: bool = False  # the refusal's exception ended the program
+    status: int | None = None  # of an outcome; negative for a signal

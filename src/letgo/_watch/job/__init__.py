@@ -1,0 +1,1 @@
+"""Watches a running job: `run`, `exec`, `step` and `guard`."""

@@ -1,0 +1,63 @@
+"""Warns of a leak while the job still runs."""
+
+import time
+
+from letgo._analysis.job.forecast import roughly, steps_left
+from letgo._analysis.job.series import logbook_of
+from letgo._analysis.verdict import suppress
+from letgo._model.capture import Capture
+from letgo._model.logbook import AT_STEP
+from letgo._model.places import short_path
+from letgo._model.report import Finding, Report
+from letgo._model.units import format_bytes
+from letgo._watch.job.shield import say
+from letgo._watch.project import project_suppressions
+
+# A buffer that the program bounds by hand looks like a leak until it is full, and loading a model does too.
+_PATIENCE_STEPS, _PATIENCE_SECONDS = 40, 120.0
+_PRESSING_STEPS = 1000
+_MAX_WARNINGS = 10
+
+
+class Alerts:
+    def __init__(self) -> None:
+        self._since: dict[str, tuple[int, float]] = {}  # when each error was first seen: step and time
+        self._warned: dict[str, Finding] = {}
+        self._count = 0
+
+    def review(self, report: Report, capture: Capture) -> None:
+        """`capture` is the last of the series that the report is on."""
+        errors = [f for f in report.findings if f.severity == "error" and f.kind != "oom"]
+        if errors:
+            errors = [f for f in suppress(report, project_suppressions()).findings if f in errors]
+        now = logbook_of(capture).steps, time.monotonic()
+        self._since = {f.fingerprint: self._since.get(f.fingerprint, now) for f in errors}
+        for name in self._warned.keys() - {finding.fingerprint for finding in report.findings}:
+            if (finding := self._warned.pop(name)).kind != "cycle":
+                say(f"the memory {_holding(finding)} has stopped growing.")
+        for finding in errors:
+            left = steps_left(errors, finding.device, capture)
+            step, moment = self._since[finding.fingerprint]
+            if capture.reason == AT_STEP:
+                pressing = finding.kind == "cycle" or (left is not None and left < _PRESSING_STEPS)
+                sure = pressing or now[0] - step >= _PATIENCE_STEPS
+            else:
+                sure = now[1] - moment >= _PATIENCE_SECONDS
+            if sure and finding.fingerprint not in self._warned and self._count < _MAX_WARNINGS:
+                self._warned[finding.fingerprint], self._count = finding, self._count + 1
+                say(*_warning(finding, left))
+
+
+def _holding(finding: Finding) -> str:
+    """The summary without its amount: "kept by `history`"."""
+    return finding.summary.partition(", ")[2]
+
+
+def _warning(finding: Finding, left: int | None) -> list[str]:
+    if finding.bytes_per_call:
+        forecast = "" if left is None else f", out of memory in {roughly(left)}"
+        headline = f"{finding.device} grows {format_bytes(finding.bytes_per_call)} a step{forecast}"
+    else:
+        headline = f"{finding.device} has lost {format_bytes(finding.bytes_held)} so far"
+    places = [f"{short_path(line.file)}:{line.line}   {line.source}".rstrip() for line in finding.culprits[:1]]
+    return [f"{headline}: {_holding(finding)}", *places]

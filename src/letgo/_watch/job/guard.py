@@ -1,0 +1,155 @@
+"""`guard`: keeps cyclic garbage within a budget, and collects no more than that takes."""
+
+import _thread
+import atexit
+import gc
+import time
+from types import TracebackType
+from typing import Self
+
+from letgo._capture import _heap, _interrupts
+from letgo._capture.backends.torch_private import is_capturing_graph, keep_from_compiler
+from letgo._model.errors import InputError
+from letgo._model.units import GIB, format_bytes, parse_bytes
+from letgo._watch.job import marks
+from letgo._watch.job.meter import Levels, Meter
+from letgo._watch.job.optimizers import follow_optimizers
+from letgo._watch.job.shield import describe_fault, is_the_programs, say
+from letgo._watch.job.worker import ANSWER_SECONDS, Worker
+
+DEFAULT_BUDGET = GIB
+_TICK_SECONDS = 0.01
+_YOUNG_SECONDS = 0.002  # beyond this, the survivors of young collections are let go to the old generation
+_MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
+
+
+def parse_budget(budget: object, every: object) -> int:
+    size = parse_bytes(budget) if isinstance(budget, str) else budget
+    if isinstance(size, bool) or not isinstance(size, int | float) or not 1 <= size < 1 << 80:
+        raise InputError(f'the budget must be a positive number of bytes, or a size such as "512MiB", not {budget!r}')
+    if every is not None and (isinstance(every, bool) or not isinstance(every, int) or every < 1):
+        raise InputError(f"`every` must be a whole number of steps, 1 or more, not {every!r}")
+    return int(size)
+
+
+class Guard:
+    """Active from its creation until `close()`, or the end of its `with` block."""
+
+    def __init__(self, budget: int | str, every: int | None, quiet: bool = False) -> None:
+        self._budget, self._every, self._quiet = parse_budget(budget, every), every, quiet
+        self.freed = 0  # bytes, on all devices
+        self.collections = 0
+        self._full_collections, self._seconds = 0, 0.0
+        self._meter = Meter(0.005, free_seconds=0.0002)
+        self._meter.refresh()
+        self._clean = self._meter.read(forced=True)  # the lowest levels since the last full collection
+        self._last = dict(self._clean)
+        self._gains: Levels = {}
+        self._full_due, self._patience = 0.0, 0
+        self._young_seconds = 0.0
+        self._steps, self._stepped_at, self._step_seconds = 0, time.monotonic(), 0.0
+        self._asked_at: float | None = None
+        self._gate, self._closed = _thread.allocate_lock(), False
+        self._worker = Worker(self._tick)
+        follow_optimizers()
+        marks.listen(self._on_step)
+        atexit.register(self.close)
+        if every is None:
+            self._worker.start()
+
+    def close(self) -> None:
+        """Stop guarding, and say on stderr what was freed."""
+        if self._closed:
+            return
+        self._closed = True
+        marks.stop_listening(self._on_step)
+        atexit.unregister(self.close)
+        self._worker.stop()
+        if self.freed and not self._quiet:
+            say(f"t{str(self)[1:]}.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        count = f"{self.collections:,} collection{'s' * (self.collections != 1)}"
+        cost = f"{self._full_collections:,} full, {self._seconds:.2f} s in all"
+        return f"The guard freed {format_bytes(self.freed)} in {count} ({cost})"
+
+    def _on_step(self) -> None:
+        now = time.monotonic()
+        self._steps, self._step_seconds, self._stepped_at = self._steps + 1, now - self._stepped_at, now
+        if self._steps % (self._every or 1) == 0:
+            self._check()
+
+    def _tick(self) -> float:
+        """An evaluation loop or a server makes garbage without steps."""
+        now = time.monotonic()
+        quiet = max(_TICK_SECONDS, min(1.0, 3 * self._step_seconds))
+        if now - self._stepped_at < quiet:
+            return quiet
+        if self._asked_at is None:
+            keep_from_compiler(self._answer.__code__)
+            self._asked_at = now if _interrupts.call_soon(self._answer) else None
+        elif now - self._asked_at > ANSWER_SECONDS:  # the main thread is blocked, and others may be working
+            self._check()
+        return _TICK_SECONDS
+
+    def _answer(self) -> None:
+        self._asked_at = None
+        self._check()
+
+    def _check(self) -> None:
+        if self._closed or not self._gate.acquire(blocking=False):
+            return
+        try:
+            self._meter.refresh()
+            levels = self._meter.read(forced=self._every is not None)
+            for device, level in levels.items():
+                self._gains[device] = max(0, level - self._last.get(device, level))
+                self._clean[device] = min(level, self._clean.get(device, 0))
+            self._last |= levels
+            # With `every`, all ranks collect, so that none waits for another later.
+            if (self._every or self._is_over(self._budget)) and not is_capturing_graph():
+                self._escalate()
+        except Exception as error:
+            if is_the_programs(error):
+                raise
+            self.close()
+            say(f"a fault in letgo's guard ({describe_fault(error)}). It has stopped; the program goes on.")
+        finally:
+            self._gate.release()
+
+    def _is_over(self, limit: int) -> bool:
+        """Whether what may be garbage would pass the limit before the next check."""
+        return any(
+            level - self._clean[device] + min(self._gains.get(device, 0), self._budget // 2) > limit
+            for device, level in self._last.items()
+        )
+
+    def _escalate(self) -> None:
+        # The step in progress survives each collection. Kept young, it goes in the next, and needs no full one.
+        promote = self._young_seconds > _YOUNG_SECONDS or not _heap.keep_young()
+        _, seconds = self._collect(1 if promote else 0)
+        self._young_seconds = 0.0 if promote else seconds
+        if not self._is_over(self._budget * 3 // 4) or time.monotonic() < self._full_due:
+            return
+        freed, seconds = self._collect(2)
+        self._full_collections += 1
+        self._clean = dict(self._last)
+        # Memory that is in use, or leaks in some other way, must not cost a full collection every few steps.
+        self._patience = 0 if freed * 8 >= self._budget else min(_MOST_PATIENCE, 4 * self._patience + 1)
+        self._full_due = time.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
+
+    def _collect(self, generation: int) -> tuple[int, float]:
+        began, before = time.perf_counter(), self._meter.read(forced=True)
+        gc.collect(generation)
+        self._last = self._meter.read(forced=True)
+        freed = sum(max(0, before.get(device, 0) - level) for device, level in self._last.items())
+        self._clean = {device: min(level, self._clean.get(device, 0)) for device, level in self._last.items()}
+        seconds = time.perf_counter() - began
+        self.freed, self.collections, self._seconds = self.freed + freed, self.collections + 1, self._seconds + seconds
+        return freed, seconds

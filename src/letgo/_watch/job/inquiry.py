@@ -1,0 +1,142 @@
+"""Capture, analyse, trace and warn, for one process. Its methods are called one at a time, with the collector off."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from letgo._analysis.captures import Analysis
+from letgo._analysis.job.process import series_in
+from letgo._analysis.job.series import is_leaking, judge_series, logbook_of
+from letgo._analysis.lead import Lead
+from letgo._capture.identity import this_process
+from letgo._capture.process import read_counters, take_capture
+from letgo._model.capture import Capture
+from letgo._model.graph import Graph
+from letgo._model.logbook import AT_OOM, AT_STEP, BY_TIME, Logbook
+from letgo._model.report import Limit, Process
+from letgo._watch.job.alerts import Alerts
+from letgo._watch.job.conclusion import conclude
+from letgo._watch.job.pursuit import Pursuit
+from letgo._watch.job.schedule import Outlook
+from letgo._watch.job.settings import Settings
+from letgo._watch.job.store import Store
+from letgo._watch.job.sweeps import full_collections
+
+_PRESSING_BEATS = 48
+
+
+class Inquiry:
+    def __init__(self, settings: Settings) -> None:
+        self._key = f"{os.getpid()}x{os.urandom(2).hex()}"
+        self.store = Store(settings.folder, settings.job, self._key)
+        self.pursuit = Pursuit()
+        self._alerts = Alerts()
+        self._process = Process()
+        self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
+        self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
+        self._ceilings: dict[str, int] = {}
+
+    def extend_series(self, reason: str, log: Logbook) -> Outlook:
+        self.pursuit.end_round(last=True)
+        collections = full_collections()
+        capture = self._take(reason, replace(log, suspects=tuple(self._growing)))
+        capture = replace(capture, collected=self._collections.get(reason, collections) != collections)
+        self._collections[reason] = collections
+        self.store.save(capture)  # before the analysis, during which the job may be killed
+        captures = self.store.load(but=capture)
+        series = series_in(captures, reason)
+        judged = judge_series(series)
+        leaking = [lead for lead in judged.leads if is_leaking(lead)]
+        rates = {lead.suspect.fingerprint: _rate(lead, series) for lead in leaking}
+        self._note_ceilings(judged, rates, log.beat)
+        self.pursuit.begin([lead.suspect for lead in judged.leads if lead in leaking or _is_pressing(lead, series)])
+        self._conclude(captures, judged if reason == AT_STEP or not log.steps else None)
+        return Outlook(
+            suspicious=bool(leaking),
+            leaks=_by_device([lead for lead in leaking if lead.finding.kind != "cycle"], rates),
+            cycles=any(lead.finding.kind == "cycle" for lead in leaking),
+            traced=any(map(self.pursuit.has_seen, rates)),
+            room=log.room,
+        )
+
+    def end_round(self) -> None:
+        """Of tracing. The newest capture takes what was found."""
+        known = dict(self.pursuit.culprits)
+        self.pursuit.end_round()
+        if (self.pursuit.culprits != known or not self.pursuit.active) and (captures := self.store.load()):
+            captures[-1] = replace(captures[-1], culprits=dict(self.pursuit.culprits), conclusion=None)
+            self._conclude(captures)
+
+    def drop_timed(self) -> None:
+        """What grew before a step was the job's start-up, or an evaluation."""
+        self.pursuit.abandon()
+        self.store.keep(BY_TIME, 0)
+
+    def record(self, reason: str, log: Logbook, heap: bool = True, limits: tuple[Limit, ...] = ()) -> str | None:
+        """A capture outside the series. Returns its path."""
+        self.pursuit.end_round(last=True)
+        try:
+            capture = self._take(reason, log, heap)
+        except MemoryError:
+            limits = (*limits, Limit("capture_failed", "The host had no memory left for a capture."))
+            capture = self._take(reason, log, heap=False)
+        capture = replace(capture, limits=(*capture.limits, *limits))
+        path = self.store.save(capture)
+        if reason != AT_OOM:  # its exception is waiting
+            self._conclude(self.store.load(but=capture))
+        return path
+
+    def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
+        step = None if reason == BY_TIME else log.steps
+        if heap:
+            capture = take_capture(reason, step)
+        else:
+            capture = Capture(Graph(), counters=read_counters(), time=time.time(), step=step, reason=reason)
+        # A rank is known only while its process group exists.
+        process = this_process()
+        if not process.world_size and self._process.world_size:
+            process = replace(process, rank=self._process.rank, world_size=self._process.world_size)
+        self._process = process
+        log = replace(log, key=self._key, ceilings=dict(self._ceilings))
+        return replace(capture, process=process, logbook=log, culprits=dict(self.pursuit.culprits))
+
+    def _conclude(self, captures: list[Capture], judged: Analysis | None = None) -> None:
+        latest, report = captures[-1], conclude(captures, judged)
+        self.store.save(replace(latest, conclusion=report))
+        counts = latest.reason == (AT_STEP if logbook_of(latest).steps else BY_TIME)
+        if counts and not self.pursuit.active:
+            self._alerts.review(report, latest)
+
+    def _note_ceilings(self, judged: Analysis, rates: Mapping[str, int], beat: int) -> None:
+        """What was emptied once, as at the end of an epoch, is no leak until it outgrows what it reached."""
+        rising = {lead.suspect.fingerprint: lead for lead in judged.leads}
+        for name, (held, rate, then) in self._growing.items():
+            if name not in rising:
+                self._ceilings[name] = max(self._ceilings.get(name, 0), held + rate * max(0, beat - then))
+        self._growing = {
+            name: (rising[name].finding.bytes_held, rate, beat)
+            for name, rate in rates.items()
+            if rising[name].finding.kind != "cycle"
+        }
+
+
+def _rate(lead: Lead, series: list[Capture]) -> int:
+    if lead.finding.bytes_per_call or not lead.gains or len(series) < 2:
+        return lead.finding.bytes_per_call or 0
+    return lead.gains[-1] // max(1, logbook_of(series[-1]).beat - logbook_of(series[-2]).beat)
+
+
+def _is_pressing(lead: Lead, series: list[Capture]) -> bool:
+    """It has risen only once, but the device would be full before it could be confirmed."""
+    log = logbook_of(series[-1])
+    room = log.room.get(lead.finding.device)
+    return lead.suspect.recurs and room is not None and lead.finding.bytes_held * _PRESSING_BEATS > room * log.beat
+
+
+def _by_device(leads: list[Lead], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:
+    totals: dict[str, tuple[int, int]] = {}
+    for lead in leads:
+        rate, held = totals.get(lead.finding.device, (0, 0))
+        totals[lead.finding.device] = rate + rates[lead.suspect.fingerprint], held + lead.finding.bytes_held
+    return totals

@@ -1,0 +1,93 @@
+"""Starts this process's watcher, renews it in forked children, and ends it at exit."""
+
+import atexit
+import os
+import sys
+from typing import Any
+
+from letgo._capture.backends.ledger.recording import start_ledger
+from letgo._capture.backends.torch_private import keep_from_compiler, observe_cuda_ooms
+from letgo._capture.imports import when_imported
+from letgo._capture.labels import loaded
+from letgo._model.report import Limit
+from letgo._watch.job import marks
+from letgo._watch.job.guard import Guard
+from letgo._watch.job.optimizers import follow_optimizers
+from letgo._watch.job.settings import DEFAULT_FOLDER, Settings, inherited_settings
+from letgo._watch.job.step_function import follow_function
+from letgo._watch.job.sweeps import Sweeps
+from letgo._watch.job.watcher import FRAMEWORKS, Watcher
+
+_lifetime: "_Lifetime | None" = None
+
+
+def watch_as_inherited() -> None:
+    """At the start of a Python process under `run` or `exec`."""
+    if settings := inherited_settings():
+        _watch(settings)
+
+
+def watch_as_worker() -> None:
+    folder = os.path.abspath(os.environ.get("LETGO_FOLDER") or DEFAULT_FOLDER)
+    _watch(inherited_settings() or Settings(folder, step=os.environ.get("LETGO_STEP", "")))
+
+
+def _watch(settings: Settings) -> None:
+    global _lifetime
+    if _lifetime is None:
+        _lifetime = _Lifetime(settings)
+
+
+class _Lifetime:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        is_main = os.getppid() == settings.supervisor
+        self._watcher = Watcher(settings, is_main)
+        self._forked, self._held = False, False
+        if settings.step:
+            marks.marked = True
+            follow_function(settings.step)
+        marks.listen(self._on_step)
+        follow_optimizers()
+        for name in FRAMEWORKS:
+            when_imported(name, lambda _: start_ledger())
+        when_imported("torch", self._on_torch)
+        self._guard = Guard(settings.guard, settings.guard_every or None, quiet=True) if settings.guard else None
+        atexit.register(self._finish)
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._renew)
+        self._watcher.start()
+        if is_main:
+            start_ledger()
+
+    def _on_torch(self, torch: Any) -> None:
+        for function in self._on_refusal, Sweeps.on_collection, self._before_fork, self._after_fork, self._renew:
+            keep_from_compiler(function.__code__)
+        observe_cuda_ooms(torch, self._on_refusal)
+
+    def _on_step(self) -> None:
+        if self._forked:
+            self._forked = False
+            if finalize := loaded("multiprocessing.util").get("Finalize"):  # its children skip atexit
+                finalize(None, self._finish, exitpriority=-1000)
+        self._watcher.on_step()
+
+    def _on_refusal(self, device: int, size: int, limit: int, free: int) -> None:
+        self._watcher.on_refusal(device, size, limit, free, sys._getframe().f_back)
+
+    def _finish(self) -> None:
+        guard = self._guard
+        if guard:
+            guard.close()
+        self._watcher.finish((Limit("guarded", f"{guard}."),) if guard and guard.collections else ())
+
+    def _before_fork(self) -> None:
+        self._held = self._watcher.hold_still()
+
+    def _after_fork(self) -> None:
+        if self._held:
+            self._held = False
+            self._watcher.carry_on()
+
+    def _renew(self) -> None:
+        self._watcher.abandon()
+        self._watcher, self._forked, self._held = Watcher(self._settings, is_main=False), True, False

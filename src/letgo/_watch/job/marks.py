@@ -1,0 +1,32 @@
+"""Where steps are announced. It imports nothing, so that `letgo.step()` may stay in a program that is not watched."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+listeners: "tuple[Callable[[], None], ...]" = ()
+marked = False  # the program marks its own steps, so its optimizer's do not count
+is_compiling: "Callable[[], bool]" = bool  # torch's, once torch is imported
+
+
+def step() -> None:
+    """Mark the end of a step, a request or an iteration, for `letgo run` and `guard`. Without them it does nothing."""
+    global marked
+    if listeners and not is_compiling():
+        marked = True
+        announce()
+
+
+def announce() -> None:
+    for listener in listeners:
+        listener()
+
+
+def listen(listener: "Callable[[], None]") -> None:
+    global listeners
+    listeners = (*listeners, listener)
+
+
+def stop_listening(listener: "Callable[[], None]") -> None:
+    global listeners
+    listeners = tuple(other for other in listeners if other != listener)

@@ -1,0 +1,78 @@
+"""The cheap counters: how much is allocated on each device."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+
+from letgo._capture.backends.base import Backend
+from letgo._capture.backends.malloc import MallocBackend
+from letgo._capture.backends.registry import active_backends
+from letgo._watch.job.shield import is_the_programs
+
+Levels = dict[str, int]
+
+
+class _Gauge:
+    """A reading that is skipped when it would cost too much: malloc's walks all of its free lists."""
+
+    def __init__(self, read: Callable[[], Levels], share: float, free_seconds: float) -> None:
+        self._read, self._share, self._free_seconds = read, share, free_seconds
+        self._cost, self._credit, self._then = math.inf, 0.005, time.perf_counter()
+
+    def read(self, forced: bool) -> Levels:
+        began = time.perf_counter()
+        self._credit, self._then = min(0.005, self._credit + (began - self._then) * self._share), began
+        if self._credit < 0 and not forced:
+            return {}
+        levels = self._read()
+        # One slow reading more likely means that the thread was switched out.
+        self._cost = min(time.perf_counter() - began, 2 * self._cost if self._cost < math.inf else 1e-4)
+        self._credit -= 0 if forced or self._cost < self._free_seconds else self._cost
+        return levels
+
+
+class Meter:
+    def __init__(self, share: float, free_seconds: float = 0.0) -> None:
+        """Readings take at most `share` of the time, not counting those quicker than `free_seconds`."""
+        self._backends: list[Backend] = []
+        self._gauges = [_Gauge(read, share / 2, free_seconds) for read in (self._host, self._devices)]
+
+    def refresh(self) -> None:
+        """Notice libraries that have been imported. Not for a collector's callback, since it may probe them."""
+        self._backends = active_backends()
+
+    def read(self, forced: bool = False) -> Levels:
+        """A device whose reading was skipped is left out."""
+        return self._gauges[0].read(forced) | self._gauges[1].read(forced)
+
+    def _host(self) -> Levels:
+        for backend in self._backends:
+            if type(backend) is MallocBackend:
+                counters = backend.counters()
+                return {"cpu": counters[0].allocated} if counters else _resident()
+        return {}
+
+    def _devices(self) -> Levels:
+        levels: Levels = {}
+        for backend in self._backends:
+            try:
+                counters = () if type(backend) is MallocBackend else backend.counters()
+            except Exception as error:  # a device in a failed state has no totals to give
+                if is_the_programs(error):
+                    raise
+                continue
+            for counter in counters:
+                if counter.device != "cpu":
+                    levels[counter.device] = levels.get(counter.device, 0) + counter.allocated
+        return levels
+
+
+def _resident() -> Levels:
+    """For when jemalloc or tcmalloc has taken malloc's place."""
+    try:
+        with open("/proc/self/statm", "rb") as file:
+            _, resident, shared = file.read().split()[:3]
+    except OSError:
+        return {}
+    return {"cpu": (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")}

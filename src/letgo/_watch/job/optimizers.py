@@ -1,0 +1,39 @@
+"""Announces the steps of PyTorch's optimizers."""
+
+import functools
+from typing import Any
+
+from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._capture.imports import when_imported
+from letgo._watch.job import marks
+
+_lead = 0  # the id of the optimizer whose steps count
+_others: set[int] = set()  # those that have stepped since it did
+_MAX_OTHERS = 1 << 14
+
+
+@functools.cache
+def follow_optimizers() -> None:
+    when_imported("torch", _install)
+
+
+def _install(torch: Any) -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    marks.is_compiling = torch.compiler.is_dynamo_compiling
+    for function in _after_step, marks.step:
+        keep_from_compiler(function.__code__)
+    register_optimizer_step_post_hook(_after_step)
+
+
+def _after_step(optimizer: object, args: object, kwargs: object) -> None:
+    """A job may have many optimizers. The one that steps most often counts, so all steps are at the same point."""
+    global _lead
+    if marks.is_compiling() or marks.marked:
+        return
+    if _lead in (0, id(optimizer)) or id(optimizer) in _others or len(_others) > _MAX_OTHERS:
+        _lead = id(optimizer)
+        _others.clear()
+        marks.announce()
+    else:
+        _others.add(id(optimizer))

@@ -1,0 +1,53 @@
+"""Traces a few beats of the job for the lines behind its suspects."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from letgo._model.report import Culprit
+from letgo._model.suspect import Suspect
+from letgo._tracing.search import Search
+
+# The beats of each round, for the first attempt and the second: a leak may come once in many steps.
+_ATTEMPTS = ((1, 4, 16), (64, 256))
+_SECONDS = 3.0  # of looking, in one attempt
+
+
+class Pursuit:
+    def __init__(self) -> None:
+        self.culprits: dict[str, tuple[Culprit, ...]] = {}
+        self.beats_left = 0  # in the round that is being traced
+        self._attempts: Counter[str] = Counter()
+        self._search: Search | None = None
+        self._rounds: list[int] = []
+
+    @property
+    def active(self) -> bool:
+        return self._search is not None
+
+    def has_seen(self, fingerprint: str) -> bool:
+        return any(culprit.evidence != "inferred" for culprit in self.culprits.get(fingerprint, ()))
+
+    def begin(self, suspects: Sequence[Suspect]) -> None:
+        names = {s.fingerprint for s in suspects if self._attempts[s.fingerprint] < len(_ATTEMPTS)}
+        wanted = [s for s in suspects if s.fingerprint in names and not self.has_seen(s.fingerprint)]
+        search = Search(wanted, _SECONDS)
+        if search.open:
+            self._rounds = list(_ATTEMPTS[min(self._attempts[suspect.fingerprint] for suspect in wanted)])
+            self._attempts.update(suspect.fingerprint for suspect in wanted)
+            self._search, self.beats_left = search, self._rounds.pop(0)
+            search.start()
+
+    def end_round(self, last: bool = False) -> None:
+        search, self._search = self._search, None
+        if search is None:
+            return
+        search.stop()
+        self.culprits |= {name: found for name, found in search.culprits().items() if found}
+        if search.open and self._rounds and not last:
+            self._search, self.beats_left = search, self._rounds.pop(0)
+            search.start()
+
+    def abandon(self) -> None:
+        search, self._search = self._search, None
+        if search is not None:
+            search.stop()

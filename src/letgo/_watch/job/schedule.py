@@ -1,0 +1,197 @@
+"""When to capture. A beat is a step, or a tick of the clock where there are no steps."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from letgo._model.units import MIB
+
+# No pattern with a period of up to 16 can rise through the first three, or the next. Round ones cancel round periods.
+_LENGTHS = (5, 6, 7, 12, 16, 17, 36, 60, 96, 160, 240, 400, 640, 1000, 1600)
+_BURST = 3
+_WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kept
+RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB
+_URGENT_BEATS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
+_FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What the last capture showed."""
+
+    suspicious: bool = False  # more captures could change the verdict
+    leaks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # device → bytes a beat, bytes held
+    cycles: bool = False  # some recur
+    traced: bool = False  # a leak's line is known
+    room: Mapping[str, int] = field(default_factory=dict)
+
+
+class Allowance:
+    """A few captures are free, since most leaks show at once. The rest take a hundredth of the time."""
+
+    def __init__(self, now: float) -> None:
+        self._captures, self._seconds, self._earned_at = 0, 0.0, now
+
+    def spend(self, seconds: float, now: float, captures: int = 1) -> None:
+        self._captures, self._seconds = self._captures + captures, self._seconds + seconds
+        self._earned_at = now + seconds / _SHARE if captures else self._earned_at + seconds / _SHARE
+
+    def has_earned(self, now: float) -> bool:
+        return now >= self._earned_at
+
+    def affords(self, now: float) -> bool:
+        return (self._captures < _FREE_CAPTURES and self._seconds < _FREE_SECONDS) or self.has_earned(now)
+
+
+class _Track:
+    """One device's counter."""
+
+    def __init__(self, level: int, beat: int) -> None:
+        self.readings: deque[tuple[int, int]] = deque(maxlen=_WINDOW * _WINDOWS)  # beat, level
+        self.known = level  # the highest low-water mark that a capture has seen
+        self.at_capture, self.highest = level, level
+        self.rose_at, self.longest_lull = beat, 0
+
+    def note(self, beat: int, level: int) -> None:
+        self.readings.append((beat, level))
+        if level > self.highest:
+            self.highest, self.longest_lull, self.rose_at = level, max(self.longest_lull, beat - self.rose_at), beat
+
+    def levels(self, count: int) -> list[int]:
+        return [level for _, level in self.readings][-count:]
+
+    @property
+    def low(self) -> int:
+        return min(self.levels(_WINDOW))
+
+    @property
+    def keeps_rising(self) -> bool:
+        levels = self.levels(_WINDOW * _WINDOWS)
+        lows = [min(levels[at : at + _WINDOW]) for at in range(0, len(levels), _WINDOW)]
+        return len(levels) == _WINDOW * _WINDOWS and all(before < after for before, after in pairwise(lows))
+
+    @property
+    def slope(self) -> int:
+        """The lesser of the last two rises, per beat."""
+        recent = list(self.readings)[-3:]
+        return min(((b[1] - a[1]) // max(1, b[0] - a[0]) for a, b in pairwise(recent)), default=0)
+
+
+class Schedule:
+    def __init__(self, allowance: Allowance, first: int | None, opening: bool, rise_bytes: int = RISE_BYTES) -> None:
+        """Unprompted captures begin at beat `first`, if at all. With `opening`, a burst follows the first."""
+        self.allowance, self._rise_bytes, self._swept_bytes = allowance, rise_bytes, _SWEPT_BYTES
+        self._tracks: dict[str, _Track] = {}
+        self._outlook = Outlook()
+        self._last, self._length = 0, first
+        self._unprompted = first is not None
+        self._owed = 1 + _BURST if opening else 0
+        self._restart = opening  # the next capture begins a burst
+        self._pursuing = False
+        self._urgent_left, self._closing_left = _URGENT_CAPTURES, _CLOSING_CAPTURES
+
+    def note(self, beat: int, levels: Mapping[str, int]) -> None:
+        for device, level in levels.items():
+            if device not in self._tracks:
+                self._tracks[device] = _Track(level, beat)
+            self._tracks[device].note(beat, level)
+
+    def forget_rise(self) -> None:
+        """What rose so far is explained, by an import for instance."""
+        if not self._owed and not self._pursuing:
+            self._tracks.clear()
+
+    @property
+    def lows(self) -> dict[str, int]:
+        return {device: track.low for device, track in list(self._tracks.items())}
+
+    @property
+    def rising(self) -> bool:
+        return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in list(self._tracks.values()))
+
+    def is_due(self, beat: int, now: float, swept: int = 0) -> bool:
+        """`swept` is the most that a collection has freed since the last capture."""
+        since = beat - self._last
+        reached = self._length is not None and since >= self._length
+        if (reached and self._owed) or self._is_urgent(since):
+            return True
+        if self._outlook.leaks and self._has_ended(beat) and (self._closing_left or self.allowance.has_earned(now)):
+            self._closing_left = max(0, self._closing_left - 1)
+            return True
+        if self._owed or not self.allowance.affords(now):
+            return False
+        if self._pursuing:
+            return reached
+        if swept >= self._swept_bytes and not self._outlook.cycles:
+            self._swept_bytes = 2 * swept
+            return self._begin_burst()
+        if since % _WINDOW == 0:
+            for track in self._tracks.values():
+                excess = track.low - track.known
+                if excess >= self._rise_bytes and track.keeps_rising:
+                    self._rise_bytes *= 2  # so that a rise with no culprit prompts ever fewer captures
+                    return self._begin_burst()
+                # A leak that comes once in many steps shows only across long intervals.
+                if excess >= max(_JUMP_BYTES, self._rise_bytes, track.known // 16):
+                    return True
+        return reached and self.allowance.has_earned(now)
+
+    def taken(self, beat: int, levels: Mapping[str, int], outlook: Outlook) -> None:
+        """`levels` were read after the capture, whose own memory is then no rise."""
+        length = 0 if self._restart else beat - self._last
+        rose = any(track.low - track.at_capture >= RISE_BYTES and track.keeps_rising for track in self._tracks.values())
+        self._owed, self._restart = max(0, self._owed - 1), False
+        self._pursuing = outlook.suspicious or rose
+        self._outlook, self._last = outlook, beat
+        if self._owed or self._pursuing:
+            self._length = _length_after(length)
+        else:
+            self._length = _length_after(4 * length) if self._unprompted else None
+        for device, track in self._tracks.items():
+            track.at_capture = track.highest = levels.get(device, track.at_capture)
+            track.known, track.rose_at = max(track.known, track.low), beat
+
+    def _begin_burst(self) -> bool:
+        self._owed, self._restart = 1 + _BURST, True
+        self._length = 0  # due until it has been taken
+        return True
+
+    def _is_urgent(self, since: int) -> bool:
+        """The device will be full before the ordinary captures have found the line."""
+        if self._outlook.traced or not self._urgent_left:
+            return False
+        for device, room in self._outlook.room.items():
+            track = self._tracks.get(device)
+            if track is None or track.readings[-1][1] - track.at_capture < _JUMP_BYTES:
+                continue
+            slope, level = track.slope, track.readings[-1][1]
+            left = (room - level + track.at_capture) // slope if slope > 0 and level >= track.highest else None
+            if left is not None and left < _URGENT_BEATS and since >= left // 6:
+                self._urgent_left -= 1
+                return True
+        return False
+
+    def _has_ended(self, beat: int) -> bool:
+        """What grew has been emptied, or has stopped. Without a capture to show it, the job would fail."""
+        for device, (rate, held) in self._outlook.leaks.items():
+            track = self._tracks.get(device)
+            if track is None or not rate:
+                continue
+            emptied = held >= MIB and track.highest - max(track.levels(2)) >= held // 2
+            # The host's counter creeps up in any job.
+            since = beat - self._last
+            slowed = track.longest_lull <= _WINDOW and since >= 2 * _WINDOW and self._has_slowed(track, rate)
+            if emptied or slowed or beat - track.rose_at >= max(2 * _WINDOW, 2 * track.longest_lull):
+                return True
+        return False
+
+    @staticmethod
+    def _has_slowed(track: _Track, rate: int) -> bool:
+        recent = list(track.readings)[-2 * _WINDOW :]
+        expected = rate * (recent[-1][0] - recent[0][0])
+        return expected >= MIB // 4 and abs(recent[-1][1] - recent[0][1]) * 8 < expected
+
+
+def _length_after(length: int) -> int:
+    return next((longer for longer in _LENGTHS if longer > length), (length * 3 // 2 // 400 + 1) * 400)

@@ -1,0 +1,35 @@
+"""What `run` and `exec` tell the processes that they watch, through the environment."""
+
+import json
+import os
+import signal
+from dataclasses import asdict, dataclass
+
+from letgo._formats.records import from_plain
+
+VARIABLE = "LETGO_JOB"
+DEFAULT_FOLDER = "letgo-captures"
+REQUEST_FILE = "capture-now"  # touching it asks every process for a capture
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: str
+    job: str = "job"  # begins the name of each file
+    supervisor: int = 0  # its process id
+    step: str = ""  # MODULE:FUNCTION
+    guard: int = 0  # the budget, if there is to be a guard
+    guard_every: int = 0
+    signal: int = int(signal.SIGUSR1)  # 0 for none
+    max_pause: float = 10.0
+
+    def environment(self) -> dict[str, str]:
+        path = os.pathsep.join(filter(None, [STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+
+
+def inherited_settings() -> Settings | None:
+    text = os.environ.get(VARIABLE)
+    settings: Settings | None = from_plain(Settings, json.loads(text), VARIABLE) if text else None
+    return settings

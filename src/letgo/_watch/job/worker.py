@@ -1,0 +1,102 @@
+"""letgo's thread. Work is done here while the program waits, so that it is out of reach of the program's signal
+handlers, tensor modes and compiler, and so that the wait can end before the work does."""
+
+import _thread
+import functools
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+from letgo._capture import _interrupts
+from letgo._capture.backends.torch_private import keep_from_compiler
+
+ANSWER_SECONDS = 0.25  # a main thread that takes longer is blocked in C
+_FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
+
+Job = Callable[[], object]
+_running: set["Worker"] = set()
+
+
+class Worker:
+    def __init__(self, tick: Callable[[], float]) -> None:
+        """`tick` is called when there is no job, and returns the seconds until the next. Neither may raise."""
+        self._tick = tick
+        self._jobs: SimpleQueue[tuple[Job, _thread.LockType] | None] = SimpleQueue()
+
+    def start(self) -> None:
+        _watch_forks()
+        # The program's signals must not go to this thread. `threading` would list it, and trace it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            _thread.start_new_thread(self._work, ())
+            _running.add(self)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop(self) -> None:
+        _running.discard(self)
+        self._jobs.put(None)
+
+    def run(self, job: Job, seconds: float) -> None:
+        """From one of the program's threads: wait for the job, but no longer than this."""
+        done = _locked()
+        self._jobs.put((job, done))
+        done.acquire(timeout=seconds)
+
+    def _work(self) -> None:
+        delay = 0.02
+        while True:
+            try:
+                order = self._jobs.get(timeout=delay)
+            except Empty:
+                order = (self._tick, _locked())
+            if order is None:
+                return
+            try:
+                result = order[0]()
+                delay = result if isinstance(result, float) else delay
+            finally:
+                order[1].release()
+
+
+def with_main_held(job: Job, seconds: float, may_stop: Callable[[], bool]) -> None:
+    """From the worker: do the job while the main thread stands between two bytecodes, or is blocked anyway.
+
+    `may_stop` is asked on the main thread, and can call the job off.
+    """
+    arrived, done, answers = _locked(), _locked(), []
+
+    def hold() -> None:
+        if done.locked():
+            answers.append(may_stop())
+            arrived.release()
+            done.acquire(timeout=seconds)
+
+    keep_from_compiler(hold.__code__)
+    try:
+        if _interrupts.call_soon(hold):
+            arrived.acquire(timeout=ANSWER_SECONDS)
+        if all(answers):
+            job()
+    finally:
+        done.release()
+
+
+def _locked() -> _thread.LockType:
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
+
+
+@functools.cache
+def _watch_forks() -> None:
+    os.register_at_fork(before=_excuse_own_threads, after_in_child=_running.clear)
+
+
+def _excuse_own_threads() -> None:
+    """From 3.12, fork() warns of other threads. A program that has none of its own should not hear of letgo's."""
+    if sys.version_info >= (3, 12) and _running and _thread._count() <= len(_running):
+        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
