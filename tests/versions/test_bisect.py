@@ -32,6 +32,10 @@ def test_a_leak_that_came_and_went_needs_every(tmp_path, releases):
     assert done.returncode == 1
     assert "--every tries the other 3" in done.stdout
 
+    text = run_letgo("bisect", *releases("1.0", "1.10"), "--every", cwd=tmp_path).stdout
+    assert text.startswith("LEAK CAME  lib 1.0 -> lib 1.9\n           or in one of the 2 skipped")
+    assert text.count("SEEN.append(batch)") == 1
+
     status, result = bisect(tmp_path, *releases("1.0", "1.10"), "--every")
     assert (status, pairs(result)) == (0, [("1.0", "1.9"), ("1.9", "1.10")])
     versions = {each["version"]: each for each in result["versions"]}
@@ -42,8 +46,10 @@ def test_a_leak_that_came_and_went_needs_every(tmp_path, releases):
 
 
 def test_a_fix_is_found_and_the_leak_is_shown(tmp_path, releases):
-    done = run_letgo("bisect", *releases("1.10", "1.9"), cwd=tmp_path)
+    done = run_letgo("bisect", "work.py::step()", *releases("1.10", "1.9")[1:], cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert "letgo: lib 1.9: leaks\n" in done.stderr
+    assert "letgo: lib 1.10: clean\n" in done.stderr
     assert done.stdout.startswith("LEAK WENT  lib 1.9 -> lib 1.10\n")
     assert "SEEN.append(batch)" in done.stdout
 

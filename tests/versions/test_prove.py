@@ -78,6 +78,16 @@ def test_an_old_run_that_breaks_proves_nothing(repo, old, reason):
     assert reason in proof["tests"][0]["reason"]
 
 
+@pytest.mark.parametrize(("calls", "status", "before"), [(19, 0, "failed"), (1, 3, "broke")])
+def test_a_no_leaks_test_is_proved_by_a_leak_and_not_by_too_little_evidence(repo, calls, status, before):
+    repo.commit({"lib.py": "SEEN = []\nuse = SEEN.append\n"})
+    test = f"import lib, pytest\n@pytest.mark.no_leaks(calls={calls})\ndef test_it(): lib.use(bytearray(1 << 20))\n"
+    settings = "[pytest]\naddopts = -p letgo.pytest_plugin\n"
+    repo.write({"lib.py": "use = len\n", "test_lib.py": test, "pytest.ini": settings})
+    found, proof = prove(repo, "test_lib.py")
+    assert (found, proof["tests"][0]["before"]) == (status, before)
+
+
 def test_a_test_that_still_fails_is_not_proved(repo):
     repo.commit({"jitlib.py": COPIES, "tests/test_jit.py": SOUND})
     status, proof = prove(repo)
@@ -210,6 +220,7 @@ def test_a_release_needs_no_repository(tmp_path, wheels, environment, write):
         ("tests/absent.py::test_freed", "HEAD", "no such test file"),
         ("tests/test_jit.py::absent", "HEAD", "not found"),
         (NODE, "--upload-pack=x", "no commit named"),
+        (NODE, "jitlib=1.0", "a release is written NAME==VERSION"),
         (NODE, "jitlib==new", "not a version"),
     ],
 )

@@ -37,7 +37,7 @@ def execute(args: argparse.Namespace) -> int:
             if args.git is None
             else Commits(args.git, workload, scratch)
         )
-        bisection = Bisector(workload, history, progress).run(args.every, with_text=args.format == "text")
+        bisection = Bisector(workload, history, progress, progress.log).run(args.every, with_text=args.format == "text")
     if args.format == "json":
         emit(json.dumps(bisection_to_dict(bisection), indent=2), args.output)
     else:

@@ -50,6 +50,12 @@ class Progress:
             f"\r\x1b[K{line[:79]}" if self._live else line, end="" if self._live else "\n", file=sys.stderr, flush=True
         )
 
+    def log(self, message: str) -> None:
+        """A line that stays, for a step that is done."""
+        if sys.stderr is not None:
+            erase = "\r\x1b[K" * self._live
+            print(f"{erase}letgo: {printable(message)}", file=sys.stderr, flush=True)
+
     def __enter__(self) -> Self:
         return self
 

@@ -9,6 +9,8 @@ from letgo._versions.process import Status, Unusable
 from letgo._versions.search import every_change, one_change
 from letgo._versions.workload import Workload
 
+WORDS = {"pass": "clean", "fail": "leaks", "skipped": "skipped"}
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -24,7 +26,7 @@ class Change:
     before: Checked
     after: Checked
     skipped: tuple[Checked, ...]  # between the two: the change may be in any of them
-    report: str  # the text report of the side that leaks, if it was asked for
+    report: str  # the text report of the side that leaks, if it was asked for and no earlier change has it
 
     @property
     def leaking(self) -> Checked:
@@ -46,8 +48,9 @@ class Bisection:
 
 
 class Bisector:
-    def __init__(self, workload: Workload, history: History, status: Status) -> None:
-        self._workload, self._history, self._status = workload, history, status
+    def __init__(self, workload: Workload, history: History, status: Status, log: Status) -> None:
+        self._workload, self._history, self._status, self._log = workload, history, status, log
+        self._explained: set[frozenset[str]] = set()
         self._order = list(history.versions)
         self._checked: dict[str, Checked] = {}
         self._limits: dict[Limit, None] = {}
@@ -76,6 +79,10 @@ class Bisector:
         return Change(self._checked[before], self._checked[after], skipped, self._text(leaking) if with_text else "")
 
     def _text(self, leaking: Checked) -> str:
+        causes = frozenset(finding["fingerprint"] for finding in leaking.errors)
+        if causes in self._explained:
+            return ""
+        self._explained.add(causes)
         message = f"explaining the leak in {leaking.label}"
         try:
             return self._workload.text_report(self._history.overlay(leaking.version), lambda: self._status(message))
@@ -84,7 +91,8 @@ class Bisector:
 
     def _leaks(self, version: str) -> bool | None:
         if version not in self._checked:
-            self._checked[version] = self._check(version)
+            self._checked[version] = checked = self._check(version)
+            self._log(f"{checked.label}: {WORDS[checked.verdict]}")
         return {"fail": True, "pass": False, "skipped": None}[self._checked[version].verdict]
 
     def _check(self, version: str) -> Checked:

@@ -6,7 +6,7 @@ from typing import Any
 from letgo._model.report import Limit
 from letgo._render.json import FORMAT
 from letgo._render.terminal import Style, paint, printable
-from letgo._versions.bisection import Bisection, Change
+from letgo._versions.bisection import WORDS, Bisection, Change
 from letgo._versions.proof import Proof
 
 MAX_DETAIL_LINES = 40
@@ -15,11 +15,7 @@ _HEADINGS: dict[str, tuple[str, Style]] = {
     "fail": ("NOT PROVED", "red"),
     "inconclusive": ("INCONCLUSIVE", "yellow"),
 }
-_VERDICTS: dict[str, tuple[str, Style]] = {
-    "pass": ("clean  ", "green"),
-    "fail": ("leaks  ", "red"),
-    "skipped": ("skipped", "yellow"),
-}
+_STYLES: dict[str, Style] = {"pass": "green", "fail": "red", "skipped": "yellow"}
 
 
 def proof_to_dict(proof: Proof) -> dict[str, Any]:
@@ -72,13 +68,10 @@ def bisection_to_text(bisection: Bisection, colour: bool) -> str:
     lines.append("")
     width = max(len(printable(each.label)) for each in bisection.checked)
     for each in bisection.checked:
-        verdict = paint(*_VERDICTS[each.verdict], colour)
+        verdict = paint(f"{WORDS[each.verdict]:7}", _STYLES[each.verdict], colour)
         lines.append(f"  {printable(each.label):{width}}  {verdict}  {paint(each.reason, 'dim', colour)}".rstrip())
-    shown: set[frozenset[str]] = set()
     for change in bisection.changes:
-        causes = frozenset(finding["fingerprint"] for finding in change.leaking.errors)
-        if causes not in shown:
-            shown.add(causes)
+        if change.report:
             lines += ["", paint(f"In {change.leaking.label}:", "bold", colour), ""]
             lines += _quoted(change.report.splitlines())
     return "\n".join([*lines, *_limit_lines(bisection.limits, colour)])

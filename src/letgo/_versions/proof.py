@@ -4,6 +4,7 @@ import dataclasses
 import filecmp
 import importlib.util
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from letgo._versions.site_folder import release_overlay
 from letgo._versions.stand_in import StandIn
 from letgo._versions.trial import Outcome, Trial, run_test
 
+_LIKE_A_RELEASE = re.compile(r"(?:^|[-=<>@ ])\d+\.\d")
 _COMPILED = frozenset({".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".cuh", ".pyx", ".pxd", ".pxi", ".rs"})
 
 
@@ -67,8 +69,13 @@ def prove(test: str, before: str, status: Status) -> Proof:
 
 
 def _against_commit(node: Node, revision: str, scratch: Path, status: Status) -> Proof:
-    repository = _repository(node)
-    commit = repository.commit(revision)
+    try:
+        repository = _repository(node)
+        commit = repository.commit(revision)
+    except InputError as error:
+        if _LIKE_A_RELEASE.search(revision):
+            raise InputError(f"{error}; a release is written NAME==VERSION") from None
+        raise
     stand_in = StandIn(repository, scratch)
     now = _run_today(node, _today(stand_in), status)
     try:

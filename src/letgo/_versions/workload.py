@@ -22,7 +22,8 @@ class Workload:
     @classmethod
     def parse(cls, text: str) -> "Workload":
         """Refuse a mistyped name now, not after installing every release."""
-        source, _, function = text.rpartition(":")
+        source, _, function = text.replace("::", ":").removesuffix("()").rpartition(":")
+        source = os.path.expanduser(source)
         if not source or not all(part.isidentifier() for part in function.split(".")):
             raise InputError(f"expected FILE:FUNCTION, not {text!r}")
         if not os.path.isfile(source):
