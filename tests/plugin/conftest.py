@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from support import run_python
 
-SETTINGS = "[pytest]\nasyncio_default_fixture_loop_scope = function\n"
+SETTINGS = "[pytest]\nasyncio_default_fixture_loop_scope = function\njunit_family = xunit1\n"
 PLUGINS = ["-p", "letgo.pytest_plugin", "-p", "pytest_asyncio.plugin", "-p", "xdist.plugin"]
 
 

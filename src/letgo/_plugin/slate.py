@@ -23,6 +23,7 @@ class Slate:
         self._item = item
         self._fixtures: dict[str, Any] = getattr(item, "funcargs", {})
         self._properties = len(item.user_properties)
+        self._warnings = list(self._fixtures.get("recwarn", ()))
         # The body gets its own, since the patches of the other fixtures must stay.
         self._patches = pytest.MonkeyPatch()
         if type(self._fixtures.get("monkeypatch")) is pytest.MonkeyPatch:
@@ -31,14 +32,14 @@ class Slate:
 
     @contextmanager
     def wiped(self, first: bool) -> Iterator[None]:
+        if "recwarn" in self._fixtures:  # before the first call too, since letgo's collection may have warned
+            self._fixtures["recwarn"].list[:] = self._warnings
         with ExitStack() as stack:
             if not first:
                 self._patches.undo()
                 del self._item.user_properties[self._properties :]
                 self._wipe_output()
                 self._mute_subtests(stack)
-                if "recwarn" in self._fixtures:
-                    self._fixtures["recwarn"].clear()
                 # Entering it also lets a warning that is shown once be shown again.
                 stack.enter_context(warnings.catch_warnings(record="recwarn" not in self._fixtures))
             yield
