@@ -16,6 +16,7 @@ from letgo._formats.ledger import read_ledger
 from letgo._watch.injection import injection_environment, name_ledgers
 
 HERE, NATIVE = Path(__file__).parent, ROOT / "native" / "ledger"
+PATH = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["*"]
 
@@ -78,8 +79,7 @@ class Machine:
 
     def python(self, *words, **env):
         """Run Python where it can import cuda_calls, and return what it prints."""
-        path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
-        done = run_python(*words, env={**self.env, "PYTHONPATH": path, **env})
+        done = run_python(*words, env={**self.env, "PYTHONPATH": PATH, **env})
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -88,6 +88,14 @@ class Machine:
         done = run_letgo(command, "--format", "json", *words, env={**self.env, **env})
         assert done.returncode in (0, 1, 3), done.stderr
         return json.loads(done.stdout)
+
+    def watch(self, command, *words):
+        """`run` or `exec` with --check: its status and its JSON report."""
+        output = self.folder.with_name("report.json")
+        options = "--check", "--folder", self.folder, "--format", "json", "--output", output
+        done = run_letgo(command, *options, *words, env={**self.env, "PYTHONPATH": PATH})
+        assert output.exists(), done.stderr
+        return done.returncode, json.loads(output.read_text())
 
     def check(self, file, function, *options, **env):
         return self.letgo("check", f"{file}:{function}", *options, **env)

@@ -138,6 +138,20 @@ def large_plan_in_a_cycle():
     plan_in_a_cycle(4 * MIB)
 
 
+class ClosedPlan:
+    def __init__(self):
+        first_use_workspace()
+        free(allocate(4 * MIB))
+        self.itself = self
+
+    def __del__(self):
+        pass
+
+
+def closed_plan_in_a_cycle():
+    ClosedPlan()
+
+
 def two_cycles():
     plan_in_a_cycle()
     Descriptor()

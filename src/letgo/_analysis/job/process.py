@@ -33,7 +33,7 @@ class Examination:
         # Once there are steps, what piles up between two of them (an evaluation, say) counts only at an OOM.
         self._series = series_in(captures, AT_STEP if self._log.steps else BY_TIME)
         self._failed = next((c for c in reversed(captures) if c.reason == AT_OOM), None)
-        walked = [capture for capture in captures if capture.graph.nodes]
+        walked = [capture for capture in captures if capture.graph.nodes or capture.ledger]
         self._shown = self._failed or (walked[-1] if walked else self._latest)
         self._reach = Reach(Links(self._shown.graph))
         analysis = (judged or judge_series(self._series)) if self._series else _judge_alone(self._shown)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from letgo._analysis.account import account_of
@@ -15,7 +15,7 @@ from letgo._model.ledger import Firsts, Site, State, device_name
 from letgo._model.units import MIB
 
 _UNNAMED, _DRIVER = Origin("native code", ""), Origin("the driver (for arrays, graphs or modules)", "")
-_ONE_OFF_FLOOR = MIB
+_ONE_OFF_FLOOR, _SWING_BLOCKS = MIB, 3
 _UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
 _DRIVER_FLOOR = 4 * MIB  # per interval: the driver's total moves by pages of 2 MiB
 
@@ -30,6 +30,8 @@ class Flow:
     size: int  # the most that one collection freed, or what has stayed since the first capture
     origins: Mapping[Origin, int]  # their shares, largest first
     blocks: int = 0  # gained in the last interval, where that is known
+    # Where the collector runs by itself, its garbage shows as blocks that come and go: the flow, if these are that.
+    as_garbage: "Flow | None" = None
 
     @property
     def origin(self) -> Origin:
@@ -41,7 +43,6 @@ class Flow:
 
 
 def find_flows(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock, strict: bool) -> list[Flow]:
-    """With `strict`, no size is too small."""
     ledger = captures[-1].ledger
     if ledger is None or len(captures) < 2:
         return []
@@ -50,7 +51,7 @@ def find_flows(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clo
     # The driver's own memory also rises with each block, and with each kernel, shape and stream that is new.
     if not recording or not (any(flow.trend.state == "lasting" for flow in flows) or any(firsts_in(captures, clock))):
         flows += _from_totals(captures, reaches, clock, ledger.state)
-    return [flow for flow in flows if flow.size > 0 and flow.origins and _matters(flow, strict)]
+    return [flow for flow in flows if flow.as_garbage or matters(flow, strict)]
 
 
 def firsts_in(captures: Sequence[Capture], clock: Clock) -> Firsts:
@@ -60,7 +61,10 @@ def firsts_in(captures: Sequence[Capture], clock: Clock) -> Firsts:
     return Firsts(*(max(0, new - old) for old, new in zip(*counts, strict=True))) if len(counts) == 2 else Firsts()
 
 
-def _matters(flow: Flow, strict: bool) -> bool:
+def matters(flow: Flow, strict: bool) -> bool:
+    """With `strict`, no size is too small."""
+    if flow.size <= 0 or not flow.origins:
+        return False
     if flow.trend.state == "lasting":
         return True
     if flow.collected:
@@ -85,11 +89,30 @@ def _recorded(captures: Sequence[Capture], clock: Clock) -> Iterator[Flow]:
         since = 0 if trend.state == "level" else clock.positions[-2]
         blocks = sum(map(_kept_blocks, rows[-1])) - sum(map(_kept_blocks, rows[since]))
         size = kept[-1].total() - kept[0].total()
-        yield Flow(device_name(device), False, trend, size, _shares(kept[-1] - kept[since], origins), blocks)
+        flow = Flow(device_name(device), False, trend, size, _shares(kept[-1] - kept[since], origins), blocks)
+        if trend.state != "lasting" and not any(one.ledger and one.ledger.collected for one in captures):
+            flow = replace(flow, as_garbage=_swings(flow.device, [rows[at] for at in clock.positions], origins, clock))
+        yield flow
 
         most = max(freed, key=Counter.total)
         trend = clock.trend_of_gains(_sums([each.total() for each in freed], clock), floor)
         yield Flow(device_name(device), True, trend, most.total(), _shares(+most, origins))
+
+
+def _swings(device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, Origin], clock: Clock) -> Flow | None:
+    counts = [sum(map(_kept_blocks, row)) for row in rows]
+    if max(counts, default=0) - min(counts, default=0) < _SWING_BLOCKS:
+        return None
+    top, bottom = (
+        Counter({site.number: site.size - site.covered for site in rows[counts.index(pick(counts))]})
+        for pick in (max, min)
+    )
+    made = [(at, sum(site.allocations for site in row)) for at, row in enumerate(rows) if row]
+    (first, before), (last, after) = made[0], made[-1]
+    block = (top - bottom).total() / (max(counts) - min(counts))
+    rate = round(max(0, after - before) * block / max(1, sum(clock.calls[first:last])))
+    shares = _shares(Counter({number: top[number] for number in top - bottom}), origins)
+    return Flow(device, True, Trend("lasting", rate), sum(shares.values()), shares) if shares else None
 
 
 def _native_sites(capture: Capture) -> list[Site]:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from letgo._analysis.cycles import ONE_OFF_BYTES
 from letgo._analysis.growth import level_note
 from letgo._analysis.lead import Lead, Rules
-from letgo._analysis.ledger.flows import Flow
+from letgo._analysis.ledger.flows import Flow, matters
 from letgo._analysis.ledger.origins import Origin
 from letgo._analysis.trend import Clock
 from letgo._catalogue.fixes import FIXES
@@ -30,7 +30,12 @@ class NativeLeads:
 
     def add(self, flows: Sequence[Flow], leads: Sequence[Lead]) -> list[Lead]:
         found, own = list(leads), []
+        loops = [lead for lead in leads if lead.finding.freed_by_gc and lead.suspect.recurs]
         for flow in flows:
+            if flow.as_garbage and any(_made_by(loop, flow.as_garbage.origin) for loop in loops):
+                flow = flow.as_garbage
+            elif not matters(flow, self._rules.strict):
+                continue
             for at, part in self._divide(flow, leads).items():
                 if at is not None:
                     found[at] = self._credit(found[at], part)
@@ -70,7 +75,7 @@ class NativeLeads:
     def _credit(self, lead: Lead, flow: Flow) -> Lead:
         finding, rules, rate = lead.finding, self._rules, self._rate(flow)
         amount = f"{format_bytes(rate)} per {rules.unit}" if rate else format_bytes(flow.size)
-        certainty = "" if flow.collected and finding.kind == "cycle" and _made_by(lead, flow.origin) else "probably "
+        certainty = "" if self._collecting and flow.collected and _made_by(lead, flow.origin) else "probably "
         details = [
             f"{amount} on {flow.device} is from {flow.origin.name}, and {certainty}freed when these objects die."
         ]

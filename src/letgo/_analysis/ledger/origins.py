@@ -29,7 +29,7 @@ VENDORS = {
 _RUNTIME = re.compile(r"cuda(Malloc|HostAlloc|HostRegister)(|Host|Pitch|3D|Managed|Async|FromPoolAsync)(_ptsz)?$")
 _RUNTIME_INSIDES = re.compile(r"libcudart_static|__cudart|cudart::")
 _BRIDGES = re.compile(r"libffi|_ctypes|_cffi_backend")
-_STARTUP = re.compile(r"libc\.so|libc-|libpthread|ld-linux")
+_STARTUP = re.compile(r"libc\.so|libc-|libpthread|ld-linux|(lib)?python3")
 _FRAMEWORKS = {"torch": re.compile("/libtorch"), "cupy": re.compile("/cupy"), "jax": re.compile("/(jax|xla_)")}
 _LETGO = re.compile(r".*/letgo/(_[^/]*|pytest_plugin)(/|\.py$)")
 

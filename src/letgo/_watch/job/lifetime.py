@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from letgo._capture.backends.ledger.library import INJECTION
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.backends.torch_private import keep_from_compiler, observe_cuda_ooms
 from letgo._capture.imports import when_imported
@@ -56,7 +57,7 @@ class _Lifetime:
         atexit.register(self._finish)
         os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._renew)
         self._watcher.start()
-        if is_main:
+        if is_main or INJECTION in os.environ:  # or the driver would start it, for a file and without Python's lines
             start_ledger()
 
     def _on_torch(self, torch: Any) -> None:
