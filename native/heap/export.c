@@ -27,8 +27,8 @@ static void add_edge(Export *export, uint32_t source, uint32_t target, int via, 
 
 static void name_edge(Reader *reader, PyObject *child, Name name) {
     Export *export = (Export *)reader;
-    uint32_t target = vertex_of(export->heap, child);
-    if (target == NOWHERE || !export->unnamed[target] || export->failed) return;
+    uint32_t target = index_get(&export->heap->index, child);
+    if (!export->unnamed[target] || export->failed) return;
     export->unnamed[target]--;
     add_edge(export, export->number[export->source], export->number[target], name.via, name_to_python(name));
 }
@@ -36,27 +36,17 @@ static void name_edge(Reader *reader, PyObject *child, Name name) {
 /* The traversal says which references exist; the readers only name them. */
 static void export_edges(Export *export, uint32_t source) {
     Heap *heap = export->heap;
-    Vertex vertex = heap->vertices[source];
-    const uint32_t *targets = heap->edges + vertex.first;
     bool any = false;
-    for (uint32_t at = 0; at < vertex.count; at++) {
-        if (is_kept(heap, targets[at])) any = ++export->unnamed[targets[at]];
+    EACH_TARGET(heap, source, target) {
+        if (is_kept(heap, *target)) any = ++export->unnamed[*target];
     }
     if (!any) return;
     export->source = source;
-    if (vertex.object) read_references(vertex.object, &export->reader);
-    else read_root(heap->roots[source], &export->reader);
-    for (uint32_t at = 0; at < vertex.count; at++) {
-        PyObject *child = heap->vertices[targets[at]].object;
-        if (export->unnamed[targets[at]]) name_edge(&export->reader, child, (Name){INTERNAL, NULL, NULL, -1});
+    if (heap->objects[source]) read_references(heap->objects[source], &export->reader);
+    else read_root(heap, source, &export->reader);
+    EACH_TARGET(heap, source, target) {
+        if (export->unnamed[*target]) name_edge(&export->reader, heap->objects[*target], (Name){INTERNAL, NULL, NULL, -1});
     }
-}
-
-static bool is_described(PyObject *object, PyObject *types) {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(types); at++) {
-        if (PyType_IsSubtype(Py_TYPE(object), (PyTypeObject *)PyTuple_GET_ITEM(types, at))) return true;
-    }
-    return false;
 }
 
 /* The module whose globals are in this dict, if it has them. Found by scanning, since a lookup may compare keys. */
@@ -78,7 +68,7 @@ static PyObject *describe(PyObject *object, uint16_t flags, PyObject *described_
     if (frame) return frame_position(frame);
     PyObject *detail = NULL;
     if (PyMethod_Check(object)) object = PyMethod_GET_FUNCTION(object);
-    if (flags & OWNER || PyType_Check(object) || is_described(object, described_types)) detail = object;
+    if (flags & OWNER || PyType_Check(object) || is_any_of(Py_TYPE(object), described_types)) detail = object;
     else if (PyFunction_Check(object)) detail = PyFunction_GET_CODE(object);
     else if (PyCFunction_Check(object)) return PyUnicode_FromString(((PyCFunctionObject *)object)->m_ml->ml_name);
     else if (PyModule_Check(object) && PyModule_GetDict(object)) detail = module_name(PyModule_GetDict(object));
@@ -100,15 +90,16 @@ static Py_ssize_t size_of(PyObject *object, uint16_t flags) {
 static PyObject *export_root(Root root) {
     static const char *const kinds[] = {"running", "thread", "atexit", "signal"};
     PyObject *detail = root.kind == RUNNING ? frame_position(root.subject) : Py_NewRef(Py_None);
-    return Py_BuildValue("NsNiiii", PyLong_FromVoidPtr(root.subject), kinds[root.kind], detail, 0, 0, ROOTED | ANCHOR, 0);
+    void *address = root.kind == RUNNING || root.kind == THREAD ? root.subject : NULL;
+    return Py_BuildValue("NsNiiii", PyLong_FromVoidPtr(address), kinds[root.kind], detail, 0, 0, ROOTED | ANCHOR, 0);
 }
 
 /* (address, type, detail, refcount, excess, flags, size) */
-static PyObject *export_vertex(Heap *heap, uint32_t vertex, PyObject *described_types, const Index *baseline) {
-    PyObject *object = heap->vertices[vertex].object;
+static PyObject *export_vertex(Heap *heap, uint32_t vertex, PyObject *described_types) {
+    PyObject *object = heap->objects[vertex];
     if (!object) return export_root(heap->roots[vertex]);
     int flags = heap->flags[vertex];
-    if (baseline && index_get(baseline, object) != type_stamp(object)) flags |= NEW;
+    if (is_new(heap, object)) flags |= NEW;
     long long excess = Py_MAX(0, (long long)heap->refcount[vertex] - heap->indegree[vertex]);
     return Py_BuildValue("NONiLin", PyLong_FromVoidPtr(object), Py_TYPE(object), describe(object, flags, described_types),
                          heap->refcount[vertex], excess, flags, size_of(object, flags));
@@ -118,11 +109,10 @@ static PyObject *export_vertex(Heap *heap, uint32_t vertex, PyObject *described_
 static uint32_t next_in_chain(const Heap *heap, uint32_t vertex) {
     if (heap->flags[vertex] & (SEED | ANCHOR) || heap->refcount[vertex] != 1 || heap->indegree[vertex] != 1) return NOWHERE;
     uint32_t next = NOWHERE;
-    for (uint32_t at = 0; at < heap->vertices[vertex].count; at++) {
-        uint32_t target = heap->edges[heap->vertices[vertex].first + at];
-        if (!(heap->flags[target] & CHOSEN) || PyType_Check(heap->vertices[target].object)) continue;
+    EACH_TARGET(heap, vertex, target) {
+        if (!(heap->flags[*target] & CHOSEN) || PyType_Check(heap->objects[*target])) continue;
         if (next != NOWHERE) return NOWHERE;
-        next = target;
+        next = *target;
     }
     return next;
 }
@@ -150,21 +140,22 @@ static PyObject *fold_chains(Export *export) {
     return folds;
 }
 
-/* (vertices, edges), where an edge is (source, target, via, name). */
-PyObject *export_graph(Heap *heap, PyObject *described_types, const Index *baseline) {
-    Export export = {{name_edge}, heap, heap->parent, calloc(heap->count, sizeof(uint32_t)), 0, PyList_New(0), false};
+/* (vertices, edges). Older vertices come first, and an edge is (source, target, via, name). */
+PyObject *export_graph(Heap *heap, PyObject *described_types) {
+    Export export = {{name_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)), 0, PyList_New(0), false};
     PyObject *vertices = PyList_New(0);
     PyObject *folds = export.unnamed && export.edges && vertices ? fold_chains(&export) : NULL;
     export.failed |= !folds;
-    /* In the order of the walk, so that older objects come first. */
-    for (uint32_t vertex = 0; vertex < heap->count && !export.failed; vertex++) {
-        if (!is_kept(heap, vertex)) continue;
-        export.number[vertex] = (uint32_t)PyList_GET_SIZE(vertices);
-        append(&export, vertices, export_vertex(heap, vertex, described_types, baseline));
+    uint32_t *kept = heap->chosen, count = 0;
+    for (uint32_t at = 0; at < heap->chosen_count; at++) {
+        if (is_kept(heap, heap->chosen[at])) kept[count++] = heap->chosen[at];
     }
-    for (uint32_t vertex = 0; vertex < heap->count && !export.failed; vertex++) {
-        if (is_kept(heap, vertex)) export_edges(&export, vertex);
+    export.failed |= !sort_by_age(heap, kept, count);
+    for (uint32_t at = 0; at < count && !export.failed; at++) {
+        export.number[kept[at]] = at;
+        append(&export, vertices, export_vertex(heap, kept[at], described_types));
     }
+    for (uint32_t at = 0; at < count && !export.failed; at++) export_edges(&export, kept[at]);
     for (Py_ssize_t at = 0; !export.failed && at < PyList_GET_SIZE(folds); at++) {
         unsigned head, tail, length;
         export.failed |= !PyArg_ParseTuple(PyList_GET_ITEM(folds, at), "III", &head, &tail, &length);
@@ -172,7 +163,7 @@ PyObject *export_graph(Heap *heap, PyObject *described_types, const Index *basel
     }
     PyObject *result = export.failed ? NULL : PyTuple_Pack(2, vertices, export.edges);
     if (!result && !PyErr_Occurred()) PyErr_NoMemory();
-    free(export.unnamed);
+    array_free(export.unnamed);
     Py_XDECREF(folds);
     Py_XDECREF(vertices);
     Py_XDECREF(export.edges);

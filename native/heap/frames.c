@@ -34,7 +34,7 @@ Frame *caller_frame(Frame *frame) { return first_complete(frame->previous); }
 /* The frame inside a frame object, or inside a generator or coroutine that has not finished. */
 Frame *frame_of(PyObject *object) {
     if (PyFrame_Check(object)) return ((PyFrameObject *)object)->f_frame;
-    if (!PyGen_CheckExact(object) && !PyCoro_CheckExact(object) && !PyAsyncGen_CheckExact(object)) return NULL;
+    if (!is_generator(object)) return NULL;
     PyGenObject *generator = (PyGenObject *)object;
     return generator->gi_frame_state < FRAME_COMPLETED ? (Frame *)&generator->gi_iframe : NULL;
 }
@@ -65,6 +65,17 @@ static int slots_in_use(Frame *frame) {
     return frame->stackpointer ? (int)(frame->stackpointer - frame->localsplus) : code_of(frame)->co_nlocalsplus;
 #else
     return frame->stacktop >= 0 ? frame->stacktop : code_of(frame)->co_nlocalsplus;
+#endif
+}
+
+/* A generator's traversal reports the borrowed references on its stack to all but the collector. */
+void read_borrowed(PyObject *generator, Reader *reader) {
+#if PY_AT_LEAST(14)
+    Frame *frame = frame_of(generator);
+    for (int slot = 0, count = frame && frame->stackpointer ? slots_in_use(frame) : 0; slot < count; slot++) {
+        _PyStackRef value = frame->localsplus[slot];
+        if (!PyStackRef_IsNullOrInt(value) && !owned(value)) offer(reader, PyStackRef_AsPyObjectBorrow(value), FIELD, NULL);
+    }
 #endif
 }
 

@@ -32,38 +32,89 @@ static inline PyObject *link_object(Link *link) { return (PyObject *)(link + 1);
 static inline Link *object_link(PyObject *object) { return (Link *)object - 1; }
 
 int find_generations(Link *heads[GENERATIONS]);
+PyObject *keep_young(PyObject *module, PyObject *unused);
 
-/* ---- index.c: address to number, as a page table ---- */
+/* ---- arrays.c: large arrays, filled with zeros ---- */
+
+void *array_new(size_t count, size_t size);
+void *array_grow(void *array, size_t count, size_t size, bool *failed);
+void array_free(void *array);
+
+/* ---- index.c: address to number, as a page table ----
+ *
+ * An address gets its number in one of two ways. Many are marked, with a bit each, and then numbered in order; such
+ * an index is small enough to stay in the cache. Any other is set by itself. */
 
 #define PAGE_BITS 16
-#define SLOT_BITS 5 /* tracked objects start at least 32 bytes apart */
-#define PAGE_SLOTS (1 << (PAGE_BITS - SLOT_BITS))
+#define PAGE_SLOTS ((1 << PAGE_BITS) / sizeof(PyObject)) /* no two objects start in one slot */
+#define PAGE_RUNS (PAGE_SLOTS / 32)
 
 typedef struct {
-    uintptr_t number;
-    uint32_t *slots;
+    uint32_t marks, first; /* 32 slots, and the number of the first that is marked */
+} Run;
+
+typedef struct {
+    uintptr_t number; /* 0 in a free entry */
+    Run *runs;
+    uint32_t *slots; /* the numbers that were set, if any were */
 } Page;
 
 typedef struct {
-    Page *pages;
+    Page *pages; /* a hash table */
     size_t mask, count;
+    Run *runs; /* of all pages, side by side */
 } Index;
 
-static inline Page *index_page(const Index *index, uintptr_t number) {
+bool index_open(Index *index);
+Page *index_add_page(Index *index, const void *address);
+bool index_number_marks(Index *index, uint32_t first);
+bool index_set(Index *index, const void *address, uint32_t value);
+void index_close(Index *index);
+
+/* Compilers make one instruction of this where there is one. Without it, their built-in is a call. */
+static inline uint32_t count_bits(uint32_t bits) {
+    bits -= bits >> 1 & 0x55555555;
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24;
+}
+
+static inline uintptr_t page_number(const void *address) { return ((uintptr_t)address >> PAGE_BITS) + 1; }
+static inline size_t slot_of(const void *address) { return (uintptr_t)address / sizeof(PyObject) % PAGE_SLOTS; }
+
+/* The address's page, or the free entry where it would be. */
+static inline Page *index_page(const Index *index, const void *address) {
+    uintptr_t number = page_number(address);
     size_t at = (size_t)((number * 0x9E3779B97F4A7C15ull) >> 40) & index->mask;
-    while (index->pages[at].slots && index->pages[at].number != number) at = (at + 1) & index->mask;
+    while (index->pages[at].number != number && index->pages[at].number) at = (at + 1) & index->mask;
     return &index->pages[at];
 }
 
-/* Returns 0 for an address that has no entry. */
-static inline uint32_t index_get(const Index *index, const void *address) {
-    const uint32_t *slots = index_page(index, (uintptr_t)address >> PAGE_BITS)->slots;
-    return slots ? slots[((uintptr_t)address >> SLOT_BITS) % PAGE_SLOTS] : 0;
+static inline bool index_mark(Index *index, const void *address) {
+    Page *page = index_page(index, address);
+    if (!page->number && !(page = index_add_page(index, address))) return false;
+    page->runs[slot_of(address) / 32].marks |= 1u << slot_of(address) % 32;
+    return true;
 }
 
-bool index_open(Index *index);
-bool index_set(Index *index, const void *address, uint32_t value);
-void index_close(Index *index);
+/* These return 0 for an address that has no number. */
+
+static inline uint32_t index_get_marked(const Index *index, const void *address) {
+    const Run *runs = index_page(index, address)->runs;
+    if (!runs) return 0;
+    Run run = runs[slot_of(address) / 32];
+    uint32_t bit = 1u << slot_of(address) % 32;
+    return run.marks & bit ? run.first + count_bits(run.marks & (bit - 1)) : 0;
+}
+
+static inline uint32_t index_get_set(const Index *index, const void *address) {
+    const uint32_t *slots = index_page(index, address)->slots;
+    return slots ? slots[slot_of(address)] : 0;
+}
+
+static inline uint32_t index_get(const Index *index, const void *address) {
+    uint32_t number = index_get_marked(index, address);
+    return number ? number : index_get_set(index, address);
+}
 
 /* ---- references.c and frames.c: what an object refers to, by name ---- */
 
@@ -91,6 +142,11 @@ static inline void offer_named(Reader *reader, PyObject *child, Via via, PyObjec
 
 typedef struct _PyInterpreterFrame Frame;
 
+static inline bool is_generator(PyObject *object) {
+    return PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object);
+}
+
+PyObject *find_by_name(PyObject *dict, const char *name);
 void read_references(PyObject *object, Reader *reader);
 PyObject *name_to_python(Name name);
 Frame *thread_frame(PyThreadState *thread);
@@ -100,8 +156,9 @@ PyObject *generator_of(Frame *frame);
 PyCodeObject *code_of(Frame *frame);
 PyObject *frame_position(Frame *frame);
 void read_frame(Frame *frame, Reader *reader);
+void read_borrowed(PyObject *generator, Reader *reader);
 
-/* ---- roots.c: what C holds ---- */
+/* ---- the heap as a graph: walk.c records it, selection.c chooses a part, and export.c gives that to Python ---- */
 
 typedef enum { RUNNING, THREAD, ATEXIT, SIGNALS } RootKind;
 
@@ -110,16 +167,12 @@ typedef struct {
     void *subject;
 } Root;
 
-void read_root(Root root, Reader *reader);
-
-/* ---- walk.c, selection.c, export.c: the heap as a graph ---- */
-
 enum {
     /* These five go to Python, as Node.flags. */
     FROZEN = 1, NEW = 2, FINALIZER = 4, TARGET = 8, OPAQUE = 16,
     OWNER = 1 << 5,  /* a backend wants it */
     BLOB = 1 << 6,   /* a large bytes, bytearray or str */
-    DONE = 1 << 7,   /* its references are recorded, or it has none */
+    LEAF = 1 << 7,   /* it has no references to record */
     ANCHOR = 1 << 8, /* a root, or a module's dict: who else refers to it is of no interest */
     ROOTED = 1 << 9, /* a named root reaches it */
     HELD = 1 << 10,  /* only an object with unexplained references reaches it */
@@ -128,48 +181,75 @@ enum {
 };
 #define SEED (FINALIZER | TARGET | OWNER | BLOB)
 
-typedef struct {
-    PyObject *object; /* NULL for a root held from C; those come first, in the order of Heap.roots */
-    uint32_t first, count; /* its references, in Heap.edges */
-} Vertex;
+#define FIRST_AGE (1 << 20) /* those below are for roots: 0 for C's, and then the modules in order of import */
+#define MEMO_BITS 11
 
 typedef struct {
     PyTypeObject *type;
     uint16_t flags;
-    bool wanted;
 } TypeMemo;
 
+typedef struct Census Census;
+
+/* The vertices are the roots held from C, then the tracked objects, then those found through a reference.
+ * Vertex 0 is always a root, so 0 also stands for an object that has no vertex. */
 typedef struct {
-    Index index; /* address to vertex + 1 */
-    Vertex *vertices;
+    Index index;
+    uint32_t root_count, tracked_end, count, capacity;
+    Root *roots;
+    PyObject **objects; /* NULL for a root */
+    uint32_t *first;    /* a vertex's references are edges[first[vertex]:first[vertex + 1]] */
+    uint32_t *age;      /* lower for older objects */
     int32_t *refcount;
     uint16_t *flags;
-    uint32_t count, capacity;
     uint32_t *edges;
     size_t edge_count, edge_capacity;
-    Root *roots;
-    uint32_t root_count;
+    PyObject *plain_target; /* a target of a kind that is otherwise passed over, such as a short str */
+    uint32_t reading; /* the vertex whose references are being recorded */
     uint32_t *indegree, *parent, *chosen;
     uint32_t chosen_count;
-    uint32_t plain_target; /* a target of a kind that is otherwise passed over, such as a short str; or 0 */
     size_t garbage_bytes;
     bool truncated, failed;
     PyObject *owner_types, *kin_types;
-    TypeMemo memo[1024];
+    const Census *baseline; /* or NULL */
+    TypeMemo memo[1 << MEMO_BITS][2];
 } Heap;
 
-static inline uint32_t vertex_of(const Heap *heap, PyObject *object) {
-    uint32_t vertex = index_get(&heap->index, object) - 1;
-    return vertex != NOWHERE && heap->vertices[vertex].object == object ? vertex : NOWHERE;
-}
+#define EACH_TARGET(heap, vertex, at)                                                                                  \
+    for (const uint32_t *at = (heap)->edges + (heap)->first[vertex], *end_ = (heap)->edges + (heap)->first[(vertex) + 1]; \
+         at < end_; at++)
 
-static inline uint32_t type_stamp(PyObject *object) { return (uint32_t)((uintptr_t)Py_TYPE(object) >> 3) | 1; }
-
-int list_roots(Heap *heap);
 int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized);
 int select_vertices(Heap *heap);
-PyObject *export_graph(Heap *heap, PyObject *described_types, const Index *baseline);
+bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count);
+PyObject *export_graph(Heap *heap, PyObject *described_types);
 void close_heap(Heap *heap);
+
+/* ---- roots.c: what C holds ---- */
+
+bool list_roots(Heap *heap);
+void read_root(const Heap *heap, uint32_t vertex, Reader *reader);
+
+/* ---- types.c: what a type's instances are to the walk ---- */
+
+bool is_any_of(PyTypeObject *type, PyObject *bases);
+uint16_t remember_type(Heap *heap, TypeMemo *pair, PyTypeObject *type);
+
+static inline uint16_t flags_of_type(Heap *heap, PyTypeObject *type) {
+    TypeMemo *pair = heap->memo[((uintptr_t)type * 0x9E3779B97F4A7C15ull) >> (64 - MEMO_BITS)];
+    return pair[0].type == type ? pair[0].flags : pair[1].type == type ? pair[1].flags : remember_type(heap, pair, type);
+}
+
+/* Of a bytes, bytearray or str. Smaller ones are ordinary Python data. */
+static inline bool is_large(PyObject *blob) {
+    return (PyUnicode_CheckExact(blob) ? ((PyASCIIObject *)blob)->length : Py_SIZE(blob)) >= 64 * 1024;
+}
+
+/* ---- census.c: which objects are new ---- */
+
+PyObject *take_census(Heap *heap);
+const Census *open_census(PyObject *capsule);
+bool is_new(const Heap *heap, PyObject *object);
 
 /* ---- native.c: for backends ---- */
 

@@ -114,7 +114,7 @@ PyObject *live_newborn(PyObject *module, PyObject *args) {
     for (Link *link = found ? link_previous(heads[YOUNG]) : NULL; found && link != heads[YOUNG]; link = link_previous(link)) {
         PyObject *object = link_object(link);
         if (Py_IS_TYPE(object, mark_type)) break;
-        if (object == found || PyTuple_CheckExact(object) || !PyObject_TypeCheck(object, type)) continue;
+        if (object == found || PyTuple_CheckExact(object) || !Py_REFCNT(object) || !PyObject_TypeCheck(object, type)) continue;
         if (PyList_Append(found, object) < 0) Py_CLEAR(found);
     }
     if (enabled) PyGC_Enable();

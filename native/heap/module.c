@@ -1,30 +1,6 @@
 /* letgo._capture._heap. The functions are documented in _heap.pyi. */
 #include "heap.h"
 
-#define CENSUS "letgo.census"
-
-static void drop_census(PyObject *capsule) {
-    Index *index = PyCapsule_GetPointer(capsule, CENSUS);
-    index_close(index);
-    free(index);
-}
-
-/* Keeps the walk's page table, with each object's type in place of its number. */
-static PyObject *take_census(Heap *heap) {
-    Index *index = malloc(sizeof(Index));
-    PyObject *capsule = index ? PyCapsule_New(index, CENSUS, drop_census) : PyErr_NoMemory();
-    if (!capsule) {
-        free(index);
-        return NULL;
-    }
-    *index = heap->index;
-    heap->index.pages = NULL;
-    for (uint32_t vertex = heap->root_count; vertex < heap->count; vertex++) {
-        index_set(index, heap->vertices[vertex].object, type_stamp(heap->vertices[vertex].object));
-    }
-    return capsule;
-}
-
 static bool all_types(PyObject *tuple) {
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); at++) {
         if (!PyType_Check(PyTuple_GET_ITEM(tuple, at))) return false;
@@ -40,16 +16,17 @@ static PyObject *walk(PyObject *module, PyObject *args) {
         return NULL;
     }
     if (!all_types(owners) || !all_types(kin) || !all_types(described)) return PyErr_Format(PyExc_TypeError, "expected types");
-    const Index *baseline = census == Py_None ? NULL : PyCapsule_GetPointer(census, CENSUS);
+    const Census *baseline = census == Py_None ? NULL : open_census(census);
     if (PyErr_Occurred()) return NULL;
     Heap *heap = calloc(1, sizeof(Heap));
     if (!heap) return PyErr_NoMemory();
     heap->owner_types = owners;
     heap->kin_types = kin;
+    heap->baseline = baseline;
 
     int enabled = PyGC_Disable(); /* a collection would free objects that the walk points to */
     PyObject *graph = NULL, *result = NULL;
-    if (walk_heap(heap, targets, finalized) == 0 && select_vertices(heap) == 0) graph = export_graph(heap, described, baseline);
+    if (walk_heap(heap, targets, finalized) == 0 && select_vertices(heap) == 0) graph = export_graph(heap, described);
     if (graph) {
         result = Py_BuildValue("NnON", graph, (Py_ssize_t)heap->garbage_bytes, heap->truncated ? Py_True : Py_False,
                                wants_census ? take_census(heap) : Py_NewRef(Py_None));
@@ -70,6 +47,7 @@ static PyMethodDef functions[] = {
     {"young", live_young, METH_VARARGS, NULL},
     {"newborn", live_newborn, METH_VARARGS, NULL},
     {"strays", live_strays, METH_O, NULL},
+    {"keep_young", keep_young, METH_NOARGS, NULL},
     {"set_tracer", set_tracer, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

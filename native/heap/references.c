@@ -7,6 +7,17 @@
 #include "internal/pycore_frame.h"
 #include "internal/pycore_object.h"
 
+/* Scans, since a lookup may compare the name with a key of the program's. */
+PyObject *find_by_name(PyObject *dict, const char *name) {
+    PyObject *key, *value;
+    Py_ssize_t length = (Py_ssize_t)strlen(name);
+    for (Py_ssize_t at = 0; dict && PyDict_Check(dict) && PyDict_Next(dict, &at, &key, &value);) {
+        if (!PyUnicode_CheckExact(key) || ((PyASCIIObject *)key)->length != length) continue;
+        if (PyUnicode_CompareWithASCIIString(key, name) == 0) return value;
+    }
+    return NULL;
+}
+
 static void read_inline_values(PyObject *object, PyDictValues *values, Reader *reader) {
     PyDictKeysObject *keys = ((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys;
     if (!values || !keys) return;
@@ -63,13 +74,20 @@ static void read_dict(PyObject *dict, Reader *reader) {
 
 static PyObject *named_tuple_fields(PyObject *tuple) {
     for (PyTypeObject *type = Py_TYPE(tuple); PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE); type = type->tp_base) {
-        PyObject *fields = type->tp_dict ? PyDict_GetItemString(type->tp_dict, "_fields") : NULL;
+        PyObject *fields = find_by_name(type->tp_dict, "_fields");
         if (fields) return PyTuple_CheckExact(fields) && Py_SIZE(fields) == Py_SIZE(tuple) ? fields : NULL;
     }
     return NULL;
 }
 
+/* Its items are named by its type's members. */
+static bool is_struct_sequence(PyObject *tuple) {
+    PyMemberDef *members = Py_TYPE(tuple)->tp_members;
+    return members && members->name && members->offset == offsetof(PyTupleObject, ob_item);
+}
+
 static void read_sequence(PyObject *sequence, Reader *reader) {
+    if (PyTuple_Check(sequence) && is_struct_sequence(sequence)) return;
     PyObject *fields = PyTuple_Check(sequence) ? named_tuple_fields(sequence) : NULL;
     PyObject **items = PySequence_Fast_ITEMS(sequence);
     for (Py_ssize_t at = 0; at < Py_SIZE(sequence); at++) {
@@ -102,6 +120,16 @@ static int relay_context_value(PyObject *child, void *state) {
     return 0;
 }
 
+static bool is_thread_local(PyTypeObject *type) {
+    while (type && strcmp(type->tp_name, "_thread._local") != 0) type = type->tp_base;
+    return type != NULL;
+}
+
+static int relay_thread_table(PyObject *child, void *reader) {
+    if (PyDict_CheckExact(child)) offer(reader, child, INTERNAL, "<threads>");
+    return 0;
+}
+
 static void read_built_in(PyObject *object, Reader *reader) {
     PyTypeObject *type = Py_TYPE(object);
     if (PyDict_Check(object)) {
@@ -130,7 +158,7 @@ static void read_built_in(PyObject *object, Reader *reader) {
     } else if (PyFrame_Check(object)) {
         offer(reader, (PyObject *)((PyFrameObject *)object)->f_back, FIELD, "f_back");
     } else if (strncmp(type->tp_name, "hamt", 4) == 0 || PyContext_CheckExact(object)) {
-        if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE)) return;
+        if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) || !type->tp_traverse) return;
         type->tp_traverse(object, relay_context_value, &(Relay){reader, CONTEXT, NULL});
         type->tp_traverse(object, relay, &(Relay){reader, PLUMBING, NULL});
     }
@@ -143,6 +171,9 @@ void read_references(PyObject *object, Reader *reader) {
     read_attributes(object, reader);
     read_members(object, reader);
     offer(reader, (PyObject *)Py_TYPE(object), FIELD, "__class__");
+    if (is_thread_local(Py_TYPE(object)) && Py_TYPE(object)->tp_traverse) {
+        Py_TYPE(object)->tp_traverse(object, relay_thread_table, reader);
+    }
     if (PyAnySet_Check(object)) PySet_Type.tp_traverse(object, relay, &(Relay){reader, MEMBER, NULL});
 }
 

@@ -15,24 +15,59 @@ static void read_thread(PyThreadState *thread, Reader *reader) {
     }
 }
 
-static void read_atexit(Reader *reader) {
-    /* Its place in the interpreter's state is known only for the patch release that this was built for. */
-    if (Py_Version != PY_VERSION_HEX) return;
-    struct atexit_state *state = &PyInterpreterState_Get()->atexit;
+static PyObject *find_built_in(const char *module_name, const char *name) {
+    PyObject *module = find_by_name(PySys_GetObject("modules"), module_name);
+    PyObject *function = module && PyModule_Check(module) ? find_by_name(PyModule_GetDict(module), name) : NULL;
+    return function && PyCFunction_Check(function) ? function : NULL;
+}
+
+/* A wheel runs on other patch releases than it was built for, where atexit's state may have moved. So nothing is
+ * followed before it is recognised. */
 #if PY_AT_LEAST(14)
-    offer(reader, state->callbacks, PLUMBING, NULL);
+
+#define ATEXIT_DRIFT 32 /* words; it moved by 3 between 3.14.0 and 3.14.8 */
+
+static bool is_callback_list(const Heap *heap, PyObject *list) {
+    if (!list || heap->objects[index_get(&heap->index, list)] != list || !PyList_CheckExact(list)) return false;
+    for (Py_ssize_t at = 0; at < Py_SIZE(list); at++) {
+        PyObject *entry = PyList_GET_ITEM(list, at);
+        if (!entry || !PyTuple_CheckExact(entry) || Py_SIZE(entry) != 3) return false;
+        if (!PyCallable_Check(PyTuple_GET_ITEM(entry, 0)) || !PyTuple_Check(PyTuple_GET_ITEM(entry, 1))) return false;
+    }
+    return Py_SIZE(list) > 0;
+}
+
+static void read_atexit(const Heap *heap, PyObject *count_callbacks, Reader *reader) {
+    PyObject **expected = &PyInterpreterState_Get()->atexit.callbacks;
+    for (int step = 0; step <= 2 * ATEXIT_DRIFT; step++) {
+        PyObject *candidate = expected[step % 2 ? (step + 1) / 2 : -step / 2];
+        if (!is_callback_list(heap, candidate)) continue;
+        offer(reader, candidate, PLUMBING, NULL);
+        return;
+    }
+}
+
 #else
-    for (int at = 0; at < state->ncallbacks; at++) {
+
+static void read_atexit(const Heap *heap, PyObject *count_callbacks, Reader *reader) {
+    struct atexit_state *state = &PyInterpreterState_Get()->atexit;
+    PyObject *answer = count_callbacks ? PyObject_CallNoArgs(count_callbacks) : NULL;
+    long count = answer ? PyLong_AsLong(answer) : -1;
+    Py_XDECREF(answer);
+    if (count < 0 && count_callbacks) PyErr_Clear();
+    bool recognised = state->ncallbacks == count && state->callback_len >= count && state->callback_len % 16 == 0;
+    for (int at = 0; recognised && at < state->ncallbacks; at++) {
         if (!state->callbacks[at]) continue;
         offer(reader, state->callbacks[at]->func, ITEM, NULL);
         offer(reader, state->callbacks[at]->args, ITEM, NULL);
         offer(reader, state->callbacks[at]->kwargs, ITEM, NULL);
     }
-#endif
 }
 
+#endif
+
 static void read_signal_handlers(PyObject *getsignal, Reader *reader) {
-    for (int number = 1; number < NSIG; number++) {
+    for (int number = 1; getsignal && number < NSIG; number++) {
         PyObject *handler = PyObject_CallFunction(getsignal, "i", number);
         if (!handler) {
             PyErr_Clear();
@@ -43,21 +78,14 @@ static void read_signal_handlers(PyObject *getsignal, Reader *reader) {
     }
 }
 
-void read_root(Root root, Reader *reader) {
+void read_root(const Heap *heap, uint32_t vertex, Reader *reader) {
+    Root root = heap->roots[vertex];
     switch (root.kind) {
     case RUNNING: read_frame(root.subject, reader); break;
     case THREAD: read_thread(root.subject, reader); break;
-    case ATEXIT: read_atexit(reader); break;
+    case ATEXIT: read_atexit(heap, root.subject, reader); break;
     case SIGNALS: read_signal_handlers(root.subject, reader); break;
     }
-}
-
-static PyObject *find_getsignal(void) {
-    PyObject *modules = PySys_GetObject("modules");
-    PyObject *module = modules && PyDict_Check(modules) ? PyDict_GetItemString(modules, "_signal") : NULL;
-    if (!module || !PyModule_Check(module)) return NULL;
-    PyObject *function = PyDict_GetItemString(PyModule_GetDict(module), "getsignal");
-    return function && PyCFunction_Check(function) ? function : NULL;
 }
 
 static bool add_root(Heap *heap, RootKind kind, void *subject) {
@@ -70,15 +98,20 @@ static bool add_root(Heap *heap, RootKind kind, void *subject) {
     return true;
 }
 
-int list_roots(Heap *heap) {
-    bool fine = add_root(heap, ATEXIT, NULL);
-    PyObject *getsignal = find_getsignal();
-    if (getsignal) fine &= add_root(heap, SIGNALS, getsignal);
-    PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-    for (; thread; thread = PyThreadState_Next(thread)) {
-        fine &= add_root(heap, THREAD, thread);
-        for (Frame *frame = thread_frame(thread); frame; frame = caller_frame(frame)) fine &= add_root(heap, RUNNING, frame);
+bool list_roots(Heap *heap) {
+    /* A native thread joins the list without the GIL, and on 3.11 is its head before it is linked to the rest. */
+    for (bool whole = false; !whole;) {
+        heap->root_count = 0;
+        if (!add_root(heap, ATEXIT, find_built_in("atexit", "_ncallbacks"))) return false;
+        if (!add_root(heap, SIGNALS, find_built_in("_signal", "getsignal"))) return false;
+        PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+        for (; thread; thread = PyThreadState_Next(thread)) {
+            whole |= thread == PyThreadState_Get();
+            if (!add_root(heap, THREAD, thread)) return false;
+            for (Frame *frame = thread_frame(thread); frame; frame = caller_frame(frame)) {
+                if (!add_root(heap, RUNNING, frame)) return false;
+            }
+        }
     }
-    if (!fine) PyErr_NoMemory();
-    return fine ? 0 : -1;
+    return true;
 }

@@ -7,15 +7,27 @@
 #define BUDGET_PER_SEED 16    /* this many for each seed */
 #define UNROOTED_BUDGET (1 << 22)
 
-#define EACH_TARGET(heap, vertex, at) \
-    for (const uint32_t *at = (heap)->edges + (heap)->vertices[vertex].first, *end_ = at + (heap)->vertices[vertex].count; \
-         at < end_; at++)
+static int ascending(const void *left, const void *right) {
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Addresses differ from run to run; ages do not. */
+bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count) {
+    uint64_t *keys = array_new(count, sizeof(uint64_t));
+    if (!keys) return false;
+    for (uint32_t at = 0; at < count; at++) keys[at] = (uint64_t)heap->age[vertices[at]] << 32 | vertices[at];
+    qsort(keys, count, sizeof(uint64_t), ascending);
+    for (uint32_t at = 0; at < count; at++) vertices[at] = (uint32_t)keys[at];
+    array_free(keys);
+    return true;
+}
 
 /* Breadth first from queue[head:tail]. Returns the new tail. */
 static uint32_t spread(Heap *heap, uint32_t *queue, uint32_t head, uint32_t tail, uint16_t flag) {
     for (; head < tail; head++) {
-        if (head + 8 < tail) __builtin_prefetch(&heap->vertices[queue[head + 8]]);
-        if (head + 4 < tail) __builtin_prefetch(heap->edges + heap->vertices[queue[head + 4]].first);
+        if (head + 8 < tail) __builtin_prefetch(&heap->first[queue[head + 8]]);
+        if (head + 4 < tail) __builtin_prefetch(heap->edges + heap->first[queue[head + 4]]);
         EACH_TARGET(heap, queue[head], target) {
             if (heap->flags[*target] & (ROOTED | HELD)) continue;
             heap->flags[*target] |= flag;
@@ -26,14 +38,15 @@ static uint32_t spread(Heap *heap, uint32_t *queue, uint32_t head, uint32_t tail
     return tail;
 }
 
-static void find_reachable(Heap *heap, uint32_t *queue) {
+static bool find_reachable(Heap *heap, uint32_t *queue) {
     uint32_t tail = 0;
+    memset(heap->parent, 0xFF, heap->count * sizeof(uint32_t)); /* NOWHERE */
     /* Modules go first, so that a module, and not a frame that runs in it, is the parent of its dict. */
-    for (uint32_t step = 0; step < heap->count; step++) {
-        uint32_t vertex = step < heap->count - heap->root_count ? step + heap->root_count : heap->count - 1 - step;
-        heap->parent[vertex] = NOWHERE;
+    for (uint32_t vertex = heap->root_count; vertex < heap->count; vertex++) {
         if (heap->flags[vertex] & ROOTED) queue[tail++] = vertex;
     }
+    if (!sort_by_age(heap, queue, tail)) return false;
+    for (uint32_t root = heap->root_count; root--;) queue[tail++] = root;
     uint32_t rooted = tail = spread(heap, queue, 0, tail, ROOTED);
     for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
         if (heap->flags[vertex] & ROOTED || heap->refcount[vertex] <= (int64_t)heap->indegree[vertex]) continue;
@@ -41,6 +54,7 @@ static void find_reachable(Heap *heap, uint32_t *queue) {
         queue[tail++] = vertex;
     }
     spread(heap, queue, rooted, tail, HELD);
+    return true;
 }
 
 /* Roughly what the object has from malloc. Blocks up to 512 bytes come from Python's own arenas. */
@@ -60,12 +74,17 @@ static void choose(Heap *heap, uint32_t vertex) {
     heap->chosen[heap->chosen_count++] = vertex;
 }
 
+/* An old, rooted object that only has a finalizer. Libraries make hundreds at import, and one path to each will do. */
+static bool is_fixture(const Heap *heap, uint32_t vertex) {
+    return (heap->flags[vertex] & (SEED | ROOTED)) == (FINALIZER | ROOTED) && !is_new(heap, heap->objects[vertex]);
+}
+
 static void choose_seeds(Heap *heap) {
     for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
         uint16_t flags = heap->flags[vertex];
         bool garbage = !(flags & (ROOTED | HELD));
-        if (garbage) heap->garbage_bytes += malloc_size(heap->vertices[vertex].object);
-        if (flags & SEED || (garbage && flags & OPAQUE)) choose(heap, vertex);
+        if (garbage && heap->refcount[vertex]) heap->garbage_bytes += malloc_size(heap->objects[vertex]);
+        if (flags & SEED ? !is_fixture(heap, vertex) : garbage && flags & OPAQUE) choose(heap, vertex);
     }
 }
 
@@ -75,17 +94,17 @@ static bool needs_referrers(const Heap *heap, uint32_t vertex) {
     return heap->indegree[vertex] > 1 && (heap->indegree[vertex] <= HUB_INDEGREE || heap->flags[vertex] & TARGET);
 }
 
-static int choose_referrers(Heap *heap) {
+static bool choose_referrers(Heap *heap) {
     /* ends[v] is where the list of v's referrers ends, once filled; NOWHERE if it has none. */
-    uint32_t *ends = malloc(heap->count * sizeof(uint32_t)), total = 0;
+    uint32_t *ends = array_new(heap->count, sizeof(uint32_t)), total = 0;
     for (uint32_t vertex = 0; ends && vertex < heap->count; vertex++) {
         ends[vertex] = needs_referrers(heap, vertex) ? total : NOWHERE;
         if (ends[vertex] != NOWHERE) total += heap->indegree[vertex];
     }
-    uint32_t *referrers = ends ? malloc(((size_t)total + 1) * sizeof(uint32_t)) : NULL;
+    uint32_t *referrers = ends ? array_new(total, sizeof(uint32_t)) : NULL;
     if (!referrers) {
-        free(ends);
-        return -1;
+        array_free(ends);
+        return false;
     }
     for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
         EACH_TARGET(heap, vertex, target) {
@@ -108,25 +127,27 @@ static int choose_referrers(Heap *heap) {
         }
         budgets[rooted] -= heap->chosen_count - before;
     }
-    free(ends);
-    free(referrers);
-    return 0;
+    array_free(ends);
+    array_free(referrers);
+    return true;
 }
 
 int select_vertices(Heap *heap) {
-    heap->indegree = calloc(heap->count, sizeof(uint32_t));
-    heap->parent = malloc(heap->count * sizeof(uint32_t));
-    heap->chosen = malloc(heap->count * sizeof(uint32_t));
+    heap->indegree = array_new(heap->count, sizeof(uint32_t));
+    heap->parent = array_new(heap->count, sizeof(uint32_t));
+    heap->chosen = array_new(heap->count, sizeof(uint32_t));
     bool fine = heap->indegree && heap->parent && heap->chosen;
     if (fine) {
         for (size_t at = 0; at < heap->edge_count; at++) heap->indegree[heap->edges[at]]++;
-        find_reachable(heap, heap->chosen);
-        choose_seeds(heap);
-        fine = choose_referrers(heap) == 0;
+        fine = find_reachable(heap, heap->chosen);
     }
-    if (!fine) {
+    if (fine) choose_seeds(heap);
+    if (!fine || !sort_by_age(heap, heap->chosen, heap->chosen_count) || !choose_referrers(heap)) {
         PyErr_NoMemory();
         return -1;
+    }
+    for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
+        if (heap->flags[vertex] & FINALIZER) choose(heap, vertex);
     }
     for (uint32_t at = 0; at < heap->chosen_count; at++) {
         if (heap->parent[heap->chosen[at]] != NOWHERE) choose(heap, heap->parent[heap->chosen[at]]);

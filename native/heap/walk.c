@@ -1,95 +1,106 @@
-/* One pass over the heap, which records every container's reference count and references. */
+/* Records every container's reference count and references.
+ *
+ * The collector's lists are in no useful order, and following them misses the cache at each step. So they are only
+ * used to mark the objects, which are then numbered and read in the order of their addresses. */
 #include "heap.h"
 
-/* Smaller strings are ordinary Python data. */
-#define BLOB_BYTES (64 * 1024)
+#define AHEAD 12 /* how many objects to prefetch */
 
-static bool is_owner(Heap *heap, PyTypeObject *type) {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(heap->owner_types); at++) {
-        if (PyType_IsSubtype(type, (PyTypeObject *)PyTuple_GET_ITEM(heap->owner_types, at))) return true;
+static bool make_room(Heap *heap, size_t capacity) {
+    heap->failed |= capacity > INT32_MAX;
+    heap->objects = array_grow(heap->objects, capacity, sizeof(PyObject *), &heap->failed);
+    heap->first = array_grow(heap->first, capacity + 1, sizeof(uint32_t), &heap->failed);
+    heap->age = array_grow(heap->age, capacity, sizeof(uint32_t), &heap->failed);
+    heap->refcount = array_grow(heap->refcount, capacity, sizeof(int32_t), &heap->failed);
+    heap->flags = array_grow(heap->flags, capacity, sizeof(uint16_t), &heap->failed);
+    if (!heap->failed) heap->capacity = (uint32_t)capacity;
+    return !heap->failed;
+}
+
+typedef struct {
+    PyObject **objects;
+    size_t count, capacity;
+} Tracked;
+
+static inline void note(Heap *heap, Tracked *tracked, Link *link) {
+    if (tracked->count == tracked->capacity) {
+        tracked->objects = array_grow(tracked->objects, tracked->capacity * 4, sizeof(PyObject *), &heap->failed);
+        if (heap->failed) return;
+        tracked->capacity *= 4;
     }
-    /* Generated families of types, such as autograd nodes, share no base but do share their traversal. */
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(heap->kin_types); at++) {
-        traverseproc traverse = ((PyTypeObject *)PyTuple_GET_ITEM(heap->kin_types, at))->tp_traverse;
-        if (traverse && type->tp_traverse == traverse) return true;
+    tracked->objects[tracked->count++] = link_object(link);
+    heap->failed |= !index_mark(&heap->index, link_object(link));
+}
+
+/* From both ends in turn, so that two cache misses overlap. */
+static void note_generation(Heap *heap, Tracked *tracked, Link *head) {
+    for (Link *front = link_next(head), *back = link_previous(head); front != head && !heap->failed;) {
+        Link *next = link_next(front), *previous = link_previous(back);
+        __builtin_prefetch(next);
+        __builtin_prefetch(previous);
+        note(heap, tracked, front);
+        if (front == back) break;
+        note(heap, tracked, back);
+        if (next == back) break;
+        front = next, back = previous;
     }
-    return false;
 }
 
-/* Written in Python or by an extension. Python's own finalizers close generators and files, which own no buffer. */
-static bool has_finalizer(PyTypeObject *type) {
-    if (!type->tp_finalize) return false;
-    for (; type; type = type->tp_base) {
-        if (!PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) || !type->tp_dict) continue;
-        PyObject *finalizer = PyDict_GetItemString(type->tp_dict, "__del__");
-        if (finalizer) return !Py_IS_TYPE(finalizer, &PyWrapperDescr_Type);
+static void number_tracked(Heap *heap, Link *heads[GENERATIONS]) {
+    Tracked tracked = {array_new(1 << 19, sizeof(PyObject *)), 0, 1 << 19};
+    size_t ends[GENERATIONS + 1] = {0};
+    heap->failed |= !tracked.objects;
+    for (int generation = PERMANENT; generation >= YOUNG; generation--) {
+        note_generation(heap, &tracked, heads[generation]);
+        ends[generation] = tracked.count;
     }
-    return false;
-}
-
-static bool is_blob_type(PyTypeObject *type) {
-    return type == &PyBytes_Type || type == &PyByteArray_Type || type == &PyUnicode_Type;
-}
-
-static inline const TypeMemo *classify(Heap *heap, PyTypeObject *type) {
-    TypeMemo *memo = &heap->memo[((uintptr_t)type >> 4) % Py_ARRAY_LENGTH(heap->memo)];
-    if (memo->type == type) return memo;
-    uint16_t flags = is_owner(heap, type) ? OWNER : has_finalizer(type) ? FINALIZER : 0;
-    bool extension = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) || strchr(type->tp_name, '.') || type == &PyCapsule_Type;
-    if (!PyType_IS_GC(type)) flags |= DONE | (is_blob_type(type) ? BLOB : extension && !flags ? OPAQUE : 0);
-    *memo = (TypeMemo){type, flags, flags != DONE};
-    return memo;
-}
-
-static bool resize(void *array, size_t count, size_t size) {
-    void *moved = realloc(*(void **)array, count * size);
-    if (moved) *(void **)array = moved;
-    return moved != NULL;
-}
-
-static uint32_t add_vertex(Heap *heap, PyObject *object, uint16_t flags) {
-    if (heap->count == heap->capacity) {
-        size_t capacity = heap->capacity ? (size_t)heap->capacity * 2 : 1 << 16;
-        heap->failed |= capacity > INT32_MAX || !resize(&heap->vertices, capacity, sizeof(Vertex)) ||
-                        !resize(&heap->refcount, capacity, sizeof(int32_t)) ||
-                        !resize(&heap->flags, capacity, sizeof(uint16_t));
-        if (heap->failed) return NOWHERE;
-        heap->capacity = (uint32_t)capacity;
+    size_t count = heap->root_count + tracked.count;
+    heap->failed = heap->failed || !index_number_marks(&heap->index, heap->root_count);
+    for (int generation = make_room(heap, count + count / 2) ? PERMANENT : -1; generation >= YOUNG; generation--) {
+        size_t start = ends[generation + 1], length = ends[generation] - start;
+        for (size_t at = 0; at < length; at++) {
+            uint32_t vertex = index_get_marked(&heap->index, tracked.objects[start + at]);
+            heap->objects[vertex] = tracked.objects[start + at];
+            heap->age[vertex] = FIRST_AGE + (uint32_t)(start + (at % 2 ? length - 1 - at / 2 : at / 2));
+            if (generation == PERMANENT) heap->flags[vertex] = FROZEN;
+        }
     }
-    if (object && !index_set(&heap->index, object, heap->count + 1)) {
+    if (!heap->failed) heap->count = heap->tracked_end = (uint32_t)count;
+    array_free(tracked.objects);
+}
+
+/* An untracked object is taken to be as old as the one through which it was found. */
+static uint32_t add_untracked(Heap *heap, PyObject *object) {
+    if (heap->count == heap->capacity && !make_room(heap, (size_t)heap->capacity * 2)) return 0;
+    if (!index_set(&heap->index, object, heap->count)) {
         heap->failed = true;
-        return NOWHERE;
+        return 0;
     }
-    heap->vertices[heap->count] = (Vertex){object, 0, 0};
-    heap->refcount[heap->count] = object ? (int32_t)Py_MIN(Py_REFCNT(object), 1 << 30) : 0;
-    heap->flags[heap->count] = flags;
+    heap->objects[heap->count] = object;
+    heap->age[heap->count] = heap->age[heap->reading];
     return heap->count++;
 }
 
-/* The object's vertex, made on first sight; NOWHERE for one that can hold nothing of interest. */
+/* The object's vertex, made on first sight; 0 for one that can hold nothing of interest. */
 static inline uint32_t discover(Heap *heap, PyObject *object) {
-    if (heap->plain_target && heap->vertices[heap->plain_target].object == object) return heap->plain_target;
-    const TypeMemo *memo = classify(heap, Py_TYPE(object));
-    if (!memo->wanted) return NOWHERE;
-    if (memo->flags & BLOB) {
-        Py_ssize_t size = PyUnicode_CheckExact(object) ? ((PyASCIIObject *)object)->length : Py_SIZE(object);
-        if (size < BLOB_BYTES) return NOWHERE;
-    }
-    uint32_t vertex = index_get(&heap->index, object) - 1;
-    /* Two tiny objects can share a slot; the second is left out. */
-    if (vertex != NOWHERE) return memo->flags & DONE && heap->vertices[vertex].object != object ? NOWHERE : vertex;
-    /* Static types and the like have the flag, but no header, and must not be traversed. */
-    if (!(memo->flags & DONE) && Py_TYPE(object)->tp_is_gc && !Py_TYPE(object)->tp_is_gc(object)) return NOWHERE;
-    return add_vertex(heap, object, memo->flags);
+    uint32_t vertex = index_get_marked(&heap->index, object);
+    if (vertex) return vertex;
+    uint16_t flags = flags_of_type(heap, Py_TYPE(object));
+    if ((flags == LEAF || (flags & BLOB && !is_large(object))) && object != heap->plain_target) return 0;
+    if ((vertex = index_get_set(&heap->index, object))) return vertex;
+    /* Static types and the like have the collector's flag but not its header, and must not be traversed. */
+    if (!(flags & LEAF) && Py_TYPE(object)->tp_is_gc && !Py_TYPE(object)->tp_is_gc(object)) return 0;
+    return add_untracked(heap, object);
 }
 
 static int add_edge(PyObject *child, void *state) {
     Heap *heap = state;
-    uint32_t target = child ? discover(heap, child) : NOWHERE;
-    if (target == NOWHERE) return 0;
+    uint32_t target = child ? discover(heap, child) : 0;
+    if (!target) return 0;
     if (heap->edge_count == heap->edge_capacity) {
-        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : 1 << 18;
-        heap->failed |= capacity > UINT32_MAX || !resize(&heap->edges, capacity, sizeof(uint32_t));
+        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : (size_t)heap->count * 4;
+        heap->failed |= capacity > UINT32_MAX;
+        heap->edges = array_grow(heap->edges, capacity, sizeof(uint32_t), &heap->failed);
         if (heap->failed) return -1;
         heap->edge_capacity = capacity;
     }
@@ -100,80 +111,91 @@ static int add_edge(PyObject *child, void *state) {
 typedef struct {
     Reader reader;
     Heap *heap;
-} RootReader;
+} EdgeReader;
 
-static void add_root_edge(Reader *reader, PyObject *child, Name name) { add_edge(child, ((RootReader *)reader)->heap); }
+static void add_root_edge(Reader *reader, PyObject *child, Name name) { add_edge(child, ((EdgeReader *)reader)->heap); }
 
-static inline void record(Heap *heap, uint32_t vertex) {
-    PyObject *object = heap->vertices[vertex].object;
-    uint32_t first = (uint32_t)heap->edge_count;
-    if (!object) read_root(heap->roots[vertex], &(RootReader){{add_root_edge}, heap}.reader);
-    else if (Py_TYPE(object)->tp_traverse) Py_TYPE(object)->tp_traverse(object, add_edge, heap);
-    heap->vertices[vertex].first = first;
-    heap->vertices[vertex].count = (uint32_t)heap->edge_count - first;
-    heap->flags[vertex] |= DONE;
+static void drop_edge(Reader *reader, PyObject *child, Name name) {
+    Heap *heap = ((EdgeReader *)reader)->heap;
+    uint32_t target = index_get(&heap->index, child);
+    for (size_t at = heap->edge_count; at-- > heap->first[heap->reading];) {
+        if (heap->edges[at] != target) continue;
+        heap->edges[at] = heap->edges[--heap->edge_count];
+        return;
+    }
 }
 
-static void mark(Heap *heap, PyObject *object, uint16_t flags) {
-    uint32_t vertex = object ? discover(heap, object) : NOWHERE;
-    if (vertex != NOWHERE) heap->flags[vertex] |= flags;
+/* Other untracked objects may be half built. Tuples include struct sequences, such as the result of torch.max. */
+static bool is_safe_untracked(PyObject *object) {
+    return PyTuple_Check(object) || PyDict_CheckExact(object) || PyFrame_Check(object) || object_link(object)->next;
+}
+
+static inline void record(Heap *heap, uint32_t vertex) {
+    PyObject *object = heap->objects[vertex];
+    if (!Py_REFCNT(object)) return; /* an extension's destructor is at work on it, and has not untracked it */
+    uint16_t flags = flags_of_type(heap, Py_TYPE(object));
+    if (flags & BLOB && !is_large(object)) flags &= ~BLOB;
+    heap->refcount[vertex] += (int32_t)Py_MIN(Py_REFCNT(object), 1 << 30);
+    if ((heap->flags[vertex] |= flags) & LEAF || !Py_TYPE(object)->tp_traverse) return;
+    if (vertex >= heap->tracked_end && !is_safe_untracked(object)) return;
+    Py_TYPE(object)->tp_traverse(object, add_edge, heap);
+    if (PY_AT_LEAST(14) && is_generator(object)) read_borrowed(object, &(EdgeReader){{drop_edge}, heap}.reader);
+}
+
+static uint32_t mark(Heap *heap, PyObject *object, uint16_t flags) {
+    uint32_t vertex = object ? discover(heap, object) : 0;
+    if (vertex) heap->flags[vertex] |= flags;
+    return vertex;
 }
 
 /* The list is letgo's own, so its references do not count. */
 static void mark_members(Heap *heap, PyObject *list, uint16_t flags) {
-    mark(heap, list, DONE);
+    mark(heap, list, LEAF);
     for (Py_ssize_t at = 0; at < PyList_GET_SIZE(list); at++) {
         PyObject *member = PyList_GET_ITEM(list, at);
-        uint32_t vertex = vertex_of(heap, member);
-        if (vertex == NOWHERE) vertex = discover(heap, member);
-        if (vertex == NOWHERE && flags & TARGET) {
-            vertex = add_vertex(heap, member, DONE);
-            if (vertex != NOWHERE) heap->plain_target = vertex;
+        uint32_t vertex = mark(heap, member, flags);
+        if (!vertex && flags & TARGET && (vertex = add_untracked(heap, member))) {
+            heap->flags[vertex] = flags | LEAF;
+            heap->plain_target = member;
         }
-        if (vertex == NOWHERE) continue;
-        heap->flags[vertex] |= flags;
-        heap->refcount[vertex]--;
+        if (vertex) heap->refcount[vertex]--;
     }
 }
 
 static void mark_modules(Heap *heap) {
     PyObject *modules = PySys_GetObject("modules"), *module;
+    uint32_t age = 1;
     for (Py_ssize_t at = 0; modules && PyDict_Check(modules) && PyDict_Next(modules, &at, NULL, &module);) {
-        if (!PyModule_Check(module)) continue;
-        mark(heap, module, ANCHOR | ROOTED);
+        uint32_t vertex = PyModule_Check(module) ? mark(heap, module, ANCHOR | ROOTED) : 0;
+        if (!vertex) continue;
+        heap->age[vertex] = Py_MIN(heap->age[vertex], age);
+        age++;
         mark(heap, PyModule_GetDict(module), ANCHOR);
     }
 }
 
 int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
     Link *heads[GENERATIONS];
-    if (find_generations(heads) < 0 || list_roots(heap) < 0) return -1;
-    heap->failed = !index_open(&heap->index);
-    for (uint32_t root = 0; root < heap->root_count && !heap->failed; root++) add_vertex(heap, NULL, ANCHOR | ROOTED);
+    if (find_generations(heads) < 0) return -1;
+    heap->failed = !list_roots(heap) || !index_open(&heap->index);
+    if (!heap->failed) number_tracked(heap, heads);
     if (!heap->failed) {
         mark_members(heap, targets, TARGET);
         mark_members(heap, finalized, FINALIZER);
         mark_modules(heap);
     }
-    for (uint32_t root = 0; root < heap->root_count && !heap->failed; root++) {
-        /* A running generator's locals are counted once, as its frame's. */
-        if (heap->roots[root].kind == RUNNING) mark(heap, generator_of(heap->roots[root].subject), DONE);
-        record(heap, root);
-    }
-    for (int age = PERMANENT; age >= YOUNG; age--) {
-        for (Link *link = link_next(heads[age]); link != heads[age] && !heap->failed; link = link_next(link)) {
-            __builtin_prefetch(link_next(link));
-            uint32_t vertex = discover(heap, link_object(link));
-            if (vertex == NOWHERE) continue;
-            if (age == PERMANENT) heap->flags[vertex] |= FROZEN;
-            if (!(heap->flags[vertex] & DONE)) record(heap, vertex);
-        }
-    }
-    /* What is left was found through a reference alone. Other untracked objects may be half built. */
     for (uint32_t vertex = 0; vertex < heap->count && !heap->failed; vertex++) {
-        if (heap->flags[vertex] & DONE) continue;
-        PyObject *object = heap->vertices[vertex].object;
-        if (PyTuple_CheckExact(object) || PyDict_CheckExact(object) || object_link(object)->next) record(heap, vertex);
+        heap->reading = vertex;
+        if (vertex >= heap->root_count) {
+            if (vertex + AHEAD < heap->count) __builtin_prefetch(heap->objects[vertex + AHEAD]);
+            record(heap, vertex);
+        } else {
+            heap->flags[vertex] = ANCHOR | ROOTED;
+            /* A running generator's locals are counted once, as its frame's. */
+            if (heap->roots[vertex].kind == RUNNING) mark(heap, generator_of(heap->roots[vertex].subject), LEAF);
+            read_root(heap, vertex, &(EdgeReader){{add_root_edge}, heap}.reader);
+        }
+        heap->first[vertex + 1] = (uint32_t)heap->edge_count;
     }
     if (heap->failed) PyErr_NoMemory();
     return heap->failed ? -1 : 0;
@@ -181,8 +203,9 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
 
 void close_heap(Heap *heap) {
     index_close(&heap->index);
-    void *arrays[] = {heap->vertices, heap->refcount, heap->flags,  heap->edges,
-                      heap->roots,    heap->indegree, heap->parent, heap->chosen};
-    for (size_t at = 0; at < Py_ARRAY_LENGTH(arrays); at++) free(arrays[at]);
+    void *arrays[] = {heap->objects, heap->first,    heap->age,    heap->refcount, heap->flags,
+                      heap->edges,   heap->indegree, heap->parent, heap->chosen};
+    for (size_t at = 0; at < Py_ARRAY_LENGTH(arrays); at++) array_free(arrays[at]);
+    free(heap->roots);
     free(heap);
 }

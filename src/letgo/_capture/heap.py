@@ -7,7 +7,7 @@ from typing import Any
 from letgo._capture import _heap
 from letgo._capture.bounds import attributes_of, bound_of, bounded_types
 from letgo._capture.draft import Draft
-from letgo._capture.labels import OWN_FOLDER, Labeller, loaded
+from letgo._capture.labels import OWN_FOLDER, Labeller, is_subclass, loaded
 from letgo._capture.naming import name_edges
 from letgo._model.graph import OWN, REGISTRY
 
@@ -40,7 +40,7 @@ def walk(
         draft.addresses, draft.refcounts, draft.excess, draft.sizes = addresses, refcounts, excess, sizes
         draft.flags = [flag & _SHARED_FLAGS for flag in flags]
         blobs = _label(draft, kinds, details, flags)
-        draft.edges, registries = name_edges(edges, draft.labels, details)
+        draft.edges, registries = name_edges(edges, draft.labels, details, sizes)
         for node in registries:
             draft.flags[node] |= REGISTRY
         _pass_bounds_down(draft)
@@ -66,7 +66,7 @@ def _label(draft: Draft, kinds: Sequence[Any], details: Sequence[Any], flags: Se
             label = labeller.label(kind, detail, bool(flag & _ANCHOR))
             if label.role == "running" and label.file.startswith(OWN_FOLDER):
                 draft.flags[node] |= OWN
-            elif type(detail) is kind and issubclass(kind, bounded) and (bound := bound_of(detail)):
+            elif type(detail) is kind and is_subclass(kind, bounded) and (bound := bound_of(detail)):
                 draft.bounds[node] = bound
         draft.labels.append(label)
     return blobs

@@ -23,7 +23,7 @@ def this_process() -> Process:
     for name in _MODULES:
         version = loaded(name).get("__version__")
         if issubclass(type(version), str):
-            versions[name] = str.__str__(version)  # type: ignore[arg-type]
+            versions[name] = str.__str__(version)
     rank, world_size = _place_in_job()
     return Process(rank=rank, host=os.uname().nodename, pid=os.getpid(), versions=versions, world_size=world_size)
 

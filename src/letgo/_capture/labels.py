@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -12,7 +13,7 @@ _ROOTS = {"thread": "thread state", "atexit": "atexit", "signal": "signal handle
 _name, _qualname, _module, _namespace, _mro = (
     type.__dict__[name].__get__ for name in ("__name__", "__qualname__", "__module__", "__dict__", "__mro__")
 )
-_globals = ModuleType.__dict__["__dict__"].__get__
+_globals = vars(ModuleType)["__dict__"].__get__
 
 
 def type_name(kind: type) -> str:
@@ -24,7 +25,13 @@ def lineage(kind: type) -> tuple[type, ...]:
 
 
 def class_namespace(kind: type) -> dict[str, Any]:
-    return dict(_namespace(kind) or {})
+    """Without the keys that are not plain strings, since hashing or comparing those would run their code."""
+    return {name: member for name, member in list((_namespace(kind) or {}).items()) if type(name) is str}
+
+
+def is_subclass(kind: type, bases: Iterable[type]) -> bool:
+    """Unlike issubclass, this does not ask an abstract base class, which would hash the class."""
+    return any(type.__subclasscheck__(base, kind) for base in bases)
 
 
 def loaded(name: str) -> dict[str, Any]:
@@ -47,9 +54,9 @@ def class_label(kind: type) -> Label:
     qualname = str.__str__(_qualname(kind))
     # A method knows its file even in a notebook, where the module has none.
     for member in class_namespace(kind).values():
-        if type(member) is FunctionType and member.__code__.co_qualname.startswith(f"{qualname}."):
+        if type(member) is FunctionType and str.startswith(member.__code__.co_qualname, f"{qualname}."):
             code = member.__code__
-            return Label("object", type_name(kind), qualname, code.co_filename, code.co_firstlineno, module)
+            return Label("object", type_name(kind), qualname, _place(code)[1], code.co_firstlineno, module)
     return Label("object", type_name(kind), qualname, module_file(module), 0, module)
 
 
@@ -72,7 +79,7 @@ class Labeller:
         if form is tuple:
             return _frame_label(plain.type, *detail)
         if form is CodeType:
-            return Label("function", plain.type, detail.co_qualname, detail.co_filename, detail.co_firstlineno)
+            return Label("function", plain.type, *_place(detail), detail.co_firstlineno)
         if form is str and (kind is MethodType or issubclass(kind, BuiltinFunctionType)):
             return Label("function", plain.type, detail)
         if issubclass(kind, ModuleType):
@@ -85,8 +92,13 @@ class Labeller:
         return plain
 
 
+def _place(code: CodeType) -> tuple[str, str]:
+    """Its name and file, as plain strings: compile() accepts a subclass."""
+    return str.__str__(code.co_qualname), str.__str__(code.co_filename)
+
+
 def _frame_label(kind: str, code: CodeType, line: int) -> Label:
     line = line if line > 0 else code.co_firstlineno
     if kind == "running":
-        return Label("running", "frame", code.co_qualname, code.co_filename, line)
-    return Label("frame", kind, code.co_qualname, code.co_filename, line)
+        return Label("running", "frame", *_place(code), line)
+    return Label("frame", kind, *_place(code), line)

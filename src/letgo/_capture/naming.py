@@ -27,21 +27,25 @@ def shareable_key(key: str) -> str:
     return key if _SHAREABLE_KEY.fullmatch(key) and not _LIKE_A_SECRET.search(key) else ""
 
 
-def name_edges(raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequence[Any]) -> tuple[list[Edge], set[int]]:
+def name_edges(
+    raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequence[Any], sizes: Sequence[int]
+) -> tuple[list[Edge], set[int]]:
     """Return the edges, and the dicts in which an object registers its parts."""
-    parts = _Parts(raw, labels, details)
+    parts = _Parts(raw, labels, details, sizes)
     meanings, variables, edges, new = parts.meanings, parts.variables, [], tuple.__new__
     earlier: dict[tuple[int, int], tuple[Via, str]] = {}
     for source, target, code, name in raw:
         via, meaning = VIAS[code], meanings.get(source)
-        if (target in meanings and (code == _PLUMBING or target in parts.inner)) or (target in variables and code in (_LOCAL, _ITEM, _VALUE)):
+        if (target in meanings and (code == _PLUMBING or target in parts.inner)) or (
+            target in variables and code in (_LOCAL, _ITEM, _VALUE)
+        ):
             via, name = "plumbing", ""
         elif source in variables:
             via, name = "closure", variables[source]
         elif meaning and code == _VALUE and name:
             via = meaning
         elif meaning == "default" and code == _ITEM:
-            via, name = "default", parts.defaults.get((source, name), "")
+            via, name = "default", parts.defaults.get((source, target), f"#{name}")
         elif code == _VALUE:
             name = name and shareable_key(name)
         elif code == _INTERNAL:
@@ -60,7 +64,9 @@ def name_edges(raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequenc
 class _Parts:
     """The dicts, tuples and cells that are part of another object, and what their contents mean to it."""
 
-    def __init__(self, raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequence[Any]) -> None:
+    def __init__(
+        self, raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequence[Any], sizes: Sequence[int]
+    ) -> None:
         self.meanings: dict[int, Via] = {}
         self.variables: dict[int, str] = {}
         self.defaults: dict[tuple[int, int], str] = {}
@@ -75,31 +81,31 @@ class _Parts:
                 self.meanings.setdefault(target, "global")
         for source, target, code, name in raw:
             if code == _ITEM and source in functions:
-                self._name_item(source, target, name, functions[source])
+                self._name_item(source, target, name - sizes[source], functions[source])
             elif code == _LOCAL and labels[target].type == "cell":
                 self.variables[target] = name
-            elif name in _REGISTRIES and labels[target].type in ("dict", "OrderedDict"):
-                if code == _ATTRIBUTE or self.meanings.get(source) == "attribute":
-                    self._adopt(target)
-        self._fold_thread_locals(raw, labels)
+            elif (
+                name in _REGISTRIES
+                and labels[target].type in ("dict", "OrderedDict")
+                and (code == _ATTRIBUTE or self.meanings.get(source) == "attribute")
+            ):
+                self._adopt(target)
+        self._fold_thread_locals(raw)
 
     def _adopt(self, node: int) -> None:
         self.meanings[node] = "attribute"
         self.inner.add(node)
 
     def _name_item(self, source: int, target: int, position: int, code: CodeType) -> None:
+        """The position is from the end, as defaults are matched with arguments."""
         if self.meanings[source] == "closure":
             self.variables[target] = code.co_freevars[position]
-        else:
-            self.defaults[source, position] = f"#{position}"
+        elif code.co_argcount >= -position:
+            self.defaults[source, target] = code.co_varnames[code.co_argcount + position]
 
-    def _fold_thread_locals(self, raw: Sequence[RawEdge], labels: Sequence[Label]) -> None:
+    def _fold_thread_locals(self, raw: Sequence[RawEdge]) -> None:
         """A threading.local has a dict of threads, and in it a dict of attributes for each."""
-        tables = {
-            target
-            for source, target, code, _ in raw
-            if code == _INTERNAL and labels[source].type in ("_local", "local") and labels[target].type == "dict"
-        }
+        tables = {target for _, target, code, name in raw if code == _INTERNAL and name == "<threads>"}
         for source, target, code, _ in raw if tables else ():
             if source in tables and code == _VALUE:
                 self._adopt(source)

@@ -14,13 +14,17 @@ from letgo._model.capture import Capture, Counter
 
 
 @contextmanager
-def collector_off() -> Iterator[None]:
+def collector_off(runs_program: bool = False) -> Iterator[None]:
+    """If it was off, it is left alone: another thread's capture may have ended since, and turned it on again."""
     enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        (gc.enable if enabled else gc.disable)()
+        if enabled:
+            gc.enable()
+        elif runs_program:
+            gc.disable()
 
 
 def take_capture(

@@ -23,7 +23,7 @@ class Sources:
 
     def codes_in(self, file: str) -> list[CodeType]:
         if file not in self._codes:
-            tops = _compile(file) or [code for code in self._functions if code.co_filename == file]
+            tops = _compile(file) or [code for code in self._functions if str.__eq__(file, code.co_filename)]
             self._codes[file] = list({id(code): code for top in tops for code in nested(top)}.values())
         return self._codes[file]
 

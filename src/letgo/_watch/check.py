@@ -35,7 +35,7 @@ def check(
 ) -> Report:
     _validate(function, calls, control, max_bytes_per_call)
     suppressions = project_suppressions()
-    with collector_off(), Progress() as progress, ExitStack() as stack:
+    with collector_off(runs_program=True), Progress() as progress, ExitStack() as stack:
         level = None
         if control is not None:
             level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
