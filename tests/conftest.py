@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.util
 
 import pytest
@@ -16,3 +17,12 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def small_heap():
+    """Collections pass over what the test session has built up, which makes a check several times faster."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()

@@ -17,3 +17,21 @@ def run_python(*words, env=None, timeout=300, **options):
 
 def run_letgo(*words, **options):
     return run_python("-m", "letgo", *words, **options)
+
+
+def errors_of(report):
+    return [finding for finding in report.findings if finding.severity == "error"]
+
+
+def culprit_source(finding):
+    return finding.culprits[0].source
+
+
+def kept_by(make):
+    """The bytes that letgo finds to be held by what `make` returns."""
+    import letgo
+
+    kept = []
+    with letgo.scope() as block:
+        kept.append(make())
+    return sum(finding.bytes_held for finding in block.report.findings)

@@ -115,8 +115,6 @@ class Knot:
         """How unlikely this reference is to be the mistake; 0 if no line of Python could drop it."""
         if edge.name.endswith("(packed)"):
             return 9
-        if edge.name == "grad" and edge.via == "native":
-            return 13
         if edge.name in _OF_EVERY_CLASS and edge.via in ("attribute", "closure"):
             return 0
         if not self.links.is_assignable(edge):
@@ -127,7 +125,7 @@ class Knot:
             return 0
         if edge.name == "__traceback__" or holder.role == "class":
             return 45
-        if edge.via == "local":
+        if edge.via in ("local", "native"):
             return 10
         if target.role == "function" or target.type == "partial":
             price = 11

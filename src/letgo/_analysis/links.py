@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from letgo._model.graph import Edge, Graph
+from letgo._model.graph import OWN, Edge, Graph
 from letgo._model.suspect import Reference
 
 _IMMUTABLE = frozenset({"tuple", "frozenset"})
@@ -38,9 +38,9 @@ class Links:
     def is_assignable(self, edge: Edge) -> bool:
         """Whether a line of Python makes this reference, and another could drop it."""
         holder = self.nodes[edge.source].label.type
-        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or (
-            edge.via == "internal" and holder in _CONTAINERS
-        )
+        if edge.via == "internal":
+            return holder in _CONTAINERS
+        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or edge[2:4] == ("native", "grad")
 
     def references(self, path: Sequence[Edge], cut: Collection[Edge] = ()) -> tuple[Reference, ...]:
         """Fold the plumbing out of a path."""
@@ -52,6 +52,9 @@ class Links:
                     Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut)
                 )
                 holder = edge.target
+        # How letgo came by the function that it checks is of no interest.
+        while references[1:] and references[0].holder.flags & OWN and not references[0].cut:
+            del references[0]
         return tuple(references)
 
     def shortest_path(self, starts: Iterable[int], goals: Collection[int], within: Collection[int]) -> list[Edge]:

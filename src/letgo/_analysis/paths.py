@@ -78,7 +78,7 @@ def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, r
 
 def expression(references: Sequence[Reference], many: int = 0) -> str:
     """As much of the path as reads as Python, or "" if that says too little."""
-    if not references or references[0].via not in ("global", "local"):
+    if not references or references[0].via not in ("global", "local", "closure"):
         return ""
     first = references[0]
     foreign = first.via == "global" and (library_of(first.holder.label.file) or not first.holder.label.file)

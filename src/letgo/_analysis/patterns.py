@@ -70,6 +70,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
     roles = {reference.holder.label.role for reference in after}
     rules = (
         ("globals_copy", any(r.holder.label.role == "namespace" and r.holder.label.module for r in after)),
+        ("gradient_graph" if grows else "gradient", cut.name == "grad" and cut.via == "native"),
         ("reraised", grows and cut.name == "__traceback__"),
         ("traceback", "traceback" in held),
         ("atexit", "atexit" in holders),

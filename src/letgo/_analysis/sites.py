@@ -35,6 +35,8 @@ def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
     tail: list[str] = []
     while (edge := reach.parent[node]) is not None:
         node = edge.source
+        if edge[2:4] == ("native", "grad"):
+            return ("gradients",)
         if edge.via in _NAMED:
             holder = links.nodes[links.owner(node)].label
             who = (
@@ -109,6 +111,8 @@ def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
     at = next((at for at, reference in enumerate(path) if reference.cut), None)
     if at is None or stray:
         return "native code that letgo cannot see into"
+    if path[at].name == "grad" and path[at].via == "native":
+        return f"the gradients of {many:,} tensors" if many > 1 else "a gradient"
     text = expression(path[: at + 1], many).removesuffix("[*]")
     reads_whole = all(r.via in ("attribute", "item", "value", "field") for r in path[1:at])
     if text and reads_whole:

@@ -42,6 +42,7 @@ FIXES = {
     "accumulator": "Reset `{name}` when its contents are no longer needed, or bound its size.",
     "waiting_local": "If it is not needed, `del {name}` before the function waits or goes on.",
     "slot": "If it is not needed, set `{name}` to None after use.",
+    "gradient": "If they are not needed between steps, `zero_grad()` after the optimizer's step frees them.",
     "entry": "If it is not needed, remove it from `{name}` after use.",
     # Holders that cannot be seen.
     "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",

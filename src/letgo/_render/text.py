@@ -40,7 +40,8 @@ def _report(report: Report) -> Iterator[Line]:
         yield from _finding(finding, many)
     for index, finding in enumerate(notes[:MAX_NOTES]):
         # Beside an error a note is a line, unless it explains that error.
-        whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and index < 3)
+        large = index < 3 and finding.bytes_held * 10 >= notes[0].bytes_held
+        whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and large)
         yield from _finding(finding, many) if whole else _brief(finding, many)
     if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:
         size = format_bytes(sum(finding.bytes_held for finding in rest))

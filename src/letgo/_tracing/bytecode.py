@@ -2,7 +2,6 @@
 
 import dis
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType
 
@@ -12,6 +11,7 @@ _STORES = {
     "local": ("STORE_FAST", "STORE_DEREF", "STORE_NAME"),
     "closure": ("STORE_DEREF",),
 }
+NAMED = frozenset(_STORES)
 _ADDERS = frozenset({"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put", "put_nowait"})
 
 
@@ -32,17 +32,27 @@ def lines_that_store(code: CodeType, via: str, name: str) -> list[int]:
     return list(dict.fromkeys(lines))
 
 
-def lines_that_fill(code: CodeType, name: str) -> list[int]:
-    """Lines that name a container and add to one."""
+def lines_that_fill(code: CodeType, via: str, name: str) -> list[int]:
+    """Lines that add to the container of this name: `name.append(...)`, `name[...] = `, `name[...].append(...)`."""
     if not _mentions(code, name):
         return []
-    words: dict[int, set[object]] = defaultdict(set)
+    lines, armed = [], 0  # the line on which the container has been loaded
     for step in dis.get_instructions(code):
-        if step.opname == "STORE_SUBSCR":
-            words[_line(step)].add("add")
-        elif step.opname.startswith("LOAD") and step.opname != "LOAD_CONST":
-            words[_line(step)].update(step.argval if type(step.argval) is tuple else [str(step.argval)])
-    return [line for line, found in words.items() if line and name in found and not _ADDERS.isdisjoint(found)]
+        loaded = step.argval[-1] if type(step.argval) is tuple and "FAST" in step.opname else step.argval
+        is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        if (
+            "LOAD" in step.opname
+            and "CONST" not in step.opname
+            and loaded == name
+            and is_attribute == (via == "attribute")
+        ):
+            armed = _line(step)
+        elif armed and (step.opname == "STORE_SUBSCR" or (is_attribute and loaded in _ADDERS)):
+            lines.append(armed)
+            armed = 0
+        elif step.opname.startswith(("STORE", "POP", "RETURN", "JUMP")) or _line(step) != armed:
+            armed = 0
+    return list(dict.fromkeys(lines))
 
 
 def lines_that_name(code: CodeType, pattern: re.Pattern[str]) -> list[int]:

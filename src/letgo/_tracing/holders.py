@@ -14,9 +14,9 @@ from letgo._model.graph import Node
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
 from letgo._tracing import probes
+from letgo._tracing.bytecode import NAMED
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
-_NAMED = frozenset({"attribute", "global", "local", "closure"})
 _MAX_STEPS, _MAX_SIGHTINGS = 6, 10_000
 
 
@@ -72,22 +72,24 @@ class HolderWatch(Watch):
             return [_Gauge(_context_reader(cut.name))]
         if self._sources[last] is None:
             return []
+        backends = active_backends()
+        if cut.via == "native":
+            return [_Gauge(lambda: [backend.revision(self._sources[last]) for backend in backends])]
         gauges = []
-        if cut.via in _NAMED or (cut.via == "value" and cut.name):
+        if cut.via in NAMED or (cut.via == "value" and cut.name):
             gauges.append(_Gauge(lambda: self._identity(last)))
             if self._grows and cut.target.label.role == "array":
-                backends = active_backends()
                 gauges.append(_Gauge(lambda: [backend.revision(self._value(last)) for backend in backends]))
         elif not self._grows:
             gauges.append(_Gauge(lambda: probes.contents(self._sources[last])))
-        if cut.via not in ("local", "closure") and (self._grows or cut.via not in _NAMED):
+        if cut.via not in ("local", "closure") and (self._grows or cut.via not in NAMED):
             size = _Gauge(lambda: sum(map(probes.length, (self._sources[last], *self._siblings))), counts=True)
-            gauges.insert(len(gauges) if cut.via in _NAMED or not self._grows else 0, size)
+            gauges.insert(len(gauges) if cut.via in NAMED or not self._grows else 0, size)
         return gauges
 
     def _way_gauges(self) -> list[_Gauge]:
         steps = range(len(self._path) - 2, -1, -1)
-        known = [at for at in steps if self._path[at].via in _NAMED and self._sources[at] is not None]
+        known = [at for at in steps if self._path[at].via in NAMED and self._sources[at] is not None]
         return [_Gauge(lambda at=at: self._identity(at)) for at in known]  # type: ignore[misc]
 
     def _value(self, at: int) -> object:

@@ -9,10 +9,9 @@ from letgo._model.graph import Label
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
-from letgo._tracing.bytecode import lines_that_fill, lines_that_name, lines_that_store
+from letgo._tracing.bytecode import NAMED, lines_that_fill, lines_that_name, lines_that_store
 from letgo._tracing.sources import Sources
 
-NAMED = frozenset({"attribute", "global", "local", "closure"})
 Executed = Mapping[int, tuple[CodeType, set[int]]]  # by the id of the code: the lines of it that ran
 _MAX_GUESSES = 2
 
@@ -34,7 +33,9 @@ class Inference:
         container = next((reference for reference in way if reference.via in NAMED), None)
         if container is None:
             return []
-        return self._search(partial(lines_that_fill, name=container.name), files) or self._stores(container, files)
+        return self._search(partial(lines_that_fill, via=container.via, name=container.name), files) or self._stores(
+            container, files
+        )
 
     def definition(self, label: Label) -> list[Culprit]:
         """The `class` or `def` line."""

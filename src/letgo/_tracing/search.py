@@ -10,9 +10,10 @@ from letgo._model.graph import Label
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
 from letgo._tracing.births import ThreadWatch, class_birth, copy_birth
+from letgo._tracing.bytecode import NAMED
 from letgo._tracing.events import Events
 from letgo._tracing.holders import HolderWatch, addresses_of, objects_at
-from letgo._tracing.inference import NAMED, Inference
+from letgo._tracing.inference import Inference
 from letgo._tracing.loops import ClosingWatch, StoreWatch
 from letgo._tracing.meters import AllocationWatch, StrayWatch
 from letgo._tracing.sightings import Watch
