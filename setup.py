@@ -3,6 +3,9 @@
 import sys
 from glob import glob
 
+if "t" in getattr(sys, "abiflags", ""):
+    sys.exit("letgo does not run on free-threaded Python: it needs the GIL to hold the heap still")
+
 from setuptools import Extension, setup
 
 

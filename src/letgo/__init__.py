@@ -3,6 +3,8 @@
 PYTEST_DONT_REWRITE: without this, pytest warns in a process that imported letgo before it.
 """
 
+import sys
+
 __version__ = "0.1.0"
 __all__ = [
     "Capture",
@@ -18,6 +20,9 @@ __all__ = [
     "step",
     "why",
 ]
+
+if "t" in getattr(sys, "abiflags", ""):
+    raise ImportError("letgo does not run on free-threaded Python: it needs the GIL to hold the heap still")
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
@@ -40,4 +45,4 @@ else:
         return [*__all__, "__version__"]
 
 
-del TYPE_CHECKING
+del TYPE_CHECKING, sys
