@@ -267,4 +267,9 @@ PyObject *live_young(PyObject *module, PyObject *args);
 PyObject *live_strays(PyObject *module, PyObject *type_name);
 PyObject *set_tracer(PyObject *module, PyObject *callback);
 
+/* ---- stamps.c: when each object was made ---- */
+
+PyObject *set_stamp(PyObject *module, PyObject *number);
+PyObject *stamp_at(PyObject *module, PyObject *address);
+
 #endif

@@ -49,6 +49,8 @@ static PyMethodDef functions[] = {
     {"strays", live_strays, METH_O, NULL},
     {"keep_young", keep_young, METH_NOARGS, NULL},
     {"set_tracer", set_tracer, METH_O, NULL},
+    {"set_stamp", set_stamp, METH_O, NULL},
+    {"stamp_at", stamp_at, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,3 +1,5 @@
+import pytest
+
 ONE, CYCLE = "1.0 MiB", "in a cycle that only gc.collect() frees"
 LEAKS = [
     ("LEAK  4.0 MiB on cpu, kept by `KEPT`", {f"test_keeps[{number}]": ONE for number in range(4)}),
@@ -17,9 +19,10 @@ def ordered(rows):
     return sorted((headline, sorted(tests.items())) for headline, tests in rows)
 
 
-def test_each_leak_is_listed_with_its_tests_and_its_line(project):
-    run = project.run("watched.py", "--letgo", arrays="torch")
-    assert ordered(run.listed) == ordered(LEAKS + NOTES)
+@pytest.mark.parametrize(("arrays", "notes"), [("torch", NOTES), ("numpy", NOTES[:-1])], ids=["torch", "numpy"])
+def test_each_leak_is_listed_with_its_tests_and_its_line(project, arrays, notes):
+    run = project.run("watched.py", "--letgo", arrays=arrays)
+    assert ordered(run.listed) == ordered(LEAKS + notes)
     for line in "KEPT.append(tensor)", "frame = inspect.currentframe()", 'error = ValueError("refused")':
         assert line in run.section
     assert "FAIL  4 leaks in 7 tests" in run.section
@@ -75,6 +78,24 @@ def test_n(n):
     run = project.run("large.py", "--letgo", "-vv")
     assert not any(run.results.values())
     assert run.listed == [(f"LEAK  1000.0 MiB on cpu, {CYCLE}", {f"test_n[{n}]": "100.0 MiB" for n in range(10)})]
+
+
+@pytest.mark.parametrize("tracing", ["", "1"], ids=["started-later", "started-before"])
+def test_bytes_are_dated_too_whatever_tracemalloc_does(project, tracing):
+    tests = """
+import tracemalloc
+def test_starts():
+    tracemalloc.start()
+    library.keep(bytearray(1 << 20))
+def test_stops():
+    library.keep(os.urandom(2 << 20))
+    tracemalloc.stop()
+def test_after(): library.keep(bytearray(3 << 20))
+"""
+    project.write("traced.py", HEAD + tests)
+    run = project.run("traced.py", "--letgo", "--assert=plain", env={"PYTHONTRACEMALLOC": tracing})
+    sizes = {"test_starts": ONE, "test_stops": "2.0 MiB", "test_after": "3.0 MiB"}
+    assert run.listed == [("LEAK  6.0 MiB on cpu, kept by `KEPT`", sizes)]
 
 
 def test_a_suppressed_file_and_a_hostile_name(project):

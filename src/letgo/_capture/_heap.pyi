@@ -48,3 +48,9 @@ def keep_young() -> bool:
 
 def set_tracer(callback: Callable[[FrameType, int], None] | None, /) -> None:
     """Send all threads' call, line and return events to the callback. Python 3.11 only."""
+
+def set_stamp(number: int | None, /) -> None:
+    """Stamp the objects that are allocated from now on with this number. None ends that, and forgets all stamps."""
+
+def stamp_at(address: int, /) -> int:
+    """The stamp of the live object at this address, or 0. One from a free list has the stamp of its first life."""

@@ -60,9 +60,8 @@ def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entr
         [finding] = attribute([leftover.lead.finding], culprits)
         finding = replace(finding, culprits=tuple(map(with_source, finding.culprits)))
         sizes: dict[str, int] = {}
-        for maker, size in leftover.by_test().items():
-            name = tests[maker[-1]] + f", or one of the {len(maker) - 1} before it" * (len(maker) > 1)
-            sizes[name] = sizes.get(name, 0) + size
+        for test, size in leftover.by_test().items():
+            sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
         entries.append(Entry(finding, sizes, leftover.bounded))
     return entries
 

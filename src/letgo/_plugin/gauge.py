@@ -15,26 +15,18 @@ class Gauge:
     def __init__(self) -> None:
         self._allowance = Allowance(seconds=0.25, share=0.01)
         self._faults = 0
-        self._first = 0  # the first test that no reading covers
-        self.levels = self._read()
-
-    @property
-    def due(self) -> bool:
-        """A device's totals are cheap, and its memory is scarce."""
-        return self._allowance.open or len(self.levels) > 1 or _page_faults() - self._faults > _FAULTS
-
-    def rises(self, test: int, final: bool = True) -> tuple[range, Levels]:
-        """The tests since the last `final` reading, up to this one, and what they added to each device."""
-        with self._allowance.spending():
-            levels = self._read()
-        tests = range(self._first, test + 1)
-        rises = {device: used - self.levels.get(device, 0) for device, used in levels.items()}
-        if final:
-            self._first, self.levels = test + 1, levels
-        return tests, rises
+        self._floor = self._levels = self._read()
 
     def reset(self) -> None:
-        self.levels = self._read()
+        self._floor = self._levels = self._read()
+
+    def rise(self) -> int:
+        """The most by which a device has risen since the reset."""
+        # Malloc's totals can wait while the process takes no new memory from the system.
+        if self._allowance.open or len(self._levels) > 1 or _page_faults() - self._faults > _FAULTS:
+            with self._allowance.spending():
+                self._levels = self._read()
+        return max(used - self._floor.get(device, 0) for device, used in self._levels.items())
 
     def _read(self) -> Levels:
         self._faults = _page_faults()

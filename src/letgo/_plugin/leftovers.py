@@ -12,7 +12,7 @@ from letgo._analysis.retained import sites_of
 from letgo._analysis.sites import explain_site
 from letgo._analysis.tally import Scale, scale_for, tally_of
 from letgo._model.graph import NEW
-from letgo._plugin.births import Key, Maker, key_of
+from letgo._plugin.births import Key, key_of
 
 GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the last batch
 
@@ -20,7 +20,7 @@ GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the l
 @dataclass(frozen=True)
 class Leftover:
     lead: Lead
-    buffers: frozenset[tuple[Key, Maker]]  # each with the test that made it
+    buffers: frozenset[tuple[Key, int]]  # each with the test that made it
     bounded: bool = False  # its container will level off
 
     def joined(self, other: "Leftover") -> "Leftover":
@@ -28,14 +28,14 @@ class Leftover:
         example = max(self.lead, other.lead, key=lambda lead: lead.finding.bytes_held)
         return replace(self, lead=example, buffers=self.buffers | other.buffers)
 
-    def by_test(self) -> Counter[Maker]:
-        sizes: Counter[Maker] = Counter()
+    def by_test(self) -> Counter[int]:
+        sizes: Counter[int] = Counter()
         for (_, _, size), test in self.buffers:
             sizes[test] += size
         return sizes
 
 
-def in_cycles(reach: Reach, makers: Mapping[Key, Maker]) -> Iterator[Leftover]:
+def in_cycles(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
     garbage = Garbage(reach, {}, with_handles=False)
     separate_causes([garbage])
     for cause, pile in garbage.piles.items():
@@ -45,7 +45,7 @@ def in_cycles(reach: Reach, makers: Mapping[Key, Maker]) -> Iterator[Leftover]:
             yield _leftover(lead, reach, made)
 
 
-def still_held(reach: Reach, makers: Mapping[Key, Maker]) -> Iterator[Leftover]:
+def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
     nodes = reach.links.nodes
     dated = {at: makers[key] for at in reach.parent if (key := key_of(nodes[at])) in makers}
     # A container that several tests filled is the holder, although the first of them made it.
@@ -58,7 +58,7 @@ def still_held(reach: Reach, makers: Mapping[Key, Maker]) -> Iterator[Leftover]:
             yield replace(_leftover(explain_site(site, cause, scale, grows), reach, made), bounded=bounded)
 
 
-def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, Maker]) -> tuple[Scale | None, dict[int, Maker]]:
+def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, int]) -> tuple[Scale | None, dict[int, int]]:
     """The buffers that tests made, on the device that has most of them. No scale if they are too small to count."""
     nodes = reach.links.nodes
     made = {at: makers[key] for at in held if nodes[at].label.role == "buffer" and (key := key_of(nodes[at])) in makers}
@@ -69,11 +69,11 @@ def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, Maker]) -> t
     return scale, {at: test for at, test in made.items() if scale.holds(nodes[at])}
 
 
-def _leftover(lead: Lead, reach: Reach, made: Mapping[int, Maker]) -> Leftover:
+def _leftover(lead: Lead, reach: Reach, made: Mapping[int, int]) -> Leftover:
     return Leftover(lead, frozenset((key_of(reach.links.nodes[at]), test) for at, test in made.items()))
 
 
-def _shared(reach: Reach, dated: Mapping[int, Maker]) -> set[int]:
+def _shared(reach: Reach, dated: Mapping[int, int]) -> set[int]:
     """The nodes that have the buffers of more than one test beneath them."""
     beneath, shared = dict(dated), set()
     for at, edge in reversed(reach.parent.items()):

@@ -1,6 +1,6 @@
 """`--letgo`: watches the tests of one process.
 
-A capture costs as much as many tests. So the collector is held back, each test only notes the objects that it made,
+A capture costs as much as many tests. So the collector is held back, objects are stamped with the test that makes them,
 and a few captures tell who holds them: one before each collection, for the cycles, and one at the end.
 """
 
@@ -13,76 +13,75 @@ from time import perf_counter
 from letgo._analysis.links import Links
 from letgo._analysis.origins import with_origins
 from letgo._analysis.reach import Reach
+from letgo._capture import _heap
+from letgo._capture.backends.registry import active_backends
 from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
 from letgo._plugin.allowance import Allowance
-from letgo._plugin.births import Births
+from letgo._plugin.births import NOBODY, Key, key_of, makers_of
 from letgo._plugin.entries import Entry, entries_of
 from letgo._plugin.gauge import Gauge
 from letgo._plugin.harness import sift
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
 
 MAX_RISE = 256 * MIB  # on any device, between collections
-MAX_OBJECTS = 2_000_000
+_THRESHOLD = 2_000_000  # new objects, at which the collector runs all the same
 _PERIOD = 60.0  # seconds; garbage may hold files and threads too
-_SUSPECT_RISE, _UNTRACKED_RISE = 256 * KIB, MIB
+_SUSPECT_RISE = 256 * KIB  # it stands for arrays that the collector does not track
+_MISSED = Limit(
+    "tests_collect",
+    "The tests ran the collector too often for letgo to look before each time, so some cycles may have gone unseen. "
+    "Run fewer tests at once to see them all.",
+)
+
+
+class _Mark:
+    """The collector's young list is in order of birth: what follows this object was made after it."""
 
 
 class Watcher:
     def __init__(self) -> None:
-        self._tests: list[str] = []
-        self._unjudged: set[int] = set()
-        self._running = False
-        self._births = Births()
+        self._tests = [""]  # by number
+        self._running = NOBODY
+        self._old: set[Key] = set()
+        self._census: object = None
         self._found: dict[str, Leftover] = {}
         self._limits: dict[str, Limit] = {}
         self._busy = False
         self._pending = False  # a finished test may have left garbage that no capture has seen
-        self._census: object = None
+        self._mark, self._rise = _Mark(), 0
         self._thresholds = gc.get_threshold()
-        self._missed = False
         self._allowance, self._looked = Allowance(seconds=1.0, share=0.02), perf_counter()
         self._gauge = Gauge()
-        self._floor = self._gauge.levels  # after the last collection
 
     def start(self) -> None:
         with self._working():
             baseline, self._census = take_baseline()
-            self._births.date(Reach(Links(baseline.graph)))
-            del baseline
-            self._collect()
+            self._old = {key_of(node) for node in baseline.graph.nodes if node.label.role == "buffer"}
             gc.callbacks.append(self._on_collection)
 
     def before(self, test: str, judged: bool = True) -> None:
         """A test that is not `judged` has a verdict of its own, and must not be disturbed."""
         with self._working():
-            if not judged:
-                self._unjudged.add(len(self._tests))
-                self._weigh()
-                if self._pending:
-                    self._look()
+            if not judged and self._pending:
+                self._look()
+            self._running, self._mark = len(self._tests) if judged else NOBODY, _Mark()
             self._tests.append(test)
             # Not gc.disable(): tests read and reset that switch, and one that waits for a collection still gets it.
-            gc.set_threshold(MAX_OBJECTS)
-            self._births.skip()
-            self._running = judged
+            gc.set_threshold(_THRESHOLD)
 
     def after(self) -> None:
         with self._working():
-            judged, self._running = self._running, False
-            has_arrays = self._births.note(len(self._tests) - 1)
-            self._pending |= has_arrays
-            rise = self._weigh() if self._gauge.due or not judged else 0
-            risen = max(used - self._floor.get(device, 0) for device, used in self._gauge.levels.items())
-            # Only an early capture tells for certain whose untracked array it is.
-            wanted = (rise >= _UNTRACKED_RISE and not has_arrays) or perf_counter() - self._looked > _PERIOD
-            if risen > MAX_RISE or self._births.count > MAX_OBJECTS:
-                self._look()
+            judged, self._running = self._running != NOBODY, NOBODY
+            before, self._rise = self._rise, self._gauge.rise()
+            if judged and not self._pending:
+                owners = (kind for backend in active_backends() for kind in backend.owner_types)
+                self._pending = self._rise - before >= _SUSPECT_RISE or any(_heap.newborn(_Mark, k) for k in owners)
+            if self._rise > MAX_RISE:
                 self._collect()
-            elif wanted and self._allowance.open:
+            elif perf_counter() - self._looked > _PERIOD and self._allowance.open:
                 with self._allowance.spending():
-                    self._look()
                     self._collect()
 
     def finish(self) -> tuple[list[Entry], list[Limit]]:
@@ -94,40 +93,25 @@ class Watcher:
             self._look(last=True)
             entries = entries_of(list(self._found.values()), self._tests)
         gc.set_threshold(*self._thresholds)
-        if self._missed:
-            message = (
-                "The tests ran the collector too often for letgo to look before each time, so some cycles may have "
-                "gone unseen. Run fewer tests at once to see them all."
-            )
-            self._limits["tests_collect"] = Limit("tests_collect", message)
+        _heap.set_stamp(None)
         return entries, list(self._limits.values())
 
-    def _weigh(self) -> int:
-        """The most by which a device has risen since it was last read."""
-        tests, rises = self._gauge.rises(len(self._tests) - 1, final=not self._running)
-        self._births.note_rises(tests, rises)
-        self._pending |= not self._running and max(rises.values()) >= _SUSPECT_RISE
-        return max(rises.values())
-
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        """A collection that a test runs would free the garbage of those before it, and empty the young list."""
-        if phase != "start" or self._busy or not self._running:
+        """A collection that a test runs would free the garbage of those before it."""
+        if phase != "start" or self._busy or not self._pending:
             return
         with self._working():
-            self._births.note(len(self._tests) - 1)
-            if self._pending and self._allowance.open:
+            if self._allowance.open:
                 with self._allowance.spending():
                     self._look()
-            self._missed |= self._pending
-            self._pending = False
+            else:
+                self._pending, self._limits[_MISSED.code] = False, _MISSED
 
     def _look(self, last: bool = False) -> None:
-        self._weigh()
         capture = take_capture(since=self._census)
         reach = Reach(Links(capture.graph))
         # What the running test has dropped, it has not left behind yet.
-        ignored = self._unjudged | {len(self._tests) - 1} if self._running else self._unjudged
-        makers = {key: tests for key, tests in self._births.date(reach).items() if tests[-1] not in ignored}
+        makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
         self._limits |= {limit.code: limit for limit in capture.limits}
         self._pending, self._looked = False, perf_counter()
         if not makers or not (last or reach.garbage):
@@ -140,17 +124,20 @@ class Watcher:
             self._found[name] = self._found.get(name, leftover).joined(leftover)
 
     def _collect(self) -> None:
+        self._look()
         gc.collect()
         self._gauge.reset()
-        self._floor = self._gauge.levels
+        self._rise = 0
 
     @contextmanager
     def _working(self) -> Iterator[None]:
         """If letgo fails, the tests go on, but the run does not pass."""
         self._busy = True
         try:
+            _heap.set_stamp(NOBODY)
             with collector_off():
                 yield
+            _heap.set_stamp(self._running)
         except Exception as error:
             message = f"letgo failed with {error!r}, so leaks may have gone unseen. Please report it."
             self._limits["fault"] = Limit("fault", message, inconclusive=True)
