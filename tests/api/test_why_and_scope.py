@@ -60,7 +60,8 @@ def test_why_does_not_count_its_argument():
     report = letgo.why(mebibyte())
     assert not report.findings
     assert "Nothing but the argument" in str(report)
-    assert "already been freed" in str(letgo.why(weakref.ref(mebibyte())))
+    dead = weakref.ref(mebibyte())
+    assert "already been freed" in str(letgo.why(dead))
 
 
 @pytest.mark.parametrize("make", [Trainer, dict, object, lambda: (1, str(MIB)), lambda: str(MIB)])

@@ -9,8 +9,9 @@ from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
 from letgo._analysis.slots import Occupancy, Slots
-from letgo._analysis.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, weight
+from letgo._analysis.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of, weight
 from letgo._analysis.trend import Clock
+from letgo._model.graph import Node
 from letgo._model.units import format_bytes
 
 _MAX_CAUSES = 40
@@ -40,7 +41,8 @@ class Growth:
         for cause in sorted(series, key=lambda cause: -series[cause][-1].total())[:_MAX_CAUSES]:
             entries = [node for site in sites if causes[site] == cause for node in last.members[site]]
             nodes = last.reach.links.nodes
-            held = [node for slot in beneath[cause] for node in last.members.get(slot, ()) if weight(nodes[node])]
+            members = (node for slot in beneath[cause] for node in last.members.get(slot, ()))
+            held = [node for node in (*self._chain_ends(beneath[cause], last), *members) if weight(nodes[node])]
             if held and (lead := self._judge(cause, series[cause], Site(last.reach, entries, held))):
                 self.claimed.update(held)
                 yield lead
@@ -51,7 +53,28 @@ class Growth:
             series.append(Tally())
             for slot in slots:
                 series[-1].update(place.weights.get(slot, ()))
+            series[-1].update(tally_of(place.reach.links.nodes, self._chain_ends(slots, place)))
         return series
+
+    def _chain_ends(self, slots: Sequence[int], place: Occupancy) -> list[int]:
+        """The rest of an extension's chain that starts in these slots, whose other end has a shorter path."""
+        links, parent, inside = place.reach.links, place.reach.parent, set(slots)
+        chained = [node for slot in slots for node in place.members.get(slot, ()) if _is_link(links.nodes[node])]
+        ends: list[int] = []
+        seen = set(chained)
+        for group, is_end in (chained, False), (ends, True):
+            for node in group:
+                for edge in links.outgoing[node]:
+                    if edge.target in seen or place.slot_of.get(edge.target, -1) in inside or edge.target not in parent:
+                        continue
+                    like = (
+                        edge.via == "internal"
+                        and links.nodes[edge.target].label.module == links.nodes[node].label.module
+                    )
+                    if like or (is_end and parent[edge.target] is edge):
+                        seen.add(edge.target)
+                        ends.append(edge.target)
+        return ends
 
     def _sites(self) -> set[int]:
         """For each slot that gained weight in the last interval, the first on the way to it with more objects."""
@@ -105,6 +128,10 @@ class Growth:
         lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
         unsettled = not slight and (lead.unsettled or (lasts and rules.too_short))
         return replace(lead.with_finding(details=details), unsettled=unsettled)
+
+
+def _is_link(node: Node) -> bool:
+    return node.label.role == "object" and node.label.module not in ("", "builtins", "collections")
 
 
 def level_note(held: int, room: int) -> str:

@@ -120,7 +120,7 @@ def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
     named = next((reference for reference in reversed(path[: at + 1]) if reference.via in _NAMED), None)
     if named is None or named.via == "default":
         return describe(path[0].holder) if named is None else f"a default argument of {describe(named.holder)}"
-    return f"`{named.name}` of {describe(named.holder)}"
+    return f"`{named.name}` of {describe(named.holder)}" if named.name else describe(named.holder)
 
 
 def _freed(reach: Reach, cut: Collection[Edge], held: Collection[int], scale: Scale) -> int:

@@ -16,7 +16,7 @@ _REGISTERS = re.compile(
 _STORES = re.compile(
     r"_*(add|append|appendleft|push|put|insert|extend|update|set|setdefault|store|save|record|log|emit|write|submit)"
     r"(_\w+)?"
-    r"|__init__|__enter__|__iadd__"
+    r"|__init__|__enter__|__iadd__|\w*backward"
 )
 
 

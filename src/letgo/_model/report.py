@@ -91,6 +91,7 @@ class Report:
     limits: tuple[Limit, ...] = ()
     subject: str = ""  # what was examined: "193 calls of build()"
     exhibits: Exhibits = field(default_factory=Exhibits)
+    answers: bool = False  # it says why something is alive, and passes no judgement
 
     @property
     def verdict(self) -> Verdict:

@@ -34,14 +34,14 @@ def _report(report: Report) -> Iterator[Line]:
     errors = [finding for finding in report.findings if finding.severity == "error"]
     notes = [finding for finding in report.findings if finding.severity == "note"]
     many = len({process.rank for process in report.processes}) > 1
-    if not errors:
+    if not errors and not report.answers:
         yield from (_verdict(report, 0), [])
     for finding in errors[:MAX_ERRORS]:
         yield from _finding(finding, many)
     for index, finding in enumerate(notes[:MAX_NOTES]):
         # Beside an error a note is a line, unless it explains that error.
         large = index < 3 and finding.bytes_held * 10 >= notes[0].bytes_held
-        whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and large)
+        whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and large) or report.answers
         yield from _finding(finding, many) if whole else _brief(finding, many)
     if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:
         size = format_bytes(sum(finding.bytes_held for finding in rest))

@@ -46,7 +46,12 @@ def stack_of(frame: FrameType, line: int) -> Stack:
 def blame(stack: Stack, evidence: Evidence = "observed") -> list[Culprit]:
     """The line itself, or the caller of a function whose job is to keep things; then the user's line that led there."""
     at = next((at for at, place in enumerate(stack) if not is_keeper(place.file, place.function)), 0)
-    if not library_of(stack[0].file) and library_of(stack[at].file):
-        at = 0  # a library called the user's code back
-    own = (place for place in stack if not library_of(place.file) and not place.file.startswith("<string"))
+    # Where a library calls the user's code back, that code is to blame, whatever its name.
+    callbacks = (up for up in range(at) if _is_users(stack[up]) and library_of(stack[up + 1].file))
+    at = next(callbacks, at)
+    own = (place for place in stack if _is_users(place))
     return [place.culprit(evidence) for place in dict.fromkeys([stack[at], next(own, stack[at])])]
+
+
+def _is_users(place: Place) -> bool:
+    return not library_of(place.file) and not is_keeper(place.file, "")

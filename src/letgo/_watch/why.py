@@ -11,12 +11,14 @@ from letgo._watch.explain import with_inferred_lines
 def why(targets: list[object]) -> Report:
     """The list has the object, or nothing if it is dead, and must be letgo's only reference to it."""
     if not targets:
-        return Report(subject="the object", limits=(Limit("target_dead", "The object has already been freed."),))
+        return Report(
+            subject="the object", answers=True, limits=(Limit("target_dead", "The object has already been freed."),)
+        )
     with collector_off():
         capture = take_capture(targets=targets)
         targets.clear()
         report = with_inferred_lines(examine_target(capture))
     if report.findings:
-        return replace(report, subject="the object")
+        return replace(report, subject="the object", answers=True)
     alone = Limit("target_unheld", "Nothing but the argument of why() refers to the object.")
-    return replace(report, subject="the object", limits=(alone, *report.limits))
+    return replace(report, subject="the object", answers=True, limits=(alone, *report.limits))
