@@ -231,3 +231,30 @@ def test_a_buffer_and_the_block_beneath_it_count_once(simulated, tmp_path):
     """
     (finding,) = errors(script(simulated, tmp_path, source))
     assert (finding["kind"], finding["bytes_per_call"]) == ("growth", MIB)
+
+
+@pytest.mark.parametrize(
+    ("garbage", "live", "expected"),
+    [([17, 3, 2, 2], [0, 0, 0, 0], [("cycle", 4 * MIB)]), ([1, 1, 1, 1], [17, 3, 2, 2], [])],
+)
+def test_piles_that_the_collector_clears_between_captures(simulated, tmp_path, garbage, live, expected):
+    source = f"""
+        import gc
+        from letgo._analysis.lead import Rules
+        from letgo._capture.process import take_baseline, take_capture
+        from letgo._render.json import report_to_dict
+        from letgo._watch.explain import explain
+        gc.disable()
+        captures = [take_baseline()[0]]
+        for step, waiting, held in zip(range(20, 100, 20), {garbage}, {live}):
+            for left in reversed(range(20)):
+                plan = Plan(4 * MIB)
+                PLANS += [plan] * (waiting <= left < waiting + held)
+                plan.itself = plan if left < waiting else None
+                del plan
+            captures.append(take_capture("step", step))
+            PLANS.clear()
+            gc.collect()
+        print(json.dumps(report_to_dict(explain(captures, Rules(lenient_cycles=True)))))
+    """
+    assert [(one["kind"], one["bytes_per_call"]) for one in errors(script(simulated, tmp_path, source))] == expected

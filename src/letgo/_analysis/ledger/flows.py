@@ -47,7 +47,7 @@ def find_flows(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clo
     if ledger is None or len(captures) < 2:
         return []
     recording = ledger.state == "recording"
-    flows = list(_recorded(captures, clock)) if recording else []
+    flows = list(_recorded(captures, reaches, clock)) if recording else []
     # The driver's own memory also rises with each block, and with each kernel, shape and stream that is new.
     if not recording or not (any(flow.trend.state == "lasting" for flow in flows) or any(firsts_in(captures, clock))):
         flows += _from_totals(captures, reaches, clock, ledger.state)
@@ -73,7 +73,7 @@ def matters(flow: Flow, strict: bool) -> bool:
     return not flow.origin.framework and (flow.size >= _ONE_OFF_FLOOR or strict or flow.rising)
 
 
-def _recorded(captures: Sequence[Capture], clock: Clock) -> Iterator[Flow]:
+def _recorded(captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock) -> Iterator[Flow]:
     tables = [{site.number: site for site in _native_sites(capture)} for capture in captures]
     groups: dict[tuple[int, tuple[str, ...]], dict[int, Origin]] = defaultdict(dict)
     for number, site in {number: site for table in tables for number, site in table.items()}.items():
@@ -91,7 +91,9 @@ def _recorded(captures: Sequence[Capture], clock: Clock) -> Iterator[Flow]:
         size = kept[-1].total() - kept[0].total()
         flow = Flow(device_name(device), False, trend, size, _shares(kept[-1] - kept[since], origins), blocks)
         if trend.state != "lasting" and not any(one.ledger and one.ledger.collected for one in captures):
-            flow = replace(flow, as_garbage=_swings(flow.device, [rows[at] for at in clock.positions], origins, clock))
+            swings = _swings(flow.device, [rows[at] for at in clock.positions], origins, clock)
+            if swings and _dead_owners_vary(swings.origin, [reaches[at] for at in clock.positions]):
+                flow = replace(flow, as_garbage=swings)
         yield flow
 
         most = max(freed, key=Counter.total)
@@ -113,6 +115,12 @@ def _swings(device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, O
     rate = round(max(0, after - before) * block / max(1, sum(clock.calls[first:last])))
     shares = _shares(Counter({number: top[number] for number in top - bottom}), origins)
     return Flow(device, True, Trend("lasting", rate), sum(shares.values()), shares) if shares else None
+
+
+def _dead_owners_vary(origin: Origin, reaches: Sequence[Reach]) -> bool:
+    """One object that was left in a cycle once is no reason for blocks to come and go."""
+    piles = ([reach.links.nodes[at] for at in reach.garbage] for reach in reaches)
+    return len({sum(map(origin.may_belong_to, pile)) for pile in piles} - {0}) > 1
 
 
 def _native_sites(capture: Capture) -> list[Site]:

@@ -14,7 +14,6 @@ from letgo._analysis.trend import Clock
 from letgo._catalogue.fixes import FIXES
 from letgo._catalogue.native_caches import NATIVE_CACHES
 from letgo._model.capture import Capture
-from letgo._model.graph import FINALIZER, OPAQUE
 from letgo._model.ledger import NATIVE
 from letgo._model.report import Culprit, Finding, Kind, fingerprint
 from letgo._model.suspect import Suspect
@@ -30,7 +29,7 @@ class NativeLeads:
 
     def add(self, flows: Sequence[Flow], leads: Sequence[Lead]) -> list[Lead]:
         found, own = list(leads), []
-        loops = [lead for lead in leads if lead.finding.freed_by_gc and lead.suspect.recurs]
+        loops = [lead for lead in leads if lead.finding.freed_by_gc]
         for flow in flows:
             if flow.as_garbage and any(_made_by(loop, flow.as_garbage.origin) for loop in loops):
                 flow = flow.as_garbage
@@ -48,10 +47,7 @@ class NativeLeads:
         candidates = {at: lead for at, lead in enumerate(leads) if self._may_own(lead, flow)}
         parts: dict[int | None, Counter[Origin]] = {}
         for origin, size in flow.origins.items():
-            weights: dict[int | None, int] = {
-                at: lead.finalizers or lead.handles or 1 for at, lead in candidates.items() if _made_by(lead, origin)
-            }
-            weights = weights or _likely_owners(flow, candidates) or {None: 1}
+            weights = _makers(origin, candidates) or _likely_owners(flow, candidates) or {None: 1}
             for at, weight in weights.items():
                 parts.setdefault(at, Counter())[origin] += size * weight // sum(weights.values())
         total = max(1, sum(part.total() for part in parts.values()))
@@ -73,6 +69,9 @@ class NativeLeads:
         return bool(lead.finalizers or lead.handles) if flow.rising else lead.finding.kind == "cycle"
 
     def _credit(self, lead: Lead, flow: Flow) -> Lead:
+        if flow.trend.state == "lasting" and not lead.suspect.recurs:  # the blocks show what the captures missed
+            lead = replace(lead, suspect=replace(lead.suspect, recurs=True))
+            lead = lead.with_finding(summary=lead.finding.summary.removeprefix("once, "))
         finding, rules, rate = lead.finding, self._rules, self._rate(flow)
         amount = f"{format_bytes(rate)} per {rules.unit}" if rate else format_bytes(flow.size)
         certainty = "" if self._collecting and flow.collected and _made_by(lead, flow.origin) else "probably "
@@ -80,18 +79,16 @@ class NativeLeads:
             f"{amount} on {flow.device} is from {flow.origin.name}, and {certainty}freed when these objects die."
         ]
         if flow.trend.state == "lasting":
-            error = (
-                not lead.room and (finding.kind == "cycle" or not rules.too_short) and flow.trend.rate >= rules.floor
-            )
+            settled = finding.kind == "cycle" or not rules.too_short
+            error = settled and not lead.room and flow.trend.rate >= rules.floor
         else:
             error = finding.kind == "cycle" and self._is_one_off_error(flow)
         changes = {"severity": "error" if error else finding.severity, "culprits": finding.culprits + _culprits(flow)}
         if finding.device != flow.device:
             if finding.bytes_held > flow.size:
                 return lead.with_finding(details=(*finding.details, *details), **changes)
-            details += [f"They also hold {format_bytes(finding.bytes_held)} on {finding.device}."] * bool(
-                finding.bytes_held
-            )
+            if finding.bytes_held:
+                details.append(f"They also hold {format_bytes(finding.bytes_held)} on {finding.device}.")
             finding = replace(finding, bytes_held=0, bytes_per_call=None)
         held = finding.bytes_held + flow.size
         return lead.with_finding(
@@ -145,10 +142,15 @@ def _cache(flow: Flow) -> str:
 
 
 def _made_by(lead: Lead, origin: Origin) -> bool:
-    """Whether a method of the object that the lead holds, or of one of its holders, is on the allocating stack."""
     paths = (lead.suspect.path, *lead.suspect.other_paths)
     nodes = (node for path in paths for reference in path for node in (reference.holder, reference.target))
-    return any(node.flags & (FINALIZER | OPAQUE) and node.label.name in origin.classes for node in nodes)
+    return any(map(origin.may_belong_to, nodes))
+
+
+def _makers(origin: Origin, candidates: dict[int, Lead]) -> dict[int | None, int]:
+    """The leads whose class is on the stack, by how many objects each gains. Those that gain none come last."""
+    counts = {at: lead.finalizers or lead.handles for at, lead in candidates.items() if _made_by(lead, origin)}
+    return {at: count or 1 for at, count in counts.items() if count or not any(counts.values())}
 
 
 def _likely_owners(flow: Flow, candidates: dict[int, Lead]) -> dict[int | None, int]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from letgo._model.graph import FINALIZER, OPAQUE, Node
 from letgo._model.ledger import Frame, Site
 from letgo._model.places import library_of, short_path
 from letgo._model.report import Culprit
@@ -42,6 +43,10 @@ class Origin:
     chain: tuple[str, ...] = ()  # the named native calls, innermost first
     classes: frozenset[str] = frozenset()  # whose Python methods are on the stack
     framework: str = ""  # that called the vendor's library
+
+    def may_belong_to(self, node: Node) -> bool:
+        """Whether the object may free native memory as it dies, and one of its methods is on the stack."""
+        return bool(node.flags & (FINALIZER | OPAQUE)) and node.label.name in self.classes
 
     @property
     def from_vendor(self) -> bool:
