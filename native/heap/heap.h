@@ -96,14 +96,16 @@ static inline bool index_mark(Index *index, const void *address) {
     return true;
 }
 
+static inline const Run *index_run(const Index *index, const void *address) {
+    const Run *runs = index_page(index, address)->runs;
+    return runs ? &runs[slot_of(address) / 32] : NULL;
+}
+
 /* These return 0 for an address that has no number. */
 
-static inline uint32_t index_get_marked(const Index *index, const void *address) {
-    const Run *runs = index_page(index, address)->runs;
-    if (!runs) return 0;
-    Run run = runs[slot_of(address) / 32];
+static inline uint32_t run_get(const Run *run, const void *address) {
     uint32_t bit = 1u << slot_of(address) % 32;
-    return run.marks & bit ? run.first + count_bits(run.marks & (bit - 1)) : 0;
+    return run && run->marks & bit ? run->first + count_bits(run->marks & (bit - 1)) : 0;
 }
 
 static inline uint32_t index_get_set(const Index *index, const void *address) {
@@ -112,7 +114,7 @@ static inline uint32_t index_get_set(const Index *index, const void *address) {
 }
 
 static inline uint32_t index_get(const Index *index, const void *address) {
-    uint32_t number = index_get_marked(index, address);
+    uint32_t number = run_get(index_run(index, address), address);
     return number ? number : index_get_set(index, address);
 }
 
@@ -183,6 +185,7 @@ enum {
 
 #define FIRST_AGE (1 << 20) /* those below are for roots: 0 for C's, and then the modules in order of import */
 #define MEMO_BITS 11
+#define BATCH 256 /* addresses that are looked up together, so that their cache misses overlap */
 
 typedef struct {
     PyTypeObject *type;
@@ -205,7 +208,9 @@ typedef struct {
     uint32_t *edges;
     size_t edge_count, edge_capacity;
     PyObject *plain_target; /* a target of a kind that is otherwise passed over, such as a short str */
-    uint32_t reading; /* the vertex whose references are being recorded */
+    PyObject *pending[BATCH]; /* references that are not yet edges; a NULL ends each vertex's */
+    uint32_t pending_count;
+    uint32_t reading; /* the vertex that the first of them belongs to */
     uint32_t *indegree, *parent, *chosen;
     uint32_t chosen_count;
     size_t garbage_bytes;
@@ -224,6 +229,8 @@ int select_vertices(Heap *heap);
 bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count);
 PyObject *export_graph(Heap *heap, PyObject *described_types);
 void close_heap(Heap *heap);
+bool make_room(Heap *heap, size_t capacity);
+void number_tracked(Heap *heap, Link *heads[GENERATIONS]);
 
 /* ---- roots.c: what C holds ---- */
 

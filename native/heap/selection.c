@@ -26,8 +26,9 @@ bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count) {
 /* Breadth first from queue[head:tail]. Returns the new tail. */
 static uint32_t spread(Heap *heap, uint32_t *queue, uint32_t head, uint32_t tail, uint16_t flag) {
     for (; head < tail; head++) {
-        if (head + 8 < tail) __builtin_prefetch(&heap->first[queue[head + 8]]);
-        if (head + 4 < tail) __builtin_prefetch(heap->edges + heap->first[queue[head + 4]]);
+        if (head + 24 < tail) __builtin_prefetch(&heap->first[queue[head + 24]]);
+        if (head + 16 < tail) __builtin_prefetch(heap->edges + heap->first[queue[head + 16]]);
+        if (head + 8 < tail) __builtin_prefetch(&heap->flags[heap->edges[heap->first[queue[head + 8]]]]);
         EACH_TARGET(heap, queue[head], target) {
             if (heap->flags[*target] & (ROOTED | HELD)) continue;
             heap->flags[*target] |= flag;

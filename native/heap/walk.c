@@ -1,12 +1,9 @@
-/* Records every container's reference count and references.
- *
- * The collector's lists are in no useful order, and following them misses the cache at each step. So they are only
- * used to mark the objects, which are then numbered and read in the order of their addresses. */
+/* Records every container's reference count and references. */
 #include "heap.h"
 
 #define AHEAD 12 /* how many objects to prefetch */
 
-static bool make_room(Heap *heap, size_t capacity) {
+bool make_room(Heap *heap, size_t capacity) {
     heap->failed |= capacity > INT32_MAX;
     heap->objects = array_grow(heap->objects, capacity, sizeof(PyObject *), &heap->failed);
     heap->first = array_grow(heap->first, capacity + 1, sizeof(uint32_t), &heap->failed);
@@ -15,58 +12,6 @@ static bool make_room(Heap *heap, size_t capacity) {
     heap->flags = array_grow(heap->flags, capacity, sizeof(uint16_t), &heap->failed);
     if (!heap->failed) heap->capacity = (uint32_t)capacity;
     return !heap->failed;
-}
-
-typedef struct {
-    PyObject **objects;
-    size_t count, capacity;
-} Tracked;
-
-static inline void note(Heap *heap, Tracked *tracked, Link *link) {
-    if (tracked->count == tracked->capacity) {
-        tracked->objects = array_grow(tracked->objects, tracked->capacity * 4, sizeof(PyObject *), &heap->failed);
-        if (heap->failed) return;
-        tracked->capacity *= 4;
-    }
-    tracked->objects[tracked->count++] = link_object(link);
-    heap->failed |= !index_mark(&heap->index, link_object(link));
-}
-
-/* From both ends in turn, so that two cache misses overlap. */
-static void note_generation(Heap *heap, Tracked *tracked, Link *head) {
-    for (Link *front = link_next(head), *back = link_previous(head); front != head && !heap->failed;) {
-        Link *next = link_next(front), *previous = link_previous(back);
-        __builtin_prefetch(next);
-        __builtin_prefetch(previous);
-        note(heap, tracked, front);
-        if (front == back) break;
-        note(heap, tracked, back);
-        if (next == back) break;
-        front = next, back = previous;
-    }
-}
-
-static void number_tracked(Heap *heap, Link *heads[GENERATIONS]) {
-    Tracked tracked = {array_new(1 << 19, sizeof(PyObject *)), 0, 1 << 19};
-    size_t ends[GENERATIONS + 1] = {0};
-    heap->failed |= !tracked.objects;
-    for (int generation = PERMANENT; generation >= YOUNG; generation--) {
-        note_generation(heap, &tracked, heads[generation]);
-        ends[generation] = tracked.count;
-    }
-    size_t count = heap->root_count + tracked.count;
-    heap->failed = heap->failed || !index_number_marks(&heap->index, heap->root_count);
-    for (int generation = make_room(heap, count + count / 2) ? PERMANENT : -1; generation >= YOUNG; generation--) {
-        size_t start = ends[generation + 1], length = ends[generation] - start;
-        for (size_t at = 0; at < length; at++) {
-            uint32_t vertex = index_get_marked(&heap->index, tracked.objects[start + at]);
-            heap->objects[vertex] = tracked.objects[start + at];
-            heap->age[vertex] = FIRST_AGE + (uint32_t)(start + (at % 2 ? length - 1 - at / 2 : at / 2));
-            if (generation == PERMANENT) heap->flags[vertex] = FROZEN;
-        }
-    }
-    if (!heap->failed) heap->count = heap->tracked_end = (uint32_t)count;
-    array_free(tracked.objects);
 }
 
 /* An untracked object is taken to be as old as the one through which it was found. */
@@ -81,30 +26,48 @@ static uint32_t add_untracked(Heap *heap, PyObject *object) {
     return heap->count++;
 }
 
-/* The object's vertex, made on first sight; 0 for one that can hold nothing of interest. */
+/* The vertex of an object that is in none of the collector's lists, made on first sight; 0 if it is of no interest. */
 static inline uint32_t discover(Heap *heap, PyObject *object) {
-    uint32_t vertex = index_get_marked(&heap->index, object);
-    if (vertex) return vertex;
     uint16_t flags = flags_of_type(heap, Py_TYPE(object));
     if ((flags == LEAF || (flags & BLOB && !is_large(object))) && object != heap->plain_target) return 0;
-    if ((vertex = index_get_set(&heap->index, object))) return vertex;
+    uint32_t vertex = index_get_set(&heap->index, object);
+    if (vertex) return vertex;
     /* Static types and the like have the collector's flag but not its header, and must not be traversed. */
     if (!(flags & LEAF) && Py_TYPE(object)->tp_is_gc && !Py_TYPE(object)->tp_is_gc(object)) return 0;
     return add_untracked(heap, object);
 }
 
-static int add_edge(PyObject *child, void *state) {
-    Heap *heap = state;
-    uint32_t target = child ? discover(heap, child) : 0;
-    if (!target) return 0;
-    if (heap->edge_count == heap->edge_capacity) {
-        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : (size_t)heap->count * 4;
+/* Turns the pending references into edges. Each loop fetches what the next will read. */
+static void flush(Heap *heap) {
+    PyObject **children = heap->pending;
+    uint32_t count = heap->pending_count, targets[BATCH];
+    const Run *runs[BATCH];
+    heap->pending_count = 0;
+    if (heap->edge_count + count >= heap->edge_capacity) {
+        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : (size_t)heap->count * 4 + BATCH;
         heap->failed |= capacity > UINT32_MAX;
         heap->edges = array_grow(heap->edges, capacity, sizeof(uint32_t), &heap->failed);
-        if (heap->failed) return -1;
         heap->edge_capacity = capacity;
     }
-    heap->edges[heap->edge_count++] = target;
+    if (heap->failed) return;
+    for (uint32_t at = 0; at < count; at++) __builtin_prefetch(runs[at] = index_run(&heap->index, children[at]));
+    for (uint32_t at = 0; at < count; at++) {
+        if (!(targets[at] = run_get(runs[at], children[at]))) __builtin_prefetch(children[at]);
+    }
+    for (uint32_t at = 0; at < count; at++) {
+        uint32_t target = targets[at] || !children[at] ? targets[at] : discover(heap, children[at]);
+        if (target) heap->edges[heap->edge_count++] = target;
+        else if (!children[at]) heap->first[++heap->reading] = (uint32_t)heap->edge_count;
+    }
+}
+
+static inline void add_pending(Heap *heap, PyObject *child) {
+    heap->pending[heap->pending_count++] = child;
+    if (heap->pending_count == BATCH) flush(heap);
+}
+
+static int add_edge(PyObject *child, void *heap) {
+    if (child) add_pending(heap, child);
     return 0;
 }
 
@@ -117,8 +80,9 @@ static void add_root_edge(Reader *reader, PyObject *child, Name name) { add_edge
 
 static void drop_edge(Reader *reader, PyObject *child, Name name) {
     Heap *heap = ((EdgeReader *)reader)->heap;
+    flush(heap);
     uint32_t target = index_get(&heap->index, child);
-    for (size_t at = heap->edge_count; at-- > heap->first[heap->reading];) {
+    for (size_t at = heap->edge_count; !heap->failed && at-- > heap->first[heap->reading];) {
         if (heap->edges[at] != target) continue;
         heap->edges[at] = heap->edges[--heap->edge_count];
         return;
@@ -143,7 +107,8 @@ static inline void record(Heap *heap, uint32_t vertex) {
 }
 
 static uint32_t mark(Heap *heap, PyObject *object, uint16_t flags) {
-    uint32_t vertex = object ? discover(heap, object) : 0;
+    uint32_t vertex = object ? index_get(&heap->index, object) : 0;
+    if (object && !vertex) vertex = discover(heap, object);
     if (vertex) heap->flags[vertex] |= flags;
     return vertex;
 }
@@ -185,7 +150,6 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
         mark_modules(heap);
     }
     for (uint32_t vertex = 0; vertex < heap->count && !heap->failed; vertex++) {
-        heap->reading = vertex;
         if (vertex >= heap->root_count) {
             if (vertex + AHEAD < heap->count) __builtin_prefetch(heap->objects[vertex + AHEAD]);
             record(heap, vertex);
@@ -195,7 +159,8 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
             if (heap->roots[vertex].kind == RUNNING) mark(heap, generator_of(heap->roots[vertex].subject), LEAF);
             read_root(heap, vertex, &(EdgeReader){{add_root_edge}, heap}.reader);
         }
-        heap->first[vertex + 1] = (uint32_t)heap->edge_count;
+        add_pending(heap, NULL);
+        if (vertex + 1 == heap->count) flush(heap); /* which may find more */
     }
     if (heap->failed) PyErr_NoMemory();
     return heap->failed ? -1 : 0;
