@@ -1,0 +1,38 @@
+"""No crash, no deadlock, and the program's results are bit for bit the same. The programs are in moments.py."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+PROGRAM = Path(__file__).with_name("moments.py")
+MOMENTS = ["in_del", "in_a_collection", "in_a_signal_handler", "in_a_forked_child", "among_eight_threads"]
+ON_LINUX = ["with_memory_nearly_gone"] * (sys.platform == "linux")
+AT_EXIT = ["at_exit", "in atexit", "during shutdown"]
+
+
+def lines_of(library, *moments):
+    # The debug allocator overwrites what is freed, so that a stale pointer crashes.
+    result = run_python("-Wignore", "-Xfaulthandler", PROGRAM, library, *moments, env={"PYTHONMALLOC": "debug"})
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout.splitlines()
+
+
+@pytest.mark.parametrize("moment", MOMENTS + ON_LINUX)
+def test_a_capture_in_plain_python(moment):
+    assert lines_of("plain", moment) == [moment]
+
+
+def test_a_capture_at_exit():
+    assert lines_of("plain", "at_exit") == AT_EXIT
+
+
+def test_the_walker_survives_any_failed_allocation():
+    pytest.importorskip("_testcapi")
+    assert lines_of("plain", "when_any_allocation_fails") == ["when_any_allocation_fails"]
+
+
+def test_captures_around_and_inside_backward():
+    pytest.importorskip("torch")
+    assert lines_of("torch", *MOMENTS, *ON_LINUX, "at_exit") == MOMENTS + ON_LINUX + AT_EXIT

@@ -1,0 +1,57 @@
+"""The walker, built with AddressSanitizer and UndefinedBehaviorSanitizer, and with CPython's own assertions."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from support import ROOT, run_python
+
+import letgo
+
+SLOW = "million or whole_heap or common_types or everything_shares"
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    """The environment in which `letgo` is a copy with that build."""
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("needs gcc on Linux")
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(runtime).is_absolute():
+        pytest.skip("needs gcc's libasan")
+    folder = tmp_path_factory.mktemp("sanitized")
+    shutil.copytree(Path(letgo.__file__).parent, folder / "letgo", ignore=shutil.ignore_patterns("_heap.*.so"))
+    built = folder / "letgo/_capture" / f"_heap{sysconfig.get_config_var('EXT_SUFFIX')}"
+    options = ["-O1", "-g", "-fPIC", "-shared", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sources = sorted((ROOT / "native/heap").glob("*.c"))
+    subprocess.run(["gcc", *options, f"-I{sysconfig.get_path('include')}", *sources, "-o", built], check=True)
+    return {
+        "PYTHONPATH": ":".join([str(folder), *filter(None, sys.path)]),
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0",  # CPython does not free everything at exit
+        "PYTHONMALLOC": "malloc",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+
+
+def test_the_sanitizer_is_watching(sanitized):
+    program = "from letgo._capture import _heap; _heap.peek(id(bytes(5000)), 1)"
+    assert "heap-use-after-free" in run_python("-c", program, env=sanitized).stderr
+
+
+def test_the_tests_of_the_walker(sanitized):
+    chosen = f"not ({SLOW} or (hostile and True) or (random and not 1) or (culprits and not thread))"
+    result = run_python(
+        "-m", "pytest", "-qxs", "-pno:cacheprovider", "-k", chosen, "tests/walker", env=sanitized, cwd=ROOT
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
+def test_captures_at_awkward_moments(sanitized):
+    moments = "in_del", "in_a_collection", "in_a_signal_handler", "in_a_forked_child", "among_eight_threads", "at_exit"
+    result = run_python("-Wignore", Path(__file__).with_name("moments.py"), "plain", *moments, env=sanitized)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.splitlines() == [*moments, "in atexit", "during shutdown"]
