@@ -57,6 +57,31 @@ def test_only_new_leaks_fail(project):
     assert [list(tests) for _, tests in run.listed] == [["test_new_watched"]]
 
 
+def test_known_cycles_stay_known_however_tests_combine_them(project):
+    knot, frame = "knot = library.Knot(library.batch())", "library.decorate()"
+    project.write("tied.py", f"import library\ndef test_tied(): {knot}; {frame}\n")
+    project.write("apart.py", f"import library\ndef test_a(): {knot}\ndef test_b(): x = library.batch(); {frame}\n")
+    assert project.run("tied.py", "--letgo", "--letgo-baseline=known", "--letgo-update-baseline").status == 0
+    run = project.run("apart.py", "--letgo", "--letgo-baseline=known")
+    assert run.status == 0
+    assert "besides 2 known" in run.section
+
+
+def test_recording_misses_nothing_that_tests_collect(project):
+    tests = """
+import gc, library, pytest
+@pytest.mark.parametrize("name", "abcdefghijklmnopqrstuvwxyz")
+def test_knot(name):
+    gc.collect()
+    knot = library.Engine()
+    setattr(knot, name, knot)
+"""
+    project.write("busy.py", tests)
+    run = project.run("busy.py", "--letgo", "--letgo-baseline=known", "--letgo-update-baseline")
+    assert len(read_baseline(project.folder / "known")) == 26
+    assert "Limit" not in run.section
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

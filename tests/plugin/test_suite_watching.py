@@ -98,6 +98,13 @@ def test_after(): library.keep(bytearray(3 << 20))
     assert run.listed == [("LEAK  6.0 MiB on cpu, kept by `KEPT`", sizes)]
 
 
+def test_a_test_that_collects_hides_neither_earlier_cycles_nor_its_own(project):
+    tests = "@pytest.mark.parametrize('n', range(3))\ndef test_n(n): gc.collect(); library.Knot(batch())\n"
+    project.write("collecting.py", HEAD + tests)
+    run = project.run("collecting.py", "--letgo")
+    assert run.listed == [(f"LEAK  3.0 MiB on cpu, {CYCLE}", {f"test_n[{n}]": ONE for n in range(3)})]
+
+
 def test_a_suppressed_file_and_a_hostile_name(project):
     project.write("odd.py", HEAD + "@pytest.mark.parametrize('n', ['\\x1b[2J'])\ndef test_n(n): library.Knot(batch())")
     raw = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"

@@ -88,13 +88,10 @@ def _judge(
         rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None
     held = min(scale.of(pile.tally), scale.of(total)) if scale else 0  # some may be older than the baseline
     lead = explain_pile(cause, pile, scene, measure, held)
-    known = [
-        known_leak(r.holder.label.file, r.holder.label.name) for loop in lead.suspect.other_paths for r in loop if r.cut
-    ]
     if recurs:
         error = scale is not None and (rate or held) >= max(scale.floor, rules.floor)
     else:
-        error = held >= (KNOWN_ONE_OFF_BYTES if any(known) else ONE_OFF_BYTES) and not rules.lenient_cycles
+        error = held >= one_off_floor(lead.suspect) and not rules.lenient_cycles
     summary = lead.finding.summary if recurs or len(captures) == 1 else f"once, {lead.finding.summary}"
     lead = lead.with_finding(severity="error" if error or (rules.strict and held) else "note", summary=summary)
     last = spans[-1] if spans and recurs else Tally()
@@ -104,6 +101,16 @@ def _judge(
         finalizers=last[FINALIZERS],
         handles=last[HANDLES],
     )
+
+
+def one_off_floor(suspect: Suspect) -> int:
+    """The bytes from which this cycle is an error even if it happens only once."""
+    holders = (reference.holder.label for loop in suspect.other_paths for reference in loop if reference.cut)
+    return KNOWN_ONE_OFF_BYTES if any(known_leak(label.file, label.name) for label in holders) else ONE_OFF_BYTES
+
+
+def fingerprint_of(cause: Cause) -> str:
+    return fingerprint("cycle", *(part for strand in sorted(cause) for part in strand))
 
 
 def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: int) -> Lead:
@@ -130,7 +137,7 @@ def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
     stuck = ""
     if scale.of(pile.stuck) * 2 > scale.of(pile.tally):
         stuck = max((pile.reach.why_stuck(knot.members) for knot in knots), default="") or "native"
-    name = fingerprint("cycle", *(part for strand in sorted(cause) for part in strand))
+    name = fingerprint_of(cause)
     finding = Finding(
         kind="cycle",
         severity="note",

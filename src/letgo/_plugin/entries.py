@@ -4,23 +4,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from letgo._analysis.cycles import KNOWN_ONE_OFF_BYTES, ONE_OFF_BYTES
+from letgo._analysis.cycles import ONE_OFF_BYTES, one_off_floor
 from letgo._analysis.lead import headline
 from letgo._analysis.verdict import attribute
-from letgo._catalogue.known_leaks import known_leak
 from letgo._model.report import Culprit, Finding, Hop
 from letgo._plugin.leftovers import GROWING_TESTS, Leftover
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_source
 
-_MAX_INFERRED = 20
+_MAX_INFERRED = 100
 
 
 @dataclass(frozen=True)
 class Entry:
     finding: Finding  # an example from one capture, with no amount in its summary
     tests: Mapping[str, int]  # bytes, by node id
-    bounded: bool = False
+    # What a baseline knows it by. A cycle has one for each reference to cut, since tests tie loops together at will.
+    fingerprints: tuple[str, ...]
+    one_off_floor: int
+    bounded: bool
     processes: int = 1
 
     def judged(self) -> Finding:
@@ -29,8 +31,7 @@ class Entry:
         # A lazy import leaks once in each process.
         recurs = len(self.tests) > self.processes
         if finding.kind == "cycle":
-            is_known = any(known_leak(culprit.file, culprit.function) for culprit in finding.culprits)
-            error = recurs or max(self.tests.values()) >= (KNOWN_ONE_OFF_BYTES if is_known else ONE_OFF_BYTES)
+            error = recurs or max(self.tests.values()) >= self.one_off_floor
         else:
             error = recurs and len(self.tests) >= GROWING_TESTS and total >= ONE_OFF_BYTES and not self.bounded
         freed = finding.bytes_freed_by_cut
@@ -53,8 +54,7 @@ class Entry:
 def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entry]:
     """Add the lines, while the process that has the code is still there."""
     ranked = sorted(leftovers, key=lambda each: (each.lead.finding.kind == "retained", -each.by_test().total()))
-    cycles = [each for each in ranked[_MAX_INFERRED:] if each.lead.finding.kind == "cycle"]  # a line may clear one
-    culprits = infer_culprits([each.lead.suspect for each in (*ranked[:_MAX_INFERRED], *cycles)])
+    culprits = infer_culprits([each.lead.suspect for each in ranked[:_MAX_INFERRED]])
     entries = []
     for leftover in ranked:
         [finding] = attribute([leftover.lead.finding], culprits)
@@ -62,7 +62,8 @@ def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entr
         sizes: dict[str, int] = {}
         for test, size in leftover.by_test().items():
             sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
-        entries.append(Entry(finding, sizes, leftover.bounded))
+        names = leftover.parts or (finding.fingerprint,)
+        entries.append(Entry(finding, sizes, names, one_off_floor(leftover.lead.suspect), leftover.bounded))
     return entries
 
 

@@ -1,5 +1,6 @@
 """The leaks that this run of pytest lets pass, and those that it is to add to the baseline."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
@@ -25,14 +26,15 @@ class Known:
         absent = self.file is None or (self.updating and not self.file.exists())
         self.fingerprints = frozenset() if absent or self.file is None else read_baseline(self.file)
 
-    def add(self, finding: Finding, test: str) -> None:
-        self.added.setdefault(finding.fingerprint, f"{test}: {finding.summary}")
+    def add(self, finding: Finding, test: str, fingerprints: Iterable[str]) -> None:
+        for name in fingerprints:
+            self.added.setdefault(name, f"{test}: {finding.summary}")
 
     def judge(self, report: Report, test: str) -> None:
         """Fail the test, with the text report, unless its leaks are all known."""
         for finding in report.findings if self.updating else ():
             if finding.severity == "error":
-                self.add(finding, test)
+                self.add(finding, test, [finding.fingerprint])
         known = Suppressions(self.fingerprints | set(self.added), source=short_path(str(self.file)))
         report = suppress(report, known)
         if report.verdict != "pass":

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from letgo._analysis.cycles import explain_pile, separate_causes
+from letgo._analysis.cycles import explain_pile, fingerprint_of, separate_causes
 from letgo._analysis.garbage import Garbage
 from letgo._analysis.lead import Lead
 from letgo._analysis.reach import Reach
@@ -22,6 +22,7 @@ class Leftover:
     lead: Lead
     buffers: frozenset[tuple[Key, int]]  # each with the test that made it
     bounded: bool = False  # its container will level off
+    parts: tuple[str, ...] = ()  # of a cycle: a fingerprint for each reference in its cut
 
     def joined(self, other: "Leftover") -> "Leftover":
         """The larger serves as the example."""
@@ -42,7 +43,8 @@ def in_cycles(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
         scale, made = _made(reach, pile.held, makers)
         if scale:
             lead = explain_pile(cause, replace(pile, held=list(made)), garbage, scale, scale.of(pile.tally))
-            yield _leftover(lead, reach, made)
+            parts = tuple(fingerprint_of(frozenset({strand})) for strand in sorted(cause))
+            yield replace(_leftover(lead, reach, made), parts=parts)
 
 
 def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:

@@ -40,7 +40,7 @@ class Run:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:
         if self._config.option.letgo and self._watcher is None:
-            self._watcher = Watcher()
+            self._watcher = Watcher(thorough=self._known.updating)
             self._watcher.start()
         if self._watcher:
             self._watcher.before(item.nodeid, judged=item.get_closest_marker("no_leaks") is None)
@@ -94,10 +94,11 @@ class Run:
             finding = entry.judged()
             # With other tests, or other workers, such a note may be an error.
             recordable = finding.kind == "cycle" or (len(entry.tests) > 1 and not entry.bounded)
-            if finding.fingerprint in known.fingerprints or self._suppressions.covers(finding):
+            listed = finding.fingerprint in known.fingerprints or known.fingerprints.issuperset(entry.fingerprints)
+            if listed or self._suppressions.covers(finding):
                 self._excused += 1
             elif known.updating and recordable:
-                known.add(finding, min(entry.tests))
+                known.add(finding, min(entry.tests), entry.fingerprints)
                 self._excused += 1
             else:
                 self._rows.append((finding, entry.tests))

@@ -10,6 +10,7 @@ from letgo._render.terminal import paint, printable
 from letgo._render.text import MAX_ERRORS, WIDTH, render_finding
 
 MAX_TESTS, MAX_NOTES = 5, 10
+_UNTRACED = "To find the line, mark one of these tests with `no_leaks`."
 
 Row = tuple[Finding, Mapping[str, int]]  # and the bytes that each test left
 
@@ -22,6 +23,8 @@ def summary_lines(rows: Sequence[Row], known: int, limits: Sequence[Limit], full
     for finding, tests in shown:
         whole = full or finding.severity == "error"
         brief = replace(finding, path=(), expression="", fix="", culprits=finding.culprits[:1])
+        if finding.severity == "error" and not finding.culprits:
+            finding = replace(finding, details=(*finding.details, _UNTRACED))
         lines = render_finding(finding if whole else brief, colour).splitlines()
         yield from lines if whole else filter(None, lines)
         yield from (*_tests(tests, full), "")

@@ -5,6 +5,7 @@ and a few captures tell who holds them: one before each collection, for the cycl
 """
 
 import gc
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -40,8 +41,14 @@ class _Mark:
     """The collector's young list is in order of birth: what follows this object was made after it."""
 
 
+def _has_young_arrays() -> bool:
+    return any(_heap.newborn(_Mark, kind) for backend in active_backends() for kind in backend.owner_types)
+
+
 class Watcher:
-    def __init__(self) -> None:
+    def __init__(self, thorough: bool) -> None:
+        """If `thorough`, it looks before every collection, at any cost: what a baseline lacks fails a later run."""
+        self._thorough = thorough
         self._tests = [""]  # by number
         self._running = NOBODY
         self._old: set[Key] = set()
@@ -52,7 +59,7 @@ class Watcher:
         self._pending = False  # a finished test may have left garbage that no capture has seen
         self._mark, self._rise = _Mark(), 0
         self._thresholds = gc.get_threshold()
-        self._allowance, self._looked = Allowance(seconds=1.0, share=0.02), perf_counter()
+        self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), perf_counter()
         self._gauge = Gauge()
 
     def start(self) -> None:
@@ -76,8 +83,7 @@ class Watcher:
             judged, self._running = self._running != NOBODY, NOBODY
             before, self._rise = self._rise, self._gauge.rise()
             if judged and not self._pending:
-                owners = (kind for backend in active_backends() for kind in backend.owner_types)
-                self._pending = self._rise - before >= _SUSPECT_RISE or any(_heap.newborn(_Mark, k) for k in owners)
+                self._pending = self._thorough or self._rise - before >= _SUSPECT_RISE or _has_young_arrays()
             if self._rise > MAX_RISE:
                 self._collect()
             elif perf_counter() - self._looked > _PERIOD and self._allowance.open:
@@ -98,10 +104,12 @@ class Watcher:
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         """A collection that a test runs would free the garbage of those before it."""
-        if phase != "start" or self._busy or not self._pending:
+        if self._busy or self._running == NOBODY or (phase == "start" and not self._pending):
             return
         with self._working():
-            if self._allowance.open:
+            if phase == "stop":  # what it freed must not hide what the test goes on to leave
+                self._rise = self._gauge.rise()
+            elif self._allowance.open:
                 with self._allowance.spending():
                     self._look()
             else:
