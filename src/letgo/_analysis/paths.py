@@ -93,18 +93,21 @@ def expression(references: Sequence[Reference], many: int = 0) -> str:
 
 def _fold_runs(found: list[Hop], references: Sequence[Reference], skipped: bool) -> list[Hop]:
     """An autograd graph, or a linked list, is one line."""
-    folded = found[:skipped]
-    previous = None
+    runs: list[list[Hop]] = []
+    kinds: list[str] = []
     for at, hop in enumerate(found[skipped:]):
         holder = references[at].holder if at < len(references) else references[-1].target if references else None
-        kind = "autograd" if holder and holder.label.role == "autograd" else hop.holder
-        if kind == previous and not folded[-1].cut and (kind == "autograd" or hop.edge == folded[-1].edge):
-            name = "autograd node" if kind == "autograd" else hop.holder
-            folded[-1] = replace(hop, holder=name, repeats=folded[-1].repeats + 1)
+        kind = "autograd node" if holder and holder.label.role == "autograd" else hop.holder
+        last = runs[-1][-1] if runs and kinds[-1] == kind else None
+        if last and not last.cut and (kind == "autograd node" or hop.edge == last.edge):
+            runs[-1].append(hop)
         else:
-            folded.append(hop)
-        previous = kind
-    return folded
+            runs.append([hop])
+            kinds.append(kind)
+    return found[:skipped] + [
+        replace(run[-1], holder=kind, repeats=run[0].repeats + len(run) - 1) if run[1:] else run[0]
+        for run, kind in zip(runs, kinds, strict=True)
+    ]
 
 
 def _fold_callers(found: list[Hop]) -> list[Hop]:

@@ -29,9 +29,7 @@ def explain_target(reach: Reach) -> Iterator[Lead]:
     scale = scale_for(tally) or Scale("cpu", (HANDLES,))
     size = scale.of(tally) if scale_for(tally) else 0
     for lead in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
-        cut = (
-            [edge for edge in links.edges if any(_is_cut(reach, edge, lead))] if lead.suspect.shape == "rooted" else []
-        )
+        cut = _marked_edges(reach, lead) if lead.suspect.shape == "rooted" else []
         freed = (
             scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut and size else lead.finding.bytes_freed_by_cut
         )
@@ -39,11 +37,10 @@ def explain_target(reach: Reach) -> Iterator[Lead]:
         yield lead.with_finding(bytes_held=size, bytes_freed_by_cut=freed, summary=summary)
 
 
-def _is_cut(reach: Reach, edge: Edge, lead: Lead) -> Iterator[bool]:
+def _marked_edges(reach: Reach, lead: Lead) -> list[Edge]:
     nodes = reach.links.nodes
-    for reference in lead.suspect.path:
-        if reference.cut and reference.source is nodes[edge.source] and reference.target is nodes[edge.target]:
-            yield edge.name == reference.name
+    marked = {(id(step.source), id(step.target), step.name) for step in lead.suspect.path if step.cut}
+    return [edge for edge in reach.links.edges if (id(nodes[edge.source]), id(nodes[edge.target]), edge.name) in marked]
 
 
 def _owned(reach: Reach, target: int) -> list[int]:
