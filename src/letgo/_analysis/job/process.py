@@ -7,7 +7,7 @@ from letgo._analysis.account import account_of
 from letgo._analysis.captures import Analysis, examine
 from letgo._analysis.holders import largest_holders
 from letgo._analysis.job.forecast import roughly, steps_left
-from letgo._analysis.job.refusal import is_to_blame, leads_at_refusal, refusal_finding, shortage_of
+from letgo._analysis.job.refusal import as_when_raised, is_to_blame, leads_at_refusal, refusal_finding, shortage_of
 from letgo._analysis.job.series import FLOOR, is_leaking, is_too_short, judge_series, logbook_of
 from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.links import Links
@@ -32,7 +32,7 @@ class Examination:
         self._log = logbook_of(self._latest)
         # Once there are steps, what piles up between two of them (an evaluation, say) counts only at an OOM.
         self._series = series_in(captures, AT_STEP if self._log.steps else BY_TIME)
-        self._failed = next((c for c in reversed(captures) if c.reason == AT_OOM), None)
+        self._failed = next(map(as_when_raised, reversed(series_in(captures, AT_OOM))), None)
         walked = [capture for capture in captures if capture.graph.nodes or capture.ledger]
         self._shown = self._failed or (walked[-1] if walked else self._latest)
         self._reach = Reach(Links(self._shown.graph))
@@ -40,7 +40,8 @@ class Examination:
         self._base, self._leads = analysis.base, list(analysis.leads)
         self._refusal = self._failed and logbook_of(self._failed).refusal
         if self._failed and self._refusal:
-            self._add_refusal(captures[: captures.index(self._failed)], self._failed, self._refusal.device)
+            earlier = [capture for capture in captures if capture.time < self._failed.time]
+            self._add_refusal(earlier, self._failed, self._refusal.device)
         self._leads = [lead for lead in self._leads if _is_worth_saying(lead)]
 
     @property

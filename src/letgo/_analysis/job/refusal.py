@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from letgo._analysis.job.series import is_leaking, judge_series, logbook_of
 from letgo._analysis.lead import Lead
+from letgo._analysis.links import Links
 from letgo._analysis.oom import Shortage, diagnose
 from letgo._analysis.reach import Reach
 from letgo._model.capture import Capture
@@ -13,6 +14,25 @@ from letgo._model.logbook import Logbook, Refusal
 from letgo._model.report import Finding, fingerprint
 
 _MAX_LEAK_LINES = 2
+_LAST = ("last_exc", "last_value", "last_traceback")
+
+
+def as_when_raised(capture: Capture) -> Capture:
+    """For a capture taken at exit: make roots of the frames that the uncaught exception came through."""
+    if not logbook_of(capture).fatal:
+        return capture
+    links, nodes = Links(capture.graph), list(capture.graph.nodes)
+    kept = [e for e in links.edges if e.name in _LAST and nodes[links.owner(e.source)].label.name == "sys"]
+    queue = list(dict.fromkeys(edge.target for edge in kept))
+    seen = set(queue)
+    for at in queue:
+        if nodes[at].label[:2] == ("frame", "frame"):
+            nodes[at] = nodes[at]._replace(label=nodes[at].label._replace(role="running"))
+        further = {edge.target for edge in links.outgoing[at] if edge.via in ("field", "chain")} - seen
+        further = {node for node in further if nodes[node].label.role in ("frame", "object")}
+        queue += further
+        seen |= further
+    return replace(capture, graph=replace(capture.graph, nodes=tuple(nodes)))
 
 
 def leads_at_refusal(series: Sequence[Capture], known: Sequence[Lead], capture: Capture) -> list[Lead]:

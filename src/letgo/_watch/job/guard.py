@@ -19,7 +19,7 @@ from letgo._watch.job.worker import ANSWER_SECONDS, Worker
 
 DEFAULT_BUDGET = GIB
 _TICK_SECONDS = 0.01
-_YOUNG_SECONDS = 0.002  # beyond this, the survivors of young collections are let go to the old generation
+_YOUNG_SECONDS = 0.005  # beyond this, the survivors of young collections are let go to the old generation
 _MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
 
 
@@ -32,6 +32,32 @@ def parse_budget(budget: object, every: object) -> int:
     return int(size)
 
 
+class _Excess:
+    """What may be garbage on each device: its level above the lowest since the last full collection."""
+
+    def __init__(self, levels: Levels) -> None:
+        self._lowest, self._last = dict(levels), dict(levels)
+        self._gains: Levels = {}
+
+    def note(self, levels: Levels) -> None:
+        self._gains |= {device: max(0, level - self._last.get(device, level)) for device, level in levels.items()}
+        self.settle(levels)
+
+    def settle(self, levels: Levels) -> None:
+        self._lowest |= {device: min(level, self._lowest.get(device, 0)) for device, level in levels.items()}
+        self._last |= levels
+
+    def clear(self) -> None:
+        self._lowest = dict(self._last)
+
+    def reaches(self, limit: int) -> bool:
+        """Now, or by the next reading."""
+        return any(
+            level - self._lowest[device] + min(self._gains.get(device, 0), limit // 2) >= limit
+            for device, level in self._last.items()
+        )
+
+
 class Guard:
     """Active from its creation until `close()`, or the end of its `with` block."""
 
@@ -42,9 +68,8 @@ class Guard:
         self._full_collections, self._seconds = 0, 0.0
         self._meter = Meter(0.005, free_seconds=0.0002)
         self._meter.refresh()
-        self._clean = self._meter.read(forced=True)  # the lowest levels since the last full collection
-        self._last = dict(self._clean)
-        self._gains: Levels = {}
+        # Readings are compared with others from the same point of the loop, where that is known.
+        self._at_steps, self._between_steps = (_Excess(self._meter.read(forced=True)) for _ in range(2))
         self._full_due, self._patience = 0.0, 0
         self._young_seconds = 0.0
         self._steps, self._stepped_at, self._step_seconds = 0, time.monotonic(), 0.0
@@ -83,7 +108,8 @@ class Guard:
         now = time.monotonic()
         self._steps, self._step_seconds, self._stepped_at = self._steps + 1, now - self._stepped_at, now
         if self._steps % (self._every or 1) == 0:
-            self._check()
+            self._check(self._at_steps)
+        self._stepped_at = time.monotonic()
 
     def _tick(self) -> float:
         """An evaluation loop or a server makes garbage without steps."""
@@ -95,26 +121,22 @@ class Guard:
             keep_from_compiler(self._answer.__code__)
             self._asked_at = now if _interrupts.call_soon(self._answer) else None
         elif now - self._asked_at > ANSWER_SECONDS:  # the main thread is blocked, and others may be working
-            self._check()
+            self._check(self._between_steps)
         return _TICK_SECONDS
 
     def _answer(self) -> None:
         self._asked_at = None
-        self._check()
+        self._check(self._between_steps)
 
-    def _check(self) -> None:
+    def _check(self, excess: _Excess) -> None:
         if self._closed or not self._gate.acquire(blocking=False):
             return
         try:
             self._meter.refresh()
-            levels = self._meter.read(forced=self._every is not None)
-            for device, level in levels.items():
-                self._gains[device] = max(0, level - self._last.get(device, level))
-                self._clean[device] = min(level, self._clean.get(device, 0))
-            self._last |= levels
+            excess.note(self._meter.read(forced=self._every is not None))
             # With `every`, all ranks collect, so that none waits for another later.
-            if (self._every or self._is_over(self._budget)) and not is_capturing_graph():
-                self._escalate()
+            if (self._every or excess.reaches(self._budget)) and not is_capturing_graph():
+                self._escalate(excess)
         except Exception as error:
             if is_the_programs(error):
                 raise
@@ -123,33 +145,25 @@ class Guard:
         finally:
             self._gate.release()
 
-    def _is_over(self, limit: int) -> bool:
-        """Whether what may be garbage would pass the limit before the next check."""
-        return any(
-            level - self._clean[device] + min(self._gains.get(device, 0), self._budget // 2) > limit
-            for device, level in self._last.items()
-        )
-
-    def _escalate(self) -> None:
+    def _escalate(self, excess: _Excess) -> None:
         # The step in progress survives each collection. Kept young, it goes in the next, and needs no full one.
         promote = self._young_seconds > _YOUNG_SECONDS or not _heap.keep_young()
-        _, seconds = self._collect(1 if promote else 0)
+        _, seconds = self._collect(1 if promote else 0, excess)
         self._young_seconds = 0.0 if promote else seconds
-        if not self._is_over(self._budget * 3 // 4) or time.monotonic() < self._full_due:
+        if not excess.reaches(self._budget * 3 // 4) or time.monotonic() < self._full_due:
             return
-        freed, seconds = self._collect(2)
+        freed, seconds = self._collect(2, excess)
         self._full_collections += 1
-        self._clean = dict(self._last)
+        excess.clear()
         # Memory that is in use, or leaks in some other way, must not cost a full collection every few steps.
         self._patience = 0 if freed * 8 >= self._budget else min(_MOST_PATIENCE, 4 * self._patience + 1)
         self._full_due = time.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
 
-    def _collect(self, generation: int) -> tuple[int, float]:
-        began, before = time.perf_counter(), self._meter.read(forced=True)
+    def _collect(self, generation: int, excess: _Excess) -> tuple[int, float]:
+        before, began = self._meter.read(forced=True), time.thread_time()
         gc.collect(generation)
-        self._last = self._meter.read(forced=True)
-        freed = sum(max(0, before.get(device, 0) - level) for device, level in self._last.items())
-        self._clean = {device: min(level, self._clean.get(device, 0)) for device, level in self._last.items()}
-        seconds = time.perf_counter() - began
+        seconds, after = time.thread_time() - began, self._meter.read(forced=True)
+        excess.settle(after)
+        freed = sum(max(0, before.get(device, 0) - level) for device, level in after.items())
         self.freed, self.collections, self._seconds = self.freed + freed, self.collections + 1, self._seconds + seconds
         return freed, seconds

@@ -14,6 +14,7 @@ class Sweeps:
         self.largest = 0  # what one collection freed, since this was last reset
 
     def start(self) -> None:
+        self._meter.refresh()
         if self.on_collection not in gc.callbacks:
             gc.callbacks.append(self.on_collection)
 
