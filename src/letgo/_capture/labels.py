@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -42,6 +43,8 @@ def loaded(name: str) -> dict[str, Any]:
 
 def module_file(name: str) -> str:
     file = loaded(name).get("__file__")
+    if file is None and type(loader := loaded(name).get("__loader__")) is SourceFileLoader:
+        file = loader.path  # by exit, __main__ has lost its __file__
     return file if type(file) is str else ""
 
 
