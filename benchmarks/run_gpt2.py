@@ -35,7 +35,7 @@ def take_turns(jobs):
 
 def show_warnings(errors):
     lines = errors.splitlines()
-    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if line.startswith("letgo:") and "the captures are in" not in line:
             print(f"    {line}", *[f"\n    {following}"] * following.startswith("     "))
 

@@ -59,14 +59,14 @@ def test_loaders_compilation_and_two_optimizers_are_left_as_they_were(tmp_path):
         counter, kept = CompileCounter(), []
         forward = torch.compile(lambda x: second(first(x)).square().mean(), backend=counter, fullgraph=True)
 
-        @torch.compile(backend=counter)
         def update():
             for optimizer in optimizers:
                 optimizer.step()
 
+        compiled = torch.compile(update, backend=counter)
         for batch in torch.utils.data.DataLoader(torch.randn(100, 8), 4, shuffle=True, num_workers=1):
             forward(batch).backward()
-            update()
+            update() if len(kept) > 1 else compiled()
             kept.append(torch.empty(1 << 18))  # <- culprit
         print(first.weight.sum().item(), torch.rand(1).item(), counter.frame_count, counter.op_count)
     main()

@@ -19,8 +19,9 @@ from letgo._model.exhibits import Breakdown, Share
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME
 from letgo._model.report import Culprit, Finding, Limit, Report, ranked
 from letgo._model.suspect import Suspect
-from letgo._model.units import MIB
+from letgo._model.units import KIB, MIB
 
+_HOLDER_BYTES = 64 * KIB
 _NOTED_BYTES = 16 * MIB  # of garbage that was left once; most jobs have a little
 
 
@@ -55,6 +56,7 @@ class Examination:
         if self._shown.reason in (AT_STEP, BY_TIME):
             exhibits = replace(exhibits, breakdowns=tuple(_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
+            holders = [holder for holder in holders if holder.finding.bytes_held >= _HOLDER_BYTES]
             leads = leads + [holder for holder in holders if not any(_repeats(holder, lead) for lead in leads)]
         account = account_of(self._shown, self._reach)
         limits = dict.fromkeys((*self._limits(), *self._base.limits, *self._latest.limits))

@@ -53,8 +53,9 @@ def leads_at_refusal(series: Sequence[Capture], known: Sequence[Lead], capture: 
         held = seen[name].finding.bytes_held if name in seen else 0
         if finding.kind != "cycle":
             held = held or finding.bytes_held + (finding.bytes_per_call or 0) * steps
-        cut = finding.bytes_freed_by_cut
+        cut, now = finding.bytes_freed_by_cut, seen.get(name, lead).finding
         leads[name] = lead.with_finding(
+            path=now.path if now.kind == finding.kind else finding.path,
             bytes_held=held or finding.bytes_held,
             bytes_freed_by_cut=held if held and cut and cut >= finding.bytes_held else cut,
         )
