@@ -5,7 +5,8 @@ PYTEST_DONT_REWRITE: without this, pytest warns in a process that imported letgo
 
 import sys
 
-__version__ = "0.1.0"
+from letgo._model.version import __version__ as __version__
+
 __all__ = [
     "Capture",
     "Report",

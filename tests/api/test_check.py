@@ -113,6 +113,13 @@ def test_a_large_leak_is_found_within_the_memory_that_is_free(monkeypatch):
     assert len(kept) * 64 < 1024
 
 
+def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom(monkeypatch):
+    monkeypatch.setattr("letgo._watch.budget.free_host_memory", lambda: 100 * MIB)
+    kept = []
+    assert letgo.check(lambda: kept.append(torch.empty(64 * MIB, dtype=torch.uint8))).verdict == "inconclusive"
+    assert len(kept) == 1
+
+
 @pytest.mark.parametrize("enabled", [True, False])
 def test_an_exception_passes_through_and_the_collector_is_restored(enabled):
     seen, callbacks = [], list(gc.callbacks)

@@ -1,9 +1,26 @@
+import weakref
+
 import pytest
 from case_runner import PROGRAMS, check_in_child, read_case
 
 CASES = {path.stem: path for path in sorted(PROGRAMS.glob("*.py"))}
 LEAKS = [name for name, path in CASES.items() if read_case(path)[0]["kind"] != "clean"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def closed_generators_keep_their_locals():
+    """As they do in Python 3.12.3."""
+
+    def stream(local):
+        for _ in range(2):
+            yield
+
+    generator = stream(local := set())
+    reference = weakref.ref(local)
+    del local
+    next(generator)
+    generator.close()
+    return reference() is not None
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -25,6 +42,8 @@ def test_a_leak_gets_its_kind_bytes_and_line(name, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_code_without_a_leak_passes(name, device):
+    if name == "suspended_generator" and closed_generators_keep_their_locals():
+        pytest.skip("on this Python the fixed form leaks too")
     report, text = check_in_child(CASES[name], "fixed" if name in LEAKS else "steady", device)
     assert report["verdict"] == "pass", text
     expect, _ = read_case(CASES[name])

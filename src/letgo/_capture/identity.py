@@ -3,10 +3,10 @@
 import os
 import sys
 
-import letgo
 from letgo._capture.labels import loaded
 from letgo._catalogue.known_leaks import KNOWN_LEAKS
 from letgo._model.report import Process
+from letgo._model.version import __version__
 
 # Launchers' names for (rank, world size): torchrun and Ray Train, Slurm, Open MPI, MPICH.
 _LAUNCHERS = (
@@ -19,7 +19,7 @@ _MODULES = dict.fromkeys(("torch", "numpy", "cupy", "jax", *(leak.module for lea
 
 
 def this_process() -> Process:
-    versions = {"letgo": letgo.__version__, "python": ".".join(map(str, sys.version_info[:3]))}
+    versions = {"letgo": __version__, "python": ".".join(map(str, sys.version_info[:3]))}
     for name in _MODULES:
         version = loaded(name).get("__version__")
         if issubclass(type(version), str):

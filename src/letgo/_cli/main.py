@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from letgo import __version__
 from letgo._model.errors import InputError
+from letgo._model.version import __version__
 from letgo._render.terminal import printable
 
 # Each is a module of this package with `configure(parser)` and `execute(args) -> status`. Only the chosen one is

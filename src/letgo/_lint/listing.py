@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from letgo import __version__
 from letgo._lint.diagnostics import UNREADABLE, Diagnostic
 from letgo._lint.rules import RULES
+from letgo._model.version import __version__
 from letgo._render.json import FORMAT
 from letgo._render.terminal import paint
 

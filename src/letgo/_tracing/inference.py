@@ -33,9 +33,7 @@ class Inference:
         container = next((reference for reference in way if reference.via in NAMED), None)
         if container is None:
             return []
-        return self._search(partial(lines_that_fill, via=container.via, name=container.name), files) or self._stores(
-            container, files
-        )
+        return self._search(partial(_lines_that_fill, container=container), files) or self._stores(container, files)
 
     def definition(self, label: Label) -> list[Culprit]:
         """The `class` or `def` line."""
@@ -83,6 +81,15 @@ class Inference:
 
         found = sorted(found, key=rank)[:_MAX_GUESSES]
         return [_guess(*pair) for pair in found if rank(pair)[0] == rank(found[0])[0]]
+
+
+def _lines_that_fill(code: CodeType, container: Reference) -> list[int]:
+    """A variable of the same name in another function is another variable."""
+    if container.via in ("local", "closure"):
+        outermost = container.holder.label.name.partition(".<locals>")[0]
+        if code.co_qualname.partition(".<locals>")[0] != outermost:
+            return []
+    return lines_that_fill(code, container.via, container.name)
 
 
 def _nearest(codes: list[CodeType], line: int) -> list[CodeType]:

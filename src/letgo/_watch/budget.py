@@ -23,8 +23,8 @@ class Budget:
         self._room = {"cpu": free_host_memory() // 2}
         self.calls, self.seconds = 0, 0.0
         self.rise = 0  # since the start, garbage included
-        self._largest_step = 0
-        self.nearly_full = False
+        self.nearly_full = False  # another call would take it past half of the memory that was free
+        self.full = False  # or past nine tenths
 
     def spend(self, calls: int, seconds: float, counters: Sequence[Counter]) -> None:
         self.calls, self.seconds = self.calls + calls, self.seconds + seconds
@@ -33,11 +33,12 @@ class Budget:
             if counter.device not in self._room:
                 free = max(backend.free_bytes(counter.device) for backend in active_backends()) or 4 * BYTES
                 self._room[counter.device] = (free + counter.reserved - counter.allocated) // 2
-        self.rise, self.nearly_full = 0, False
+        self.rise, self.nearly_full, self.full = 0, False, False
         for device, used in level.items():
             rise, step = used - self._start.setdefault(device, used), used - self._level.get(device, used)
             self.rise = max(self.rise, rise)
             self.nearly_full |= step > 0 and rise + step > self._room[device]
+            self.full |= step > 0 and rise + step > self._room[device] * 1.8
         self._level = level
 
     @property

@@ -110,7 +110,7 @@ def _trace(
     # As many as the shortest interval had, since the leak showed in each.
     most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
     for number in range(most):
-        if not search.open or budget.nearly_full:
+        if not search.open or budget.full or (number and budget.nearly_full):
             break
         progress(f"tracing call {number + 1} for the line")
         search.start()

@@ -34,7 +34,9 @@ class Trial:
 
     def run(self, calls: int | None) -> Analysis:
         self._interval(lambda: 1, "first")
+        full = self.budget.full
         self.budget = Budget(self._recorder.counters())  # the first call is no guide to the others
+        self.budget.full = full
         if calls is not None:
             for length in plan_of(calls):
                 self._interval(lambda: length)  # noqa: B023 (it is called at once)
@@ -77,7 +79,7 @@ class Trial:
 
     def _interval(self, length: Callable[[], int], reason: str = "interval") -> None:
         """`length` is asked after each call. The interval ends early rather than run out of memory or time."""
-        if self.budget.nearly_full and len(self._recorder.captures) > 3:
+        if self.budget.full or (self.budget.nearly_full and len(self._recorder.captures) > 3):
             self._cut_short = True
             return
         done = 0
@@ -97,9 +99,10 @@ class Trial:
             gc.callbacks.remove(self._on_collection)
         self._recorder.capture(self.calls, reason)
         if self.budget.nearly_full:  # unless the collection made room
-            rise = self.budget.rise
+            rise, full = self.budget.rise, self.budget.full
             self.budget.spend(0, 0, self._recorder.counters())
             self.budget.nearly_full = self.budget.rise * 4 > rise * 3
+            self.budget.full = full and self.budget.nearly_full
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         held = sum(counter.requested for counter in self._recorder.counters())

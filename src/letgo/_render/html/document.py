@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from letgo import __version__
 from letgo._model.report import Report
 from letgo._model.units import format_bytes
+from letgo._model.version import __version__
 from letgo._render.html.bars import MAX_ACCOUNTS, account_bars, breakdown_bars
 from letgo._render.html.cards import cards_of
 from letgo._render.html.phrases import MAX_SENTENCE, clip, counted, prose
