@@ -14,12 +14,13 @@ from letgo._analysis.ledger.flows import find_flows
 from letgo._analysis.ledger.leads import NativeLeads
 from letgo._analysis.ledger.limits import ledger_limits
 from letgo._analysis.links import Links
+from letgo._analysis.notebook import with_shell_named
 from letgo._analysis.origins import with_origins
 from letgo._analysis.reach import Reach
 from letgo._analysis.retained import find_retained
 from letgo._analysis.timeline import timelines_of
 from letgo._analysis.trend import LONGEST_PERIOD, Clock
-from letgo._analysis.unexplained import account_for, find_gaps
+from letgo._analysis.unexplained import account_for, find_gaps, host_overhead
 from letgo._analysis.verdict import attribute
 from letgo._analysis.why import explain_target, weighted
 from letgo._model.capture import Capture
@@ -74,7 +75,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
     leads = [*find_cycles(captures, reaches, clock, rules, with_handles=native), *growth.leads()]
     leads = NativeLeads(captures[-1], clock, rules).add(flows, leads)
     for gap in gaps:
-        leads = account_for(gap, leads, clock, rules, _graph_nodes_per_call(captures, clock))
+        leads = account_for(gap, leads, clock, rules, host_overhead(captures, clock))
     leads = without_caches(leads, flows, captures, clock)
     if len(captures) == 1:
         leads += largest_holders(reaches[0])
@@ -82,6 +83,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
         claimed = growth.claimed if clock.positions[-1:] == [len(captures) - 1] else ()
         leads += find_retained(captures[0], reaches[-1], claimed, rules)
     leads = [_apply(rules, lead) for lead in with_origins(leads, captures) if lead.finding.bytes_held]
+    leads = with_shell_named(leads, captures[-1].graph)
     base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))
     exhibits = Exhibits(timelines=timelines_of(captures, reaches, rules.unit))
     if len(captures) > 1 and captures[0].reason == "manual":
@@ -93,16 +95,12 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
 def examine_target(capture: Capture) -> Analysis:
     capture = replace(capture, graph=weighted(capture.graph))
     reach = Reach(Links(capture.graph))
-    return Analysis(_base([capture], reach, []), tuple(with_origins(explain_target(reach), [capture])), worded=True)
+    leads = with_shell_named(with_origins(explain_target(reach), [capture]), capture.graph, one_object=True)
+    return Analysis(_base([capture], reach, []), tuple(leads), worded=True)
 
 
 def _apply(rules: Rules, lead: Lead) -> Lead:
     return lead.with_finding(severity="error") if rules.strict and lead.finding.kind == "retained" else lead
-
-
-def _graph_nodes_per_call(captures: Sequence[Capture], clock: Clock) -> int:
-    before, after = (sum(n.label.role == "autograd" for n in captures[at].graph.nodes) for at in clock.positions[-2:])
-    return max(0, after - before) // clock.calls[-1]
 
 
 def _base(captures: Sequence[Capture], reach: Reach, limits: list[Limit]) -> Report:

@@ -21,6 +21,7 @@ _DEVICE_FLOOR = 512  # per call: one block
 _UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
 _HANDLE_FLOOR = 64 * KIB  # per call, to blame an extension object that has no finalizer to be seen
 _GRAPH_NODE_ALLOWANCE = 2 * KIB
+_DRIVER_SHARE = 16  # as JAX's pool grew, malloc gave out a thirtieth as much
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,22 @@ def _size(node: Node, counter: Counter) -> int:
     return 0
 
 
-def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, graph_nodes: int) -> list[Lead]:
-    """Give the gap's bytes to the leads that own them, or a finding of their own. `graph_nodes` is a gain per call."""
+def host_overhead(captures: Sequence[Capture], clock: Clock) -> int:
+    """What malloc may give out per call for other growth: autograd's nodes, and the driver's books on device memory."""
+    start, end = captures[clock.positions[-3:][0]], captures[clock.positions[-1]]
+    nodes = [sum(node.label.role == "autograd" for node in capture.graph.nodes) for capture in (start, end)]
+    reserved = [sum(c.reserved for c in capture.counters if c.device != "cpu") for capture in (start, end)]
+    overhead = max(0, nodes[1] - nodes[0]) * _GRAPH_NODE_ALLOWANCE + max(0, reserved[1] - reserved[0]) // _DRIVER_SHARE
+    return overhead // sum(clock.calls[-2:])
+
+
+def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, overhead: int) -> list[Lead]:
+    """Give the gap's bytes to the leads that own them, or a finding of their own."""
     if gap.collected.state == "lasting":
         cycles = [lead for lead in leads if lead.finding.kind == "cycle" and lead.finding.freed_by_gc]
         leads = _tie(gap, gap.collected.rate, gap.freed, cycles, leads, clock, rules) or leads
     rate = gap.kept.rate
-    if gap.kept.state == "level" or (
-        gap.allocator == "malloc" and rate < HOST_FLOOR + graph_nodes * _GRAPH_NODE_ALLOWANCE
-    ):
+    if gap.kept.state == "level" or (gap.allocator == "malloc" and rate < HOST_FLOOR + overhead):
         return leads
     lasting = gap.kept.state == "lasting"
     explained = sum(lead.finding.bytes_per_call or 0 for lead in leads if lead.finding.device == gap.device)
