@@ -1,4 +1,4 @@
-"""Time and memory to capture, analyse and print a report, against one gc.collect(): python benchmarks/heaps.py [HEAP...]
+"""Time and memory to capture, analyse and report, against one gc.collect(): python benchmarks/heaps.py [HEAP...]
 
 Each heap is built in a process of its own, beside an imported torch. Peak memory is read from /proc, on Linux.
 """

@@ -16,20 +16,36 @@ PyCodeObject *code_of(Frame *frame) {
 #endif
 }
 
-static Frame *first_complete(Frame *frame) {
-    while (frame && _PyFrame_IsIncomplete(frame)) frame = frame->previous;
+/* `in_c` says that the frame is not waiting for a Python function that it called directly. */
+static bool is_readable(Frame *frame, bool in_c) {
+#if !PY_AT_LEAST(12)
+    /* 3.11.0 frees a returning frame's locals before it unlinks it. Such a frame has stored its stack depth. */
+    bool returning = in_c && !frame->is_entry && frame->stacktop >= 0;
+    if (Py_Version < 0x030B0100 && returning) return false;
+#endif
+    return !_PyFrame_IsIncomplete(frame);
+}
+
+#if PY_AT_LEAST(12)
+#define called_from_c(frame) false /* only 3.11 asks */
+#else
+#define called_from_c(frame) (frame)->is_entry
+#endif
+
+static Frame *first_readable(Frame *frame, bool in_c) {
+    for (; frame && !is_readable(frame, in_c); frame = frame->previous) in_c = called_from_c(frame);
     return frame;
 }
 
 Frame *thread_frame(PyThreadState *thread) {
 #if PY_AT_LEAST(13)
-    return first_complete(thread->current_frame);
+    return first_readable(thread->current_frame, true);
 #else
-    return first_complete(thread->cframe ? thread->cframe->current_frame : NULL);
+    return first_readable(thread->cframe ? thread->cframe->current_frame : NULL, true);
 #endif
 }
 
-Frame *caller_frame(Frame *frame) { return first_complete(frame->previous); }
+Frame *caller_frame(Frame *frame) { return first_readable(frame->previous, called_from_c(frame)); }
 
 /* The frame inside a frame object, or inside a generator or coroutine that has not finished. */
 Frame *frame_of(PyObject *object) {

@@ -34,6 +34,7 @@ static void install(PyThreadState *thread, Py_tracefunc function) {
 }
 
 static void wrap(PyThreadState *thread) {
+    if (!thread->_initialized) return; /* a native thread is in the list before it is set up */
     int at = find_thread(thread);
     if (thread->c_tracefunc == on_event || at == MAX_THREADS) return;
     if (at == wrapped_count) wrapped_count++;

@@ -83,8 +83,9 @@ def nothing():
 
 def in_del(compute, witness):
     def drop():
+        freed_first = bytearray(1 << 16)
         local = [[Dying(witness)]]  # dies while its frame, and two lists, are being taken apart
-        return len(local)
+        return len(local) + len(freed_first)
 
     return compute(drop)
 

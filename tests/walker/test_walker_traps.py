@@ -3,6 +3,7 @@
 import atexit
 import contextvars
 import ctypes
+import datetime
 import gc
 import os
 import signal
@@ -195,10 +196,7 @@ def test_no_count_is_negative_or_huge_beside_immortal_objects():
 def test_neighbours_in_memory_are_not_confused():
     """An instance starts late in its block, just before an object that has no header."""
     slotless = type("Slotless", (), {"__slots__": ("__dict__",), "__del__": lambda self: None})
-    mixed = [
-        make() for _ in range(500) for make in (slotless, contextvars.copy_context, threading.Lock, lambda: range(5))
-    ]
-    mixed += [make() for _ in range(500) for make in (slotless, lambda: ctypes.byref(ctypes.c_int()), threading.RLock)]
+    mixed = [make() for _ in range(2000) for make in (slotless, datetime.datetime.now)]
     view = View()
     assert all(view.node(id(item)).label.type == "Slotless" for item in mixed if type(item) is slotless)
 
