@@ -1,11 +1,16 @@
 """A graph under construction, to which backends add what the collector does not see."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from letgo._model.graph import Edge, Graph, Label, Node, Via
 from letgo._model.report import Limit
+
+
+@cache
+def _buffer_label(library: str, device: str) -> Label:
+    return Label("buffer", library, device)
 
 
 class Draft:
@@ -50,7 +55,7 @@ class Draft:
         return len(self.labels) - 1
 
     def add_buffer(self, library: str, device: str, address: int, size: int, references: int = 0) -> int:
-        self.buffers.append(self.add(Label("buffer", library, device), address, references, size))
+        self.buffers.append(self.add(_buffer_label(library, device), address, references, size))
         return self.buffers[-1]
 
     def link(self, source: int, target: int, name: str = "", via: Via = "native") -> None:
@@ -58,7 +63,7 @@ class Draft:
         if seen := self._unnamed.get((source, target)):
             self.edges[seen.pop()] = Edge(source, target, via, name)
             return
-        self.edges.append(Edge(source, target, via, name, True))
+        self.edges.append(tuple.__new__(Edge, (source, target, via, name, True)))  # twice as fast as Edge()
         if self.excess[target]:
             self.excess[target] -= 1
         else:

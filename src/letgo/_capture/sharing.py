@@ -27,14 +27,17 @@ def merge_shared_buffers(draft: Draft) -> None:
 
 def _overlapping(draft: Draft) -> list[list[int]]:
     groups: list[list[int]] = []
-    device, end = "", 0
-    for place, start, node in sorted((draft.labels[n].name, draft.addresses[n], n) for n in draft.buffers):
+    labels, sizes = draft.labels, draft.sizes
+    device, end, first = "", 0, 0
+    for place, start, node in sorted([(labels[n].name, draft.addresses[n], n) for n in draft.buffers]):
         if place != device or start >= end:
-            groups.append([])
-            device, end = place, 0
+            device, end, first = place, start + sizes[node], node
+            continue
+        if not groups or groups[-1][0] != first:
+            groups.append([first])
         groups[-1].append(node)
-        end = max(end, start + draft.sizes[node])
-    return [group for group in groups if len(group) > 1]
+        end = max(end, start + sizes[node])
+    return groups
 
 
 def _link_to_lender(draft: Draft, group: list[int], referrers: dict[int, list[int]]) -> None:
