@@ -130,7 +130,7 @@ def with_pympler(work: Work) -> Reading:
     if lost := _owners(garbage.objects):
         sizes = sum((Counter({each.type: each.size}) for each in garbage.metadata), Counter())
         return Reading(len(lost), sizes, lambda: garbage.objects)
-    del garbage
+    garbage.objects.clear()
     gc.garbage.clear()
     rows = summaries.diff()
     new = [each for each in _owners(gc.get_objects()) if id(each) not in old][-1:]
