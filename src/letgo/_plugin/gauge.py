@@ -13,7 +13,7 @@ Levels = dict[str, int]  # bytes, by device
 
 class Gauge:
     def __init__(self) -> None:
-        self._allowance = Allowance(seconds=0.25, share=0.01)
+        self._allowance = Allowance(seconds=0.25, share=0.005)
         self._faults = 0
         self._floor = self._levels = self._read()
 

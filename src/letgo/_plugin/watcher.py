@@ -28,7 +28,7 @@ from letgo._plugin.leftovers import Leftover, in_cycles, still_held
 
 MAX_RISE = 256 * MIB  # on any device, between collections
 _THRESHOLD = 2_000_000  # new objects, at which the collector runs all the same
-_PERIOD = 60.0  # seconds; garbage may hold files and threads too
+_PERIOD = 180.0  # seconds; garbage may hold files and threads too
 _SUSPECT_RISE = 256 * KIB  # it stands for arrays that the collector does not track
 _MISSED = Limit(
     "tests_collect",
