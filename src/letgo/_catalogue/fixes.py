@@ -43,7 +43,13 @@ FIXES = {
     "waiting_local": "If it is not needed, `del {name}` before the function waits or goes on.",
     "slot": "If it is not needed, set `{name}` to None after use.",
     "gradient": "If they are not needed between steps, `zero_grad()` after the optimizer's step frees them.",
+    "optimizer_state": "None while training goes on: the optimizer needs its state. Drop the optimizer afterwards.",
     "entry": "If it is not needed, remove it from `{name}` after use.",
+    # Interactive shells.
+    "shell_output": "`%xdel NAME` drops it everywhere (cell 3's result is _3). A cell that ends in ; keeps none.",
+    "prompt_output": "Evaluate anything else, such as `0`.",
+    "shell_traceback": "Replace it with another error, such as `1 / 0`, and then run `gc.collect()`.",
+    "shell_old_traceback": "Run `gc.collect()`.",
     # Holders that cannot be seen.
     "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",
     "native_held": "C++ keeps what this line gives it. Look for an open autocast region, a cache or a hook to release.",
