@@ -80,6 +80,16 @@ def test_memory_that_is_in_use_does_not_cost_a_full_collection_again_and_again(c
     assert 1 <= collections.count(2) <= 5
 
 
+def test_activations_seen_between_steps_cost_no_full_collection(collections):
+    with letgo.guard(budget=2 * BLOCK):
+        for _ in range(3):
+            activations = np.empty(8 * BLOCK, np.uint8)
+            time.sleep(0.1)
+            del activations
+            letgo.step()
+    assert 2 not in collections
+
+
 def test_the_programs_frozen_objects_stay_frozen():
     frozen = Node()
     gc.freeze()

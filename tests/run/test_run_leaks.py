@@ -132,6 +132,27 @@ main()
     assert "grows" not in done.stderr or "has stopped growing" in done.stderr
 
 
+def test_cycles_that_are_made_once_pass_with_the_collector_on(tmp_path):
+    source = """
+gc.set_threshold(10**9)
+class Layer:
+    def __init__(self):
+        self.weight, self.me = np.empty(4 << 20, np.uint8), self
+def pin():
+    frame = sys._getframe()  # and with it each caller's locals, once that returns
+def phase(depth):
+    block = np.empty(4 << 20, np.uint8)
+    phase(depth - 1) if depth else pin()
+    for _ in range(6):
+        letgo.step()
+[Layer() for _ in range(12)]
+phase(3)
+"""
+    done = job_of(tmp_path, source).run()
+    assert done.report["verdict"] == "pass" and done.stderr.count("letgo:") == 1
+    assert [finding["kind"] for finding in done.report["findings"]] == ["cycle"]
+
+
 def test_without_steps_the_clock_finds_a_leak(tmp_path):
     source = """
 import glob, re

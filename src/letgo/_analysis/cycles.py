@@ -82,7 +82,15 @@ def _judge(
         instances -= sum(1 for _, cut in garbage[0].knots if cut & cause)
     # Without calls to count, many like loops show that it recurs.
     uncounted = captures[0].reason != "baseline" or rules.complete
-    recurs = sum(1 for gain in gains if measure.of(gain)) > 1 or (uncounted and instances > 3)
+    # One loop holds more as the frames that it pins return, without having been made again.
+    loops = {
+        min(each.reach.links.nodes[node].address for node in knot.members)
+        for _, each in piles
+        for knot, cut in each.knots
+        if cut & cause
+    }
+    made_again = len(loops) > 1 or any(capture.collected for capture in captures)
+    recurs = (made_again and sum(1 for gain in gains if measure.of(gain)) > 1) or (uncounted and instances > 3)
     rate = None
     if recurs and scale and clock.counted and spans:
         rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None

@@ -16,6 +16,7 @@ from letgo._analysis.reach import Reach
 from letgo._analysis.trend import LONGEST_PERIOD
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Breakdown, Share
+from letgo._model.graph import ROOT_ROLES
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME
 from letgo._model.report import Culprit, Finding, Limit, Report, ranked
 from letgo._model.suspect import Suspect
@@ -56,7 +57,7 @@ class Examination:
         if self._shown.reason in (AT_STEP, BY_TIME):
             exhibits = replace(exhibits, breakdowns=tuple(_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
-            holders = [holder for holder in holders if holder.finding.bytes_held >= _HOLDER_BYTES]
+            holders = [_in_flight(holder) for holder in holders if holder.finding.bytes_held >= _HOLDER_BYTES]
             leads = leads + [holder for holder in holders if not any(_repeats(holder, lead) for lead in leads)]
         account = account_of(self._shown, self._reach)
         limits = dict.fromkeys((*self._limits(), *self._base.limits, *self._latest.limits))
@@ -131,6 +132,15 @@ def _is_worth_saying(lead: Lead) -> bool:
     if finding.severity == "error" or is_leaking(lead):
         return True
     return finding.bytes_held >= _NOTED_BYTES if finding.kind == "cycle" else bool(lead.room or lead.gains)
+
+
+def _in_flight(holder: Lead) -> Lead:
+    """In the middle of a line, the operands on Python's stack have no holder to be seen."""
+    root = holder.suspect.root
+    if root is None or root.label.role in ROOT_ROLES:
+        return holder
+    summary = f"{holder.finding.summary.partition('kept by ')[0]}kept by a running expression, or by native code"
+    return holder.with_finding(summary=summary, fix="")
 
 
 def _repeats(holder: Lead, lead: Lead) -> bool:

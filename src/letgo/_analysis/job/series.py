@@ -35,7 +35,6 @@ def judge_series(series: Sequence[Capture]) -> Analysis:
         # Between steps nothing tells a lasting cycle from the remains of start-up.
         lenient_cycles=logbook_of(series[-1]).collector_on or series[-1].reason == BY_TIME,
         too_short=is_too_short(series),
-        complete=len(series) == 1,
         floor=FLOOR,
     )
     # The process began with nothing.

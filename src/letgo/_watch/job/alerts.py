@@ -9,13 +9,14 @@ from letgo._model.capture import Capture
 from letgo._model.logbook import AT_STEP
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
-from letgo._model.units import format_bytes
+from letgo._model.units import MIB, format_bytes
 from letgo._watch.job.shield import say
 from letgo._watch.project import project_suppressions
 
 # A buffer that the program bounds by hand looks like a leak until it is full, and loading a model does too.
 _PATIENCE_STEPS, _PATIENCE_SECONDS = 40, 120.0
-_PRESSING_STEPS = 1000
+_PRESSING_STEPS, _FAR_STEPS = 1000, 100_000  # until the device is full
+_NOTABLE_BYTES = 32 * MIB
 _MAX_WARNINGS = 10
 
 
@@ -39,8 +40,12 @@ class Alerts:
             left = steps_left(errors, finding.device, capture)
             step, moment = self._since[finding.fingerprint]
             if capture.reason == AT_STEP:
-                pressing = finding.kind == "cycle" or (left is not None and left < _PRESSING_STEPS)
-                sure = pressing or now[0] - step >= _PATIENCE_STEPS
+                recurs = finding.kind == "cycle" and bool(finding.bytes_per_call)
+                pressing = recurs or (left is not None and left < _PRESSING_STEPS)
+                matters = finding.bytes_held >= _NOTABLE_BYTES or (
+                    left is not None and left < _FAR_STEPS + 100 * now[0]
+                )
+                sure = pressing or (matters and now[0] - step >= _PATIENCE_STEPS)
             else:
                 sure = now[1] - moment >= _PATIENCE_SECONDS
             if sure and finding.fingerprint not in self._warned and self._count < _MAX_WARNINGS:

@@ -18,7 +18,7 @@ from letgo._watch.job.shield import describe_fault, is_the_programs, say
 from letgo._watch.job.worker import ANSWER_SECONDS, Worker
 
 DEFAULT_BUDGET = GIB
-_TICK_SECONDS = 0.01
+_TICK_SECONDS, _DOUBT_SECONDS = 0.01, 2.0
 _YOUNG_SECONDS = 0.005  # beyond this, the survivors of young collections are let go to the old generation
 _MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
 
@@ -35,9 +35,13 @@ def parse_budget(budget: object, every: object) -> int:
 class _Excess:
     """What may be garbage on each device: its level above the lowest since the last full collection."""
 
-    def __init__(self, levels: Levels) -> None:
+    def __init__(self, levels: Levels, doubt_seconds: float) -> None:
+        """An excess must last `doubt_seconds` to be worth a full collection."""
         self._lowest, self._last = dict(levels), dict(levels)
         self._gains: Levels = {}
+        self._doubt_seconds, self._patience = doubt_seconds, 0
+        self._full_due = 0.0
+        self._low_at = time.monotonic()
 
     def note(self, levels: Levels) -> None:
         self._gains |= {device: max(0, level - self._last.get(device, level)) for device, level in levels.items()}
@@ -47,13 +51,26 @@ class _Excess:
         self._lowest |= {device: min(level, self._lowest.get(device, 0)) for device, level in levels.items()}
         self._last |= levels
 
-    def clear(self) -> None:
+    def follow(self, other: "_Excess") -> None:
+        self._lowest, self._last, self._gains = dict(other._lowest), dict(other._last), {}
+        self.relax()
+
+    def relax(self) -> None:
+        self._low_at = time.monotonic()
+
+    def is_worth_full_collection(self) -> bool:
+        return time.monotonic() >= max(self._full_due, self._low_at + self._doubt_seconds)
+
+    def clear(self, fruitful: bool, seconds: float) -> None:
+        """Memory that is in use, or leaks in some other way, must not cost a full collection every few steps."""
         self._lowest = dict(self._last)
+        self._patience = 0 if fruitful else min(_MOST_PATIENCE, 4 * self._patience + 1)
+        self._full_due = time.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
 
     def reaches(self, limit: int) -> bool:
         """Now, or by the next reading."""
         return any(
-            level - self._lowest[device] + min(self._gains.get(device, 0), limit // 2) >= limit
+            level - self._lowest.get(device, 0) + min(self._gains.get(device, 0), limit // 2) >= limit
             for device, level in self._last.items()
         )
 
@@ -68,9 +85,9 @@ class Guard:
         self._full_collections, self._seconds = 0, 0.0
         self._meter = Meter(0.005, free_seconds=0.0002)
         self._meter.refresh()
-        # Readings are compared with others from the same point of the loop, where that is known.
-        self._at_steps, self._between_steps = (_Excess(self._meter.read(forced=True)) for _ in range(2))
-        self._full_due, self._patience = 0.0, 0
+        # Readings at steps are all from one point of the loop. Others may include a step's activations.
+        levels = self._meter.read(forced=True)
+        self._at_steps, self._between_steps = _Excess(levels, 0.0), _Excess(levels, _DOUBT_SECONDS)
         self._young_seconds = 0.0
         self._steps, self._stepped_at, self._step_seconds = 0, time.monotonic(), 0.0
         self._asked_at: float | None = None
@@ -109,6 +126,7 @@ class Guard:
         self._steps, self._step_seconds, self._stepped_at = self._steps + 1, now - self._stepped_at, now
         if self._steps % (self._every or 1) == 0:
             self._check(self._at_steps)
+            self._between_steps.follow(self._at_steps)
         self._stepped_at = time.monotonic()
 
     def _tick(self) -> float:
@@ -135,7 +153,9 @@ class Guard:
             self._meter.refresh()
             excess.note(self._meter.read(forced=self._every is not None))
             # With `every`, all ranks collect, so that none waits for another later.
-            if (self._every or excess.reaches(self._budget)) and not is_capturing_graph():
+            if not self._every and not excess.reaches(self._budget):
+                excess.relax()
+            elif not is_capturing_graph():
                 self._escalate(excess)
         except Exception as error:
             if is_the_programs(error):
@@ -150,14 +170,12 @@ class Guard:
         promote = self._young_seconds > _YOUNG_SECONDS or not _heap.keep_young()
         _, seconds = self._collect(1 if promote else 0, excess)
         self._young_seconds = 0.0 if promote else seconds
-        if not excess.reaches(self._budget * 3 // 4) or time.monotonic() < self._full_due:
-            return
-        freed, seconds = self._collect(2, excess)
-        self._full_collections += 1
-        excess.clear()
-        # Memory that is in use, or leaks in some other way, must not cost a full collection every few steps.
-        self._patience = 0 if freed * 8 >= self._budget else min(_MOST_PATIENCE, 4 * self._patience + 1)
-        self._full_due = time.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
+        if not excess.reaches(self._budget * 3 // 4):
+            excess.relax()
+        elif excess.is_worth_full_collection():
+            freed, seconds = self._collect(2, excess)
+            self._full_collections += 1
+            excess.clear(freed * 8 >= self._budget, seconds)
 
     def _collect(self, generation: int, excess: _Excess) -> tuple[int, float]:
         before, began = self._meter.read(forced=True), time.thread_time()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable
 
@@ -12,17 +13,20 @@ from letgo._watch.job.shield import is_the_programs
 
 Levels = dict[str, int]
 
+_FIRST_SECONDS, _SAVED_SECONDS = 0.005, 0.0005  # of credit: for the first steps, and the most that idling earns
+
 
 class _Gauge:
     """A reading that is skipped when it would cost too much: malloc's walks all of its free lists."""
 
     def __init__(self, read: Callable[[], Levels], share: float, free_seconds: float) -> None:
         self._read, self._share, self._free_seconds = read, share, free_seconds
-        self._cost, self._credit, self._then = math.inf, 0.005, time.perf_counter()
+        self._cost, self._credit, self._then = math.inf, _FIRST_SECONDS, time.perf_counter()
 
     def read(self, forced: bool) -> Levels:
         began = time.perf_counter()
-        self._credit, self._then = min(0.005, self._credit + (began - self._then) * self._share), began
+        earned, self._then = (began - self._then) * self._share, began
+        self._credit = min(max(self._credit, _SAVED_SECONDS), self._credit + earned)
         if self._credit < 0 and not forced:
             return {}
         levels = self._read()
@@ -36,11 +40,14 @@ class Meter:
     def __init__(self, share: float, free_seconds: float = 0.0) -> None:
         """Readings take at most `share` of the time, not counting those quicker than `free_seconds`."""
         self._backends: list[Backend] = []
+        self._modules, self._refreshes = 0, 0
         self._gauges = [_Gauge(read, share / 2, free_seconds) for read in (self._host, self._devices)]
 
     def refresh(self) -> None:
         """Notice libraries that have been imported. Not for a collector's callback, since it may probe them."""
-        self._backends = active_backends()
+        self._refreshes += 1
+        if self._modules != len(sys.modules) or self._refreshes % 8 == 0:  # one may have been half imported
+            self._modules, self._backends = len(sys.modules), active_backends()
 
     def read(self, forced: bool = False) -> Levels:
         """A device whose reading was skipped is left out."""

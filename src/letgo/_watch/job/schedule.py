@@ -12,8 +12,10 @@ _LENGTHS = (5, 6, 7, 12, 16, 17, 36, 60, 96, 160, 240, 400, 640, 1000, 1600)
 _BURST = 3
 _WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kept
 RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB
+_CREEP_BYTES = MIB // 8  # the host's counter creeps up in any job
 _URGENT_BEATS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
 _FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
+_QUIET_SHARE = 0.0025  # of the time, for captures that nothing prompted
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,15 @@ class Allowance:
     """A few captures are free, since most leaks show at once. The rest take a hundredth of the time."""
 
     def __init__(self, now: float) -> None:
-        self._captures, self._seconds, self._earned_at = 0, 0.0, now
+        self._captures, self._seconds = 0, 0.0
+        self._latest, self._latest_at = 0.0, now  # the cost of the last capture and its tracing
 
     def spend(self, seconds: float, now: float, captures: int = 1) -> None:
         self._captures, self._seconds = self._captures + captures, self._seconds + seconds
-        self._earned_at = now + seconds / _SHARE if captures else self._earned_at + seconds / _SHARE
+        self._latest, self._latest_at = seconds + (0 if captures else self._latest), now
 
-    def has_earned(self, now: float) -> bool:
-        return now >= self._earned_at
+    def has_earned(self, now: float, share: float = _SHARE) -> bool:
+        return (now - self._latest_at) * share >= self._latest
 
     def affords(self, now: float) -> bool:
         return (self._captures < _FREE_CAPTURES and self._seconds < _FREE_SECONDS) or self.has_earned(now)
@@ -55,7 +58,7 @@ class _Track:
 
     def note(self, beat: int, level: int) -> None:
         self.readings.append((beat, level))
-        if level > self.highest:
+        if level >= self.highest + _CREEP_BYTES:
             self.highest, self.longest_lull, self.rose_at = level, max(self.longest_lull, beat - self.rose_at), beat
 
     def levels(self, count: int) -> list[int]:
@@ -135,7 +138,7 @@ class Schedule:
                 # A leak that comes once in many steps shows only across long intervals.
                 if excess >= max(_JUMP_BYTES, self._rise_bytes, track.known // 16):
                     return True
-        return reached and self.allowance.has_earned(now)
+        return reached and self.allowance.has_earned(now, _QUIET_SHARE)
 
     def taken(self, beat: int, levels: Mapping[str, int], outlook: Outlook) -> None:
         """`levels` were read after the capture, whose own memory is then no rise."""
@@ -150,11 +153,13 @@ class Schedule:
             self._length = _length_after(4 * length) if self._unprompted else None
         for device, track in self._tracks.items():
             track.at_capture = track.highest = levels.get(device, track.at_capture)
-            track.known, track.rose_at = max(track.known, track.low), beat
+            track.known = max(track.known, track.low)
 
     def _begin_burst(self) -> bool:
         self._owed, self._restart = 1 + _BURST, True
         self._length = 0  # due until it has been taken
+        for track in self._tracks.values():
+            track.longest_lull = 0
         return True
 
     def _is_urgent(self, since: int) -> bool:
@@ -179,18 +184,10 @@ class Schedule:
             if track is None or not rate:
                 continue
             emptied = held >= MIB and track.highest - max(track.levels(2)) >= held // 2
-            # The host's counter creeps up in any job.
-            since = beat - self._last
-            slowed = track.longest_lull <= _WINDOW and since >= 2 * _WINDOW and self._has_slowed(track, rate)
-            if emptied or slowed or beat - track.rose_at >= max(2 * _WINDOW, 2 * track.longest_lull):
+            lull = beat - max(track.rose_at, self._last)
+            if emptied or lull >= 2 * max(_WINDOW, track.longest_lull, _CREEP_BYTES // rate):
                 return True
         return False
-
-    @staticmethod
-    def _has_slowed(track: _Track, rate: int) -> bool:
-        recent = list(track.readings)[-2 * _WINDOW :]
-        expected = rate * (recent[-1][0] - recent[0][0])
-        return expected >= MIB // 4 and abs(recent[-1][1] - recent[0][1]) * 8 < expected
 
 
 def _length_after(length: int) -> int:
