@@ -8,7 +8,7 @@ from itertools import pairwise
 from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
-from letgo._analysis.slots import Occupancy, Slots
+from letgo._analysis.slots import Occupancy, Slots, attribute_tables
 from letgo._analysis.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of, weight
 from letgo._analysis.trend import Clock
 from letgo._model.graph import Node
@@ -22,7 +22,9 @@ class Growth:
         self._clock, self._rules = clock, rules
         self.claimed: set[int] = set()  # nodes of the last capture that a lead accounts for
         if len(clock.positions) > 1:
-            self._slots = Slots({edge.name for edge in reaches[clock.positions[0]].links.edges if edge.via == "value"})
+            first, last = (reaches[clock.positions[at]].links for at in (0, -1))
+            self._tables = attribute_tables(first, last)
+            self._slots = Slots({edge.name for edge in first.edges if edge.via == "value"}, self._tables)
             self._places = {at: self._slots.place(reaches[at]) for at in clock.positions}
 
     def leads(self) -> Iterator[Lead]:
@@ -30,7 +32,7 @@ class Growth:
             return
         last = self._places[self._clock.positions[-1]]
         sites = self._sites()
-        causes = {site: cause_of(last.reach, last.members[site][-1]) for site in sites}
+        causes = {site: cause_of(last.reach, last.members[site][-1], self._tables) for site in sites}
         beneath: dict[tuple[str, ...], list[int]] = defaultdict(list)
         nearest: dict[int, int | None] = {-1: None}
         for number, slot in enumerate(self._slots.slots):  # parents come first

@@ -77,16 +77,19 @@ def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, r
 
 
 def expression(references: Sequence[Reference], many: int = 0) -> str:
-    """As much of the path as reads as Python, or "" if that says too little."""
-    if not references or references[0].via not in ("global", "local", "closure"):
+    """As much as reads as Python, from the last variable before the cut; or "" if that says too little."""
+    cut = next((at for at, reference in enumerate(references) if reference.cut), 0)
+    variables = [at for at, one in enumerate(references[: cut + 1]) if one.via in ("global", "local", "closure")]
+    if not variables:
         return ""
+    references, cut = references[variables[-1] :], cut - variables[-1]
     first = references[0]
     foreign = first.via == "global" and (library_of(first.holder.label.file) or not first.holder.label.file)
     text = f"{first.holder.label.name}.{first.name}" if foreign else first.name
-    for reference in references[1:MAX_HOPS]:
+    for at, reference in enumerate(references[1:MAX_HOPS], 1):
         edge = word_edge(reference, any_item=reference.cut and many > 1)
         if edge[0] not in ".[" or reference.holder.label.role == "autograd" or text.endswith(edge * 2):
-            break
+            return "" if at == 1 < cut else text
         text += edge
     return text
 

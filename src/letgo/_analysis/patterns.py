@@ -57,10 +57,13 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
 def fix_for_holder(path: Sequence[Reference], grows: bool, many: int) -> str:
     """`many` is the number of like objects that the cut stands for."""
     at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
-    named = [
-        reference.name for reference in path[: at + 1] if reference.via in ("attribute", "global", "local", "closure")
-    ]
+    variables = (one for one in path[: at + 1] if one.via in ("attribute", "global", "local", "closure"))
+    named = [reference.name for reference in variables if reference.name != "*"]
     return FIXES[_holder_pattern(path, at, grows, many)].format(name=named[-1] if named else "the container")
+
+
+def _is_optimizer_state(reference: Reference) -> bool:
+    return reference.name == "state" and reference.holder.label.module.startswith("torch.optim")
 
 
 def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) -> str:
@@ -87,7 +90,8 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("future", bool(held & {"Future", "Task"})),
         ("default", any(reference.via == "default" for reference in before)),
         ("key", grows and cut.via == "key"),
-        ("table", grows and cut.via == "value"),
+        ("table", grows and (cut.via == "value" or cut.name == "*")),
+        ("optimizer_state", not grows and any(map(_is_optimizer_state, before))),
         ("sequence", grows and cut.via in ("item", "member", "internal")),
         ("accumulator", grows),
         ("waiting_local", cut.via == "local"),

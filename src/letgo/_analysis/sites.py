@@ -29,7 +29,7 @@ class Site:
     held: Sequence[int]  # the nodes beneath them that weigh something
 
 
-def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
+def cause_of(reach: Reach, entry: int, tables: Collection[int] = ()) -> tuple[str, ...]:
     """Names a site by the last name on the way to it, so that the same attribute of many objects is one cause."""
     links, node = reach.links, entry
     tail: list[str] = []
@@ -43,7 +43,8 @@ def cause_of(reach: Reach, entry: int) -> tuple[str, ...]:
                 holder.type if holder.role == "array" else "" if holder.role == "module" else holder.name or holder.type
             )
             where = os.path.basename(holder.file) or holder.module
-            return where, generalise(who), edge.via, generalise(edge.name), *tail[-3:]
+            name = "*" if links.nodes[node].address in tables else generalise(edge.name)
+            return where, generalise(who), edge.via, name, *tail[-3:]
         if edge.via != "plumbing":
             # Of a container's entries, the keys are data. Of those on the way, a key is as good as a name.
             tail.append(generalise(edge.name) if edge.via == "value" and tail else "*")
@@ -77,6 +78,11 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         freed = _freed(reach, cut, held, scale)
 
     many = len(site.entries) if first and first.via not in _NAMED else 0
+    siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
+    traced = path
+    if grows and first and first.via == "attribute" and len({e.name for e in cut if e.source == first.source}) > 2:
+        many = len(site.entries)  # attributes that serve as a table's keys
+        path = tuple(reference._replace(name="*") if reference.cut else reference for reference in path)
     kind: Kind = "retained" if not grows else "unknown_holder" if stray else "growth"
     name = fingerprint("held", *cause)
     diagram = [hop for other in others for hop in hops(other, many=many)]
@@ -101,8 +107,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         fix=fix,
     )
     shape: Literal["stray", "rooted"] = "stray" if stray and not first else "rooted"
-    siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
-    suspect = Suspect(name, shape, path, tuple(others), root, siblings=siblings, recurs=grows)
+    suspect = Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows)
     native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)
     return Lead(finding, suspect, through_native=native or scale.pools == (GRAPH,))
 
@@ -113,11 +118,11 @@ def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
         return "native code that letgo cannot see into"
     if path[at].name == "grad" and path[at].via == "native":
         return f"the gradients of {many:,} tensors" if many > 1 else "a gradient"
-    text = expression(path[: at + 1], many).removesuffix("[*]")
+    text = expression(path[: at + 1], many).removesuffix("[*]").removesuffix(".*")
     reads_whole = all(r.via in ("attribute", "item", "value", "field") for r in path[1:at])
     if text and reads_whole:
         return f"`{text}`" + (f" in {describe(path[0].holder).partition(' of ')[2]}" if path[0].via == "local" else "")
-    named = next((reference for reference in reversed(path[: at + 1]) if reference.via in _NAMED), None)
+    named = next((one for one in reversed(path[: at + 1]) if one.via in _NAMED and one.name != "*"), None)
     if named is None or named.via == "default":
         return describe(path[0].holder) if named is None else f"a default argument of {describe(named.holder)}"
     return f"`{named.name}` of {describe(named.holder)}" if named.name else describe(named.holder)

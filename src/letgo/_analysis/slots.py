@@ -1,10 +1,12 @@
 """Gives like paths one name across captures: `trainer.history[*]` is one slot, however many items it has."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from letgo._analysis.links import Links
 from letgo._analysis.reach import Reach
 from letgo._analysis.tally import Tally, weight
 from letgo._model.graph import ROOT_ROLES
@@ -13,12 +15,22 @@ _SERIAL = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8,}|\d+")
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
 _CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict", "OrderedDict"})
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
+_TABLE_NAMES = 8  # more new attributes than an object gains as it warms up
 
 
 @cache
 def generalise(name: str) -> str:
     """`layer_12` and `layer_13` are the same name."""
     return _SERIAL.sub("#", name)
+
+
+def attribute_tables(first: Links, last: Links) -> set[int]:
+    """The addresses of old objects that gain attribute after attribute, as a ModuleDict does. Their names are data."""
+    old = {node.address for node in first.nodes}
+    known = {generalise(edge.name) for edge in first.edges if edge.via == "attribute"}
+    names = {(edge.source, generalise(edge.name)) for edge in last.edges if edge.via == "attribute"}
+    gained = Counter(last.nodes[source].address for source, name in names if name not in known)
+    return {address for address, count in gained.items() if count >= _TABLE_NAMES and address in old}
 
 
 class Slot(NamedTuple):
@@ -30,12 +42,12 @@ class Slot(NamedTuple):
 class Slots:
     """A tree of slots, shared by the captures that are compared."""
 
-    def __init__(self, vocabulary: Collection[str] | None) -> None:
+    def __init__(self, vocabulary: Collection[str] | None, tables: Collection[int] = ()) -> None:
         self.slots: list[Slot] = []
         self.loops: set[int] = set()  # slots that a linked structure comes back to
         self._numbers: dict[tuple[int, str, str], int] = {}
         # A key that was not there at first is data, not a name.
-        self._vocabulary = vocabulary
+        self._vocabulary, self._tables = vocabulary, tables
 
     def place(self, reach: Reach) -> "Occupancy":
         nodes, numbers, vocabulary = reach.links.nodes, self._numbers, self._vocabulary
@@ -50,6 +62,8 @@ class Slots:
             elif edge.via == "plumbing":
                 slot_of[node], holders[node] = slot_of[edge.source], holders[edge.source]
                 continue
+            elif self._tables and edge.via == "attribute" and nodes[edge.source].address in self._tables:
+                key = slot_of[edge.source], holders[edge.source], "*"
             elif edge.via in _NAMED:
                 key = slot_of[edge.source], holders[edge.source], generalise(edge.name)
             else:

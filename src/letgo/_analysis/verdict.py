@@ -12,6 +12,7 @@ from letgo._model.suppression import Suppressions
 from letgo._model.units import format_bytes
 
 _LEVEL = 0.05  # of the control's rate: closer than this is no excess
+_MAX_DETAILS = 4
 
 
 def attribute(findings: Sequence[Finding], culprits: Mapping[str, tuple[Culprit, ...]]) -> list[Finding]:
@@ -36,7 +37,8 @@ def _with_lines(finding: Finding, culprits: tuple[Culprit, ...]) -> Finding:
     if not finding.path:  # the line is all that tells this finding from others of its kind
         name = fingerprint(finding.fingerprint, os.path.basename(first.file), first.function)
         finding = replace(finding, fingerprint=name)
-    if finding.kind != "retained" and (leak := known_leak(first.file, first.function)):
+    leak = next(filter(None, (known_leak(culprit.file, culprit.function) for culprit in culprits)), None)
+    if leak and finding.kind != "retained":
         detail = f"This is a known leak in {leak.package} {leak.versions}. {leak.remedy}"
         finding = replace(finding, details=(*finding.details, detail))
     return finding
@@ -46,8 +48,12 @@ def _sum(first: Finding, second: Finding) -> Finding:
     def add(one: int | None, other: int | None) -> int | None:
         return None if one is None else one + (other or 0)
 
+    details, also = first.details, f"The bytes include more from the same line, {second.summary}."
+    if second.summary != first.summary and also not in details and len(details) < _MAX_DETAILS:
+        details += (also,)
     return replace(
         first,
+        details=details,
         bytes_held=first.bytes_held + second.bytes_held,
         bytes_per_call=add(first.bytes_per_call, second.bytes_per_call),
         bytes_freed_by_cut=add(first.bytes_freed_by_cut, second.bytes_freed_by_cut),

@@ -18,6 +18,12 @@ _STORES = re.compile(
     r"(_\w+)?"
     r"|__init__|__enter__|__iadd__|\w*backward"
 )
+# A library's decorator, which only passes the call on.
+_WRAPS = re.compile(r".*<locals>\._*(\w*wrap\w*|inner\w*|decorate\w*)")
+
+
+def is_wrapper(file: str, function: str) -> bool:
+    return bool(library_of(file) and _WRAPS.fullmatch(function))
 
 
 def is_keeper(file: str, function: str) -> bool:

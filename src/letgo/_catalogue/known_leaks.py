@@ -38,6 +38,30 @@ KNOWN_LEAKS = (
         "inspect_function_capture",
         "It is fixed in 0.1.7.",
     ),
+    KnownLeak(
+        "torchmetrics",
+        "torchmetrics",
+        "1.9.0",
+        "torchmetrics/metric.py",
+        "Metric.__init__",
+        "Every metric refers to itself. Make it once, or call its `reset()` before you drop it.",
+    ),
+    KnownLeak(
+        "diffusers",
+        "diffusers",
+        "0.43.0",
+        "diffusers/hooks/hooks.py",
+        "HookRegistry.",
+        "A module with offloading or casting hooks refers to itself. Call `gc.collect()` after you drop the model.",
+    ),
+    KnownLeak(
+        "sentence-transformers",
+        "sentence_transformers",
+        "6.3.0",
+        "sentence_transformers/base/model_card.py",
+        "BaseModelCardData.register_model",
+        "A model and its card refer to each other. Set `model.model_card_data.model = None` before you drop it.",
+    ),
 )
 
 

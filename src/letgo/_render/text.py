@@ -12,7 +12,8 @@ from letgo._render.evidence import evidence_of
 from letgo._render.terminal import Style, paint, printable
 
 WIDTH = 110
-MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 8
+MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 14
+DRAWN_NOTE_BYTES = 64  # a counter or a loss needs no diagram
 
 Line = list[tuple[str, Style | None]]
 
@@ -40,7 +41,7 @@ def _report(report: Report) -> Iterator[Line]:
         yield from _finding(finding, many)
     for index, finding in enumerate(notes[:MAX_NOTES]):
         # Beside an error a note is a line, unless it explains that error.
-        large = index < 3 and finding.bytes_held * 10 >= notes[0].bytes_held
+        large = index < 3 and finding.bytes_held >= max(DRAWN_NOTE_BYTES, notes[0].bytes_held / 10)
         whole = finding.kind in ("fragmentation", "graph_pool") or (not errors and large) or report.answers
         yield from _finding(finding, many) if whole else _brief(finding, many)
     if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:

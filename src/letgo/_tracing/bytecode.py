@@ -13,6 +13,7 @@ _STORES = {
 }
 NAMED = frozenset(_STORES)
 _ADDERS = frozenset({"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put", "put_nowait"})
+_GETTERS = frozenset({"get", "__dict__", "data"})
 
 
 def lines_that_store(code: CodeType, via: str, name: str) -> list[int]:
@@ -37,6 +38,7 @@ def lines_that_fill(code: CodeType, via: str, name: str) -> list[int]:
     if not _mentions(code, name):
         return []
     lines, armed = [], 0  # the line on which the container has been loaded
+    previous = None
     for step in dis.get_instructions(code):
         loaded = step.argval[-1] if type(step.argval) is tuple and "FAST" in step.opname else step.argval
         is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
@@ -52,6 +54,9 @@ def lines_that_fill(code: CodeType, via: str, name: str) -> list[int]:
             armed = 0
         elif step.opname.startswith(("STORE", "POP", "RETURN", "JUMP")) or _line(step) != armed:
             armed = 0
+        elif step.opname == "LOAD_ATTR" and previous == name and loaded not in _GETTERS:
+            armed = 0  # `name.other[...] = ` fills another container
+        previous = loaded
     return list(dict.fromkeys(lines))
 
 

@@ -61,6 +61,8 @@ class HolderWatch(Watch):
     def culprits(self) -> list[Culprit]:
         for gauge in self._gauges:
             if stacks := gauge.sightings[::-1] or gauge.undone:
+                if (self._path[-1].via, self._path[-1].name) == ("native", "grad"):  # others only change it in place
+                    stacks = [stack for stack in stacks if stack[0].function.endswith("backward")] or stacks
                 return [culprit for stack in list(dict.fromkeys(stacks))[:4] for culprit in blame(stack)]
         return []
 

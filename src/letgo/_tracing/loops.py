@@ -3,6 +3,7 @@
 from types import CodeType, FrameType
 
 from letgo._capture import _heap
+from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
 from letgo._tracing import probes
@@ -19,18 +20,29 @@ class StoreWatch(Watch):
         self._reference = reference
         self._lines: dict[int, tuple[CodeType, frozenset[int]]] = {}
         self._seen: dict[tuple[int, int], Stack] = {}
+        self._authors: list[Stack] = []  # constructors that made the callback themselves, and were not given it
 
     def look(self, frame: FrameType, line: int) -> None:
         code = frame.f_code
         known = self._lines.get(id(code))
         if known is None:
             known = self._lines[id(code)] = code, self._candidates(code)
-        if line in known[1] and (id(code), line) not in self._seen and self._holds(frame):
-            self._seen[id(code), line] = stack_of(frame, line)
+        if line in known[1] and (id(code), line) not in self._seen and (stored := self._stored(frame)):
+            stack = self._seen[id(code), line] = stack_of(frame, line)
+            made = self._reference.target.label.role == "function" and stored.isdisjoint(
+                map(id, probes.locals_of(frame))
+            )
+            if made and code.co_name == "__init__" and library_of(code.co_filename) != "python":
+                self._authors.append(stack)
 
     def culprits(self) -> list[Culprit]:
         if self._reference.via == "attribute":
-            return [culprit for stack in self._seen.values() for culprit in blame(stack)]
+            authors = [stack[0].culprit("observed") for stack in self._authors]
+            return authors + [
+                culprit
+                for stack in self._seen.values()
+                for culprit in blame(stack)[-1 if stack in self._authors else 0 :]
+            ]
         # The last store to a variable is the one that stays.
         return [stack[0].culprit("observed") for stack in reversed(self._seen.values())]
 
@@ -42,7 +54,8 @@ class StoreWatch(Watch):
             return frozenset()
         return frozenset(lines_that_store(code, self._reference.via, self._reference.name))
 
-    def _holds(self, frame: FrameType) -> bool:
+    def _stored(self, frame: FrameType) -> set[int]:
+        """The ids of such targets, in such holders near the frame."""
         reference = self._reference
         holders: list[object] = [frame]
         if reference.via == "attribute":
@@ -54,7 +67,8 @@ class StoreWatch(Watch):
                 for *_, value in _heap.references(local)
             ]
             holders = [holder for holder in near if probes.is_a(holder, reference.holder.label.type)]
-        return any(probes.is_a(probes.named(holder, reference.name), reference.target.label.type) for holder in holders)
+        values = (probes.named(holder, reference.name) for holder in holders)
+        return {id(value) for value in values if probes.is_a(value, reference.target.label.type)}
 
 
 class ClosingWatch(Watch):

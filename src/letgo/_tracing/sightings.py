@@ -4,7 +4,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from letgo._capture.labels import OWN_FOLDER
-from letgo._catalogue.keepers import is_keeper
+from letgo._catalogue.keepers import is_keeper, is_wrapper
 from letgo._model.places import library_of
 from letgo._model.report import Culprit, Evidence
 
@@ -45,7 +45,8 @@ def stack_of(frame: FrameType, line: int) -> Stack:
 
 def blame(stack: Stack, evidence: Evidence = "observed") -> list[Culprit]:
     """The line itself, or the caller of a function whose job is to keep things; then the user's line that led there."""
-    at = next((at for at, place in enumerate(stack) if not is_keeper(place.file, place.function)), 0)
+    callers = (at for at, place in enumerate(stack) if not is_keeper(place.file, place.function))
+    at = next((at for at in callers if not (at and is_wrapper(stack[at].file, stack[at].function))), 0)
     # Where a library calls the user's code back, that code is to blame, whatever its name.
     callbacks = (up for up in range(at) if _is_users(stack[up]) and library_of(stack[up + 1].file))
     at = next(callbacks, at)
