@@ -126,9 +126,11 @@ class Knot:
         if edge.name == "__traceback__" or holder.role == "class":
             return 45
         if edge.via in ("local", "native"):
-            return 10
+            return 30 if edge.name in ("self", "cls") else 10
         if target.role == "function" or target.type == "partial":
             price = 11
+        elif edge.via == "attribute" and target.type in ("list", "dict", "set", "tuple", "deque"):
+            price = 14
         elif edge.via == "attribute":
             price = 12 if edge.target <= owner else 14  # older objects come first: this one points back
         else:

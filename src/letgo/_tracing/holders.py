@@ -11,6 +11,7 @@ from types import FrameType
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
 from letgo._model.graph import Node
+from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
 from letgo._tracing import probes
@@ -44,6 +45,13 @@ class HolderWatch(Watch):
         """`live` has the objects at the addresses that `addresses_of` gave."""
         at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
         self._path, self._grows = path[max(0, at + 1 - _MAX_STEPS) : at + 1], grows
+        self._keeps_callback = any(
+            r.target.label.role == "function" or r.target.label.type == "partial" for r in path[at : at + 2]
+        )
+        names = [reference.holder.label for reference in self._path if reference.via in NAMED]
+        self._is_users = bool(names and names[-1].file) and not library_of(names[-1].file)
+        self._grows_inside = grows and [reference.via for reference in path[at + 1 : at + 2]] == ["internal"]
+        self._target = live.get(path[at].target.address) if grows else None
         self._sources: list[object] = []
         for reference in self._path:
             self._sources.append(_find(reference, live, self._sources[-1:]))
@@ -63,7 +71,10 @@ class HolderWatch(Watch):
             if stacks := gauge.sightings[::-1] or gauge.undone:
                 if (self._path[-1].via, self._path[-1].name) == ("native", "grad"):  # others only change it in place
                     stacks = [stack for stack in stacks if stack[0].function.endswith("backward")] or stacks
-                return [culprit for stack in list(dict.fromkeys(stacks))[:4] for culprit in blame(stack)]
+                stacks = list(dict.fromkeys(stacks))[:4]
+                found = [culprit for stack in stacks for culprit in blame(stack, of_callback=self._keeps_callback)]
+                # Where a library fills the user's container, the line to change is the one that hands it over.
+                return sorted(found, key=lambda culprit: self._is_users and bool(library_of(culprit.file)))
         return []
 
     def _cut_gauges(self) -> list[_Gauge]:
@@ -82,8 +93,12 @@ class HolderWatch(Watch):
             gauges.append(_Gauge(lambda: self._identity(last)))
             if self._grows and cut.target.label.role == "array":
                 gauges.append(_Gauge(lambda: [backend.revision(self._value(last)) for backend in backends]))
-        elif not self._grows:
+            if self._grows_inside:
+                gauges.append(_Gauge(lambda: probes.length(self._value(last)), counts=True))
+        elif not self._grows or probes.length(self._sources[last]) <= probes.SMALL // 8:
             gauges.append(_Gauge(lambda: probes.contents(self._sources[last])))
+            if self._target is not None:
+                gauges.append(_Gauge(lambda: [backend.revision(self._target) for backend in backends]))
         if cut.via not in ("local", "closure") and (self._grows or cut.via not in NAMED):
             size = _Gauge(lambda: sum(map(probes.length, (self._sources[last], *self._siblings))), counts=True)
             gauges.insert(len(gauges) if cut.via in NAMED or not self._grows else 0, size)
@@ -104,7 +119,7 @@ class HolderWatch(Watch):
 
 
 def addresses_of(path: Sequence[Reference]) -> list[int]:
-    return [node.address for reference in path[:64] for node in (reference.holder, reference.source)]
+    return [node.address for reference in path[:64] for node in (reference.holder, reference.source, reference.target)]
 
 
 def objects_at(addresses: list[int]) -> dict[int, object]:

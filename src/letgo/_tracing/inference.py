@@ -35,6 +35,12 @@ class Inference:
             return []
         return self._search(partial(_lines_that_fill, container=container), files) or self._stores(container, files)
 
+    def fills(self, reference: Reference) -> list[Culprit]:
+        """The lines that ran, and add to the container that this reference names."""
+        if reference.target.label.type not in ("list", "dict", "set", "deque", "defaultdict", "OrderedDict"):
+            return []
+        return self._search(partial(_lines_that_fill, container=reference), ())
+
     def definition(self, label: Label) -> list[Culprit]:
         """The `class` or `def` line."""
         codes = [code for code in self._sources.codes_in(label.file) if code.co_qualname == label.name]

@@ -12,7 +12,7 @@ from letgo._capture.labels import type_name
 _SIZED: tuple[Any, ...] = (dict, list, set, collections.deque)
 _LRU: Any = type(functools.lru_cache(len))
 _REGISTRIES = ("_modules", "_parameters", "_buffers")
-_SMALL = 256
+SMALL = 256
 _PLUMBING, _LOCAL = 0, 2
 
 
@@ -53,7 +53,7 @@ def length(container: Any) -> int:
 
 def contents(container: object) -> int:
     """Changes when an item is replaced. In a large container only a new last item is seen."""
-    if length(container) <= _SMALL:
+    if length(container) <= SMALL:
         return hash(tuple(map(id, gc.get_referents(container))))
     for base in _SIZED:
         if base is not set and issubclass(type(container), base):

@@ -131,7 +131,9 @@ class Search:
         observed, guessed = [], []
         for number, (path, at) in enumerate(_cuts(suspect)):
             if seen(number):
-                observed.append(seen(number))
+                # A variable that holds a container becomes part of a loop at the line that fills the container.
+                filled = self._inference.fills(path[at]) if suspect.shape == "loop" else []
+                observed.append([*filled, *seen(number)])
             elif not made:
                 guessed.append(self._inference.for_cut(suspect, path, at))
         closing = seen("closing") or seen("thread")

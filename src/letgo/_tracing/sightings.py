@@ -43,9 +43,9 @@ def stack_of(frame: FrameType, line: int) -> Stack:
     return tuple(places)
 
 
-def blame(stack: Stack, evidence: Evidence = "observed") -> list[Culprit]:
+def blame(stack: Stack, evidence: Evidence = "observed", of_callback: bool = True) -> list[Culprit]:
     """The line itself, or the caller of a function whose job is to keep things; then the user's line that led there."""
-    callers = (at for at, place in enumerate(stack) if not is_keeper(place.file, place.function))
+    callers = (at for at, place in enumerate(stack) if not is_keeper(place.file, place.function, of_callback))
     at = next((at for at in callers if not (at and is_wrapper(stack[at].file, stack[at].function))), 0)
     # Where a library calls the user's code back, that code is to blame, whatever its name.
     callbacks = (up for up in range(at) if _is_users(stack[up]) and library_of(stack[up + 1].file))

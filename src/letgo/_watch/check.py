@@ -10,7 +10,7 @@ from typing import Any
 from letgo._analysis.captures import Analysis
 from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import over_control, suppress, within_allowance
-from letgo._capture.process import collector_off
+from letgo._capture.process import collector_off, read_counters
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Report
 from letgo._model.units import KIB
@@ -109,14 +109,22 @@ def _trace(
     budget = trial.budget
     # As many as the shortest interval had, since the leak showed in each.
     most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
+    rate = sum(lead.finding.bytes_per_call or 0 for lead in analysis.leads if lead.suspect.fingerprint in errors)
+    leaking = 0  # once every leak has had two chances to show itself, more calls will not help
     for number in range(most):
-        if not search.open or budget.full or (number and budget.nearly_full):
+        if not search.open or leaking == 2 or budget.full or (number and budget.nearly_full):
             break
         progress(f"tracing call {number + 1} for the line")
+        before = _allocated()
         search.start()
         try:
             call()
         finally:
             search.stop()
+        leaking += _allocated() - before >= rate * 0.9
         gc.collect(0)
     return search.culprits()
+
+
+def _allocated() -> int:
+    return sum(counter.requested for counter in read_counters())

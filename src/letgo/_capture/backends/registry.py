@@ -3,6 +3,7 @@
 import sys
 
 from letgo._capture.backends.base import Backend
+from letgo._capture.backends.ctypes import CtypesBackend
 from letgo._capture.backends.cupy import CupyBackend
 from letgo._capture.backends.jax import JaxBackend
 from letgo._capture.backends.ledger.backend import LedgerBackend
@@ -12,7 +13,15 @@ from letgo._capture.backends.torch import TorchBackend
 from letgo._capture.draft import Draft
 from letgo._capture.labels import loaded
 
-BACKENDS: list[type[Backend]] = [LedgerBackend, MallocBackend, TorchBackend, NumpyBackend, CupyBackend, JaxBackend]
+BACKENDS: list[type[Backend]] = [
+    LedgerBackend,
+    MallocBackend,
+    CtypesBackend,
+    TorchBackend,
+    NumpyBackend,
+    CupyBackend,
+    JaxBackend,
+]
 _made: dict[type[Backend], Backend] = {}
 
 
