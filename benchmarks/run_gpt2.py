@@ -46,6 +46,9 @@ def cost_jobs(steps, folder):
         "letgo run": start("none", steps, 64, folder=f"{folder}/run"),
         "guard, with the cycle": start("cycle", steps, 64, "guard"),
         "plain again": start("none", steps, 64),
+        # One process can be a few percent slower than its twin, so each has one.
+        "letgo run again": start("none", steps, 64, folder=f"{folder}/again"),
+        "guard again": start("cycle", steps, 64, "guard"),
         "gc.collect(), with the cycle": start("cycle", WARM_UP + 10, 64, "collect"),
     }
 

@@ -53,6 +53,8 @@ def test_too_few_steps_are_inconclusive_only_if_memory_rises(tmp_path):
     job = job_of(tmp_path, LOCAL_LEAK)
     assert job.run(9, 0).report["verdict"] == "inconclusive"
     assert job.run(9, 9).report["verdict"] == "pass"
+    both = job.offline()  # two runs are not two ranks
+    assert (both.report["verdict"], len(both.report["processes"]), both.limits) == ("pass", 1, {"earlier_runs"})
 
 
 def test_a_leak_that_comes_once_in_many_steps(tmp_path):

@@ -3,10 +3,13 @@
 import socket
 import sys
 import tempfile
+from dataclasses import replace
 
 import pytest
 from jobs import ENV, Job
 from support import MIB, run_python
+
+import letgo
 
 RANKS = """
 import torch, torch.distributed as dist
@@ -63,6 +66,14 @@ def test_a_missing_rank_is_said(torchrun, tmp_path):
     assert (done.status, done.report["verdict"]) == (3, "inconclusive") and "missing_ranks" in done.limits
 
 
+def test_the_nodes_of_one_job_are_merged(torchrun, tmp_path):
+    copy = copy_of(torchrun[0], tmp_path, lambda path: "rank0" in path.name)
+    for path in torchrun[0].captures.glob("*rank1*"):
+        capture = letgo.load(path)
+        letgo.save(replace(capture, logbook=replace(capture.logbook, job="node2")), copy.captures / path.name)
+    assert copy.offline().report == torchrun[1].report
+
+
 def test_a_rank_whose_last_file_is_cut_off_is_read_from_the_others(torchrun, tmp_path):
     copy = copy_of(torchrun[0], tmp_path, lambda path: True)
     (last,) = [path for path in copy.files("exit") if "rank1" in path.name]
@@ -73,10 +84,6 @@ def test_a_rank_whose_last_file_is_cut_off_is_read_from_the_others(torchrun, tmp
 
 
 def test_many_ranks_without_conclusions_are_analysed_to_the_same_answer(torchrun, tmp_path):
-    from dataclasses import replace
-
-    import letgo
-
     job, live = torchrun
     copy = copy_of(job, tmp_path, lambda path: False)
     for path in job.files("step"):

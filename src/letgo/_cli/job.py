@@ -113,7 +113,9 @@ def _ask_for_captures(folder: str) -> None:
 def _report(settings: Settings, status: int, earlier: set[str], limits: tuple[Limit, ...]) -> Report:
     folder = settings.folder
     name_ledgers(folder)
-    outcome = Capture(Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=Logbook(status=status))
+    outcome = Capture(
+        Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=Logbook(settings.job, status=status)
+    )
     with contextlib.suppress(OSError):
         capture_file.write_capture(outcome, os.path.join(folder, f"{settings.job}-{OUTCOME}{capture_file.SUFFIX}"))
     # Other runs, and the other nodes of this one, may share the folder.

@@ -29,6 +29,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Logbook:
+    job: str = ""  # tells one run of a command from the next
     key: str = ""  # tells this process from all others; process ids repeat
     steps: int = 0
     beat: int = 0  # steps, or ticks of the clock in a capture that was taken by time

@@ -1,7 +1,8 @@
 """Prepares the reports of a job's processes for merging: which are ranks, and how the command ended."""
 
 import signal
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,9 +16,35 @@ _MAX_NAMED = 16
 class Member(NamedTuple):
     report: Report
     log: Logbook
+    time: float  # of its last capture
 
 
-def reports_of_job(members: Sequence[Member], status: int | None) -> list[Report]:
+def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None]) -> list[Report]:
+    """Each node of a job is a run of its own, with other ranks. Runs with the same ranks are different jobs."""
+    runs: dict[str, list[Member]] = defaultdict(list)
+    for member in sorted(members, key=lambda member: -member.time):
+        runs[member.log.job].append(member)
+    reports: list[Report] = []
+    taken: set[int] = set()
+    sizes: set[int] = set()
+    left_out = []
+    for job, run in runs.items():
+        found = _reports_of_run(run, statuses.get(job))
+        ranks, size = set(map(rank_of, found)), max(p.world_size for report in found for p in report.processes)
+        if ranks & taken or sizes - {size}:
+            left_out.append(job)
+        else:
+            reports, taken, sizes = reports + found, taken | ranks, {size}
+    if not left_out:
+        return reports
+    message = (
+        f"This is the latest run. {len(left_out):,} earlier one{'s were' if left_out[1:] else ' was'} left out: "
+        f"to read one, name its folder or its files, such as {left_out[0]}-*."
+    )
+    return [replace(report, limits=(*report.limits, Limit("earlier_runs", message))) for report in reports]
+
+
+def _reports_of_run(members: Sequence[Member], status: int | None) -> list[Report]:
     """`status` is the command's, where it is known."""
     members = _without_bystanders(members)
     reports = [_after_failure(member) if status else member.report for member in members]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import replace
 
-from letgo._analysis.job.merging import Member, reports_of_job
+from letgo._analysis.job.merging import Member, reports_of_runs
 from letgo._capture.process import collector_off
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats.capture_file import MAGIC, SUFFIX, read_capture, read_front
@@ -41,11 +41,11 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
     members = []
     for files, report in zip(groups, _explain_all(groups, whole, batch), strict=True):
         if report and (log := files[-1][1].logbook):
-            members.append(Member(report, log))
+            members.append(Member(report, log, files[-1][1].time))
         elif report:
             yield report
-    statuses = [outcome.logbook.status for outcome in outcomes if outcome.logbook]
-    yield from reports_of_job(members, next(filter(None, statuses), None))
+    statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
+    yield from reports_of_runs(members, statuses)
     if outcomes:
         message = (
             "No Python process wrote a capture, and no other program used CUDA. Python must be 3.11 to 3.14, be run "

@@ -29,6 +29,7 @@ _PRESSING_BEATS = 48
 class Inquiry:
     def __init__(self, settings: Settings) -> None:
         self._key = f"{os.getpid()}x{os.urandom(2).hex()}"
+        self._job = settings.job
         self.store = Store(settings.folder, settings.job, self._key)
         self.pursuit = Pursuit()
         self._alerts = Alerts()
@@ -98,7 +99,7 @@ class Inquiry:
         if not process.world_size and self._process.world_size:
             process = replace(process, rank=self._process.rank, world_size=self._process.world_size)
         self._process = process
-        log = replace(log, key=self._key, ceilings=dict(self._ceilings))
+        log = replace(log, job=self._job, key=self._key, ceilings=dict(self._ceilings))
         return replace(capture, process=process, logbook=log, culprits=dict(self.pursuit.culprits))
 
     def _conclude(self, captures: list[Capture], judged: Analysis | None = None) -> None:
