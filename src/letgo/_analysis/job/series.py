@@ -123,7 +123,7 @@ def _with_swept(leads: list[Lead], window: Sequence[Capture]) -> list[Lead]:
             for at, lead in enumerate(leads)
             if lead.finding.device == device and lead.finding.freed_by_gc and is_leaking(lead)
         ]
-        if not cycles or swept - before.swept.get(device, 0) < _CYCLE_BYTES:
+        if not cycles or swept - logbook_of(window[0]).swept.get(device, 0) < _CYCLE_BYTES:
             continue
         made = swept - before.swept.get(device, 0) + after.levels.get(device, 0) - before.levels.get(device, 0)
         made -= sum(lead.gains[-1] for lead in leads if lead.gains and lead.finding.device == device)

@@ -14,6 +14,7 @@ from letgo._watch.job.shield import is_the_programs
 Levels = dict[str, int]
 
 _FIRST_SECONDS, _SAVED_SECONDS = 0.005, 0.0005  # of credit: for the first steps, and the most that idling earns
+_EAGERNESS = 20
 
 
 class _Gauge:
@@ -23,9 +24,9 @@ class _Gauge:
         self._read, self._share, self._free_seconds = read, share, free_seconds
         self._cost, self._credit, self._then = math.inf, _FIRST_SECONDS, time.perf_counter()
 
-    def read(self, forced: bool) -> Levels:
+    def read(self, forced: bool, eager: bool) -> Levels:
         began = time.perf_counter()
-        earned, self._then = (began - self._then) * self._share, began
+        earned, self._then = (began - self._then) * self._share * (_EAGERNESS if eager else 1), began
         self._credit = min(max(self._credit, _SAVED_SECONDS), self._credit + earned)
         if self._credit < 0 and not forced:
             return {}
@@ -49,9 +50,9 @@ class Meter:
         if self._modules != len(sys.modules) or self._refreshes % 8 == 0:  # one may have been half imported
             self._modules, self._backends = len(sys.modules), active_backends()
 
-    def read(self, forced: bool = False) -> Levels:
-        """A device whose reading was skipped is left out."""
-        return self._gauges[0].read(forced) | self._gauges[1].read(forced)
+    def read(self, forced: bool = False, eager: bool = False) -> Levels:
+        """A device whose reading was skipped is left out. Fewer are skipped while the caller is `eager`."""
+        return self._gauges[0].read(forced, eager) | self._gauges[1].read(forced, eager)
 
     def _host(self) -> Levels:
         for backend in self._backends:

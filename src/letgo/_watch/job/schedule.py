@@ -72,7 +72,8 @@ class _Track:
     def keeps_rising(self) -> bool:
         levels = self.levels(_WINDOW * _WINDOWS)
         lows = [min(levels[at : at + _WINDOW]) for at in range(0, len(levels), _WINDOW)]
-        return len(levels) == _WINDOW * _WINDOWS and all(before < after for before, after in pairwise(lows))
+        least = max(1, (lows[-1] - lows[0]) // 10)  # one jump among creep is not a steady rise
+        return len(levels) == _WINDOW * _WINDOWS and all(after - before >= least for before, after in pairwise(lows))
 
     @property
     def slope(self) -> int:
@@ -112,6 +113,11 @@ class Schedule:
     @property
     def rising(self) -> bool:
         return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in list(self._tracks.values()))
+
+    def is_alert(self, beat: int) -> bool:
+        """Whether memory is on the move, so that each reading counts."""
+        rose = (beat - track.rose_at < _WINDOW * _WINDOWS for track in self._tracks.values())
+        return bool(self._owed) or self._pursuing or any(rose)
 
     def is_due(self, beat: int, now: float, swept: int = 0) -> bool:
         """`swept` is the most that a collection has freed since the last capture."""

@@ -130,7 +130,7 @@ class Watcher:
         if self._by_time is not None or marks.marked != self._marked:
             self._begin_stepping()
         self._meter.refresh()
-        self._by_step.note(self._steps, self._meter.read())
+        self._by_step.note(self._steps, self._meter.read(eager=self._by_step.is_alert(self._steps)))
         if (job := self._job_for(self._by_step, AT_STEP, self._steps, now)) and self._may_pause():
             self._worker.run(job, self._settings.max_pause)
 
@@ -222,7 +222,7 @@ class Watcher:
             return
         self._ticks += 1
         self._meter.refresh()
-        schedule.note(self._ticks, self._meter.read())
+        schedule.note(self._ticks, self._meter.read(eager=schedule.is_alert(self._ticks)))
         if job := self._job_for(schedule, BY_TIME, self._ticks, now):
             with_main_held(job, self._settings.max_pause, self._may_pause)
 
