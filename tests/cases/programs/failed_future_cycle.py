@@ -1,5 +1,6 @@
 """A future's exception passes through the frame that holds the future. fixed() drops the future."""
 
+import concurrent.futures
 import contextlib
 import os
 
@@ -13,7 +14,6 @@ EXPECT = {
     "freed_by_gc": True,
     "through": "failed future cycle",
 }
-import concurrent.futures
 
 
 def failed():

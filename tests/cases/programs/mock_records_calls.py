@@ -1,6 +1,7 @@
 """A Mock that stands in for a logger keeps its arguments. fixed() resets it."""
 
 import os
+import unittest.mock
 
 import torch
 
@@ -12,7 +13,6 @@ EXPECT = {
     "freed_by_gc": False,
     "through": "mock records calls",
 }
-import unittest.mock
 
 WRITER = unittest.mock.Mock()
 

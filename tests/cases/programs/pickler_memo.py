@@ -1,6 +1,7 @@
 """One Pickler writes every record, and its memo keeps them all. fixed() clears the memo."""
 
 import os
+import pickle
 
 import torch
 
@@ -12,7 +13,6 @@ EXPECT = {
     "freed_by_gc": False,
     "through": "pickler memo",
 }
-import pickle
 
 
 class Sink:

@@ -1,5 +1,6 @@
 """Not a leak: a pool's workers drop each result."""
 
+import concurrent.futures
 import os
 
 import torch
@@ -12,7 +13,6 @@ EXPECT = {
     "freed_by_gc": False,
     "through": "results of worker pool",
 }
-import concurrent.futures
 
 POOL = concurrent.futures.ThreadPoolExecutor(4)
 

@@ -1,6 +1,7 @@
 """Not a leak: one workspace for each of 40 shapes, which come in random order."""
 
 import os
+import random
 
 import torch
 
@@ -12,7 +13,6 @@ EXPECT = {
     "freed_by_gc": False,
     "through": "shapes in random order",
 }
-import random
 
 CHOOSE = random.Random(0).randrange
 WORKSPACES = {}
