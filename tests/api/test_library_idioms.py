@@ -4,12 +4,14 @@ import itertools
 import random
 import runpy
 import string
+import weakref
 
 import pytest
 import torch
 from support import MIB, culprit_source, errors_of
 
 import letgo
+from letgo._capture.process import collector_off
 
 pytestmark = pytest.mark.usefixtures("small_heap")
 
@@ -35,6 +37,15 @@ class Metric:
 class Task:
     def __init__(self, callback):
         self.callback = callback
+
+class Card:
+    def register_model(self, model):
+        self.model = model
+
+class Model:
+    def __init__(self, weights):
+        self.weights, self.card = weights, Card()
+        self.card.register_model(self)
 """
 
 
@@ -151,7 +162,7 @@ def test_a_note_of_a_few_bytes_gets_no_diagram():
         counts.correct = torch.ones(1)
 
     text = str(letgo.check(step, calls=19))
-    assert "counts.correct" in text or "`correct`" in text
+    assert text.count("counts.correct") == 1
     assert "cut this" not in text
 
 
@@ -166,3 +177,45 @@ def test_each_step_of_a_deep_path_is_indented_further():
     indents = [line.index("└─") for line in text.splitlines() if "└─" in line]
     assert len(indents) > 10
     assert indents == sorted(set(indents))
+
+
+def test_the_line_in_the_library_that_stores_a_loop_follows_its_caller(library):
+    def step():
+        library["Model"](mebibyte())
+
+    (finding,) = errors_of(letgo.check(step, calls=19))
+    assert [culprit.source for culprit in finding.culprits] == ['library["Model"](mebibyte())', "self.model = model"]
+
+
+class Inheritor(torch.nn.Module):
+    pass
+
+
+class Backbone:
+    def __init__(self):
+        self.model = mebibyte()
+
+
+def test_a_store_to_self_in_another_class_is_no_guess():
+    card = Inheritor()
+    card.backbone = Backbone()
+    setattr(card, "model", card.forward)  # noqa: B010 (as if by a base class in another file)
+    weights = weakref.ref(card.backbone.model)
+    with collector_off():
+        del card
+        (finding,) = letgo.why(weights).findings
+    assert finding.kind == "cycle"
+    assert "Backbone.__init__" not in [culprit.function for culprit in finding.culprits]
+
+
+def test_slices_of_one_storage_are_freed_with_it():
+    """safetensors loads a file as one storage, and each tensor as a slice of it."""
+
+    def step():
+        whole, model = torch.UntypedStorage(2 * MIB), Backbone()
+        model.model = [torch.empty(0, dtype=torch.uint8).set_(whole[at : at + MIB]) for at in (0, MIB)]
+        model.itself = model
+
+    (finding,) = errors_of(letgo.check(step, calls=19))
+    assert finding.bytes_per_call == 2 * MIB
+    assert finding.bytes_freed_by_cut == finding.bytes_held

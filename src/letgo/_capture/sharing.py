@@ -19,6 +19,7 @@ def merge_shared_buffers(draft: Draft) -> None:
         end = max(draft.addresses[node] + draft.sizes[node] for node in group)
         largest = draft.labels[max(group, key=lambda node: (draft.sizes[node], draft.labels[node].type == "torch"))]
         _link_to_lender(draft, group, referrers)
+        _link_slices(draft, group, end - start)
         whole = draft.add_buffer(largest.type, largest.name, start, end - start)
         for node in group:
             draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
@@ -38,6 +39,14 @@ def _overlapping(draft: Draft) -> list[list[int]]:
         groups[-1].append(node)
         end = max(end, start + sizes[node])
     return groups
+
+
+def _link_slices(draft: Draft, group: list[int], size: int) -> None:
+    """A slice of a storage holds the whole one from C++, as each tensor that safetensors loads holds its file."""
+    whole = next((node for node in group if draft.sizes[node] == size and draft.excess[node] > 0), None)
+    if whole is not None:
+        for part in [node for node in group if node != whole][: draft.excess[whole]]:
+            draft.link(part, whole, via="storage")
 
 
 def _link_to_lender(draft: Draft, group: list[int], referrers: dict[int, list[int]]) -> None:

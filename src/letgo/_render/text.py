@@ -77,7 +77,8 @@ def _headline(finding: Finding, many: bool) -> Line:
 
 def _brief(finding: Finding, many: bool) -> Iterator[Line]:
     yield _headline(finding, many)
-    where = finding.expression or (finding.culprits and _place(finding.culprits[0]))
+    expression = "" if f"`{finding.expression}`" in finding.summary else finding.expression
+    where = expression or (finding.culprits and _place(finding.culprits[0]))
     yield from ([[(f"      {where}", "dim")], []] if where else [[]])
 
 

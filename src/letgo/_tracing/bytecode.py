@@ -2,7 +2,7 @@
 
 import dis
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType
 
 _STORES = {
@@ -16,16 +16,19 @@ _ADDERS = frozenset({"append", "appendleft", "add", "extend", "insert", "setdefa
 _GETTERS = frozenset({"get", "__dict__", "data"})
 
 
-def lines_that_store(code: CodeType, via: str, name: str) -> list[int]:
-    """Stores of a constant are left out: `self.batch = None` holds nothing."""
+def lines_that_store(code: CodeType, via: str, name: str, strangers: Collection[str] = ()) -> list[int]:
+    """Stores of a constant are left out: `self.batch = None` holds nothing. So are those to `self` in `strangers`."""
     if via not in _STORES or not _mentions(code, name):
         return []
     lines, constant = [], 0
+    skips_self, on_self = code.co_qualname.rpartition(".")[0] in strangers, False
     for step in dis.get_instructions(code):
         # 3.13 fuses a store with the store or load after it.
         names = step.argval[: step.opname.count("STORE")] if type(step.argval) is tuple else (step.argval,)
         if step.opname.startswith(_STORES[via]) and name in names and not constant and (line := _line(step)):
-            lines.append(line)
+            lines += [] if skips_self and on_self else [line]
+        if step.opname != "EXTENDED_ARG":
+            on_self = "self" in (step.argval[-1:] if type(step.argval) is tuple else (step.argval,))
         if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
             constant = 2
         elif step.opname != "EXTENDED_ARG":

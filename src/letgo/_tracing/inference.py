@@ -1,6 +1,6 @@
 """Names lines from bytecode, for references that were not seen being made."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
 
@@ -29,7 +29,8 @@ class Inference:
         if pattern := native_keeper([cut.name, *(reference.name for reference in way[: cut.via not in NAMED])]):
             return self._search(partial(lines_that_name, pattern=pattern), [f for f in files if not library_of(f)])
         if cut.via in NAMED:
-            return self._stores(cut, files)
+            strangers = {reference.holder.label.name for reference in (*path, *suspect.path)} - {cut.holder.label.name}
+            return self._stores(cut, files, strangers - {""})
         container = next((reference for reference in way if reference.via in NAMED), None)
         if container is None:
             return []
@@ -46,10 +47,11 @@ class Inference:
         codes = [code for code in self._sources.codes_in(label.file) if code.co_qualname == label.name]
         return [_guess(code, code.co_firstlineno) for code in _nearest(codes, label.line)]
 
-    def _stores(self, reference: Reference, files: Sequence[str]) -> list[Culprit]:
+    def _stores(self, reference: Reference, files: Sequence[str], strangers: Collection[str] = ()) -> list[Culprit]:
+        """`strangers` are other classes on the path, whose attribute of this name is another attribute."""
         label, find = reference.holder.label, partial(lines_that_store, via=reference.via, name=reference.name)
         if reference.via == "attribute":
-            return self._search(find, files, scope=f"{label.name}.")
+            return self._search(partial(find, strangers=strangers), files, scope=f"{label.name}.")
         codes = self._sources.codes_in(label.file)
         if reference.via == "global":
             codes = [code for code in codes if code.co_name == "<module>" or code.co_flags & 1]  # not class bodies

@@ -1,5 +1,6 @@
 """Watches for the lines that make a loop's references. Each call makes new objects, so they are known by type."""
 
+from itertools import chain
 from types import CodeType, FrameType
 
 from letgo._capture import _heap
@@ -38,11 +39,10 @@ class StoreWatch(Watch):
     def culprits(self) -> list[Culprit]:
         if self._reference.via == "attribute":
             authors = [stack[0].culprit("observed") for stack in self._authors]
-            return authors + [
-                culprit
-                for stack in self._seen.values()
-                for culprit in blame(stack)[-1 if stack in self._authors else 0 :]
-            ]
+            callers = (blame(stack)[-1 if stack in self._authors else 0 :] for stack in self._seen.values())
+            # A keeper's own line comes last: it is the one that the library's maintainer would change.
+            stores = [stack[0] for stack in self._seen.values() if library_of(stack[0].file) not in ("", "python")]
+            return [*authors, *chain(*callers), *(place.culprit("observed") for place in stores)]
         # The last store to a variable is the one that stays.
         return [stack[0].culprit("observed") for stack in reversed(self._seen.values())]
 
