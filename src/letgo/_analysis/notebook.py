@@ -31,6 +31,10 @@ def with_shell_named(leads: Iterable[Lead], graph: Graph, one_object: bool = Fal
         key = (keeper, lead.finding.device) if keeper else id(lead)
         if key not in found:
             found[key] = _renamed(lead, keeper, one_object) if keeper else lead
+            if keeper == "shell_traceback" and not in_shell:  # a line of the program may be what stores it
+                found[key] = replace(
+                    found[key], suspect=replace(lead.suspect, fingerprint=found[key].suspect.fingerprint)
+                )
         elif not one_object:
             found[key] = found[key].with_finding(bytes_held=found[key].finding.bytes_held + lead.finding.bytes_held)
     return list(found.values())
