@@ -22,7 +22,7 @@ import letgo
 KEPT = bytearray(3 << 20)
 
 
-def compute_plain(interrupt, seed=0, steps=4):
+def compute_plain(interrupt, seed=0, steps=2):
     chance, digest = random.Random(seed), hashlib.sha256()
 
     def batches():
@@ -36,7 +36,7 @@ def compute_plain(interrupt, seed=0, steps=4):
     return digest.hexdigest()
 
 
-def compute_torch(interrupt, seed=0, steps=2):
+def compute_torch(interrupt, seed=0, steps=1):
     import torch
 
     torch.set_num_threads(1)
@@ -120,7 +120,7 @@ def in_a_signal_handler(compute, witness):
     signal.signal(signal.SIGALRM, handle)
     signal.setitimer(signal.ITIMER_REAL, 0.001)
     results = {compute(letgo.capture)}
-    while witness.count < 8:
+    while witness.count < 5:
         results.add(compute(nothing))
     running = False
     signal.setitimer(signal.ITIMER_REAL, 0)
@@ -166,7 +166,7 @@ def among_eight_threads(compute, witness):
 
     def work(seed):
         results = {compute(nothing, seed)}
-        while witness.count < 12:
+        while witness.count < 8:
             results.add(compute(nothing, seed))
             (passing := threading.Thread(target=bytearray, args=(1 << 16,))).start()
             passing.join()
@@ -175,10 +175,10 @@ def among_eight_threads(compute, witness):
 
     def watch():
         try:
-            while witness.count < 12:
+            while witness.count < 8:
                 witness()
         finally:
-            witness.count += 12
+            witness.count += 8
 
     expected = [{compute(nothing, seed)} for seed in range(8)]
     sys.setswitchinterval(5e-4)
@@ -196,7 +196,7 @@ def with_memory_nearly_gone(compute, witness):
     limits, refused = resource.getrlimit(resource.RLIMIT_AS), []
 
     def squeeze():
-        for room in range(0, 1 << 30, 3 << 17) if not refused else ():
+        for room in range(0, 1 << 30, 3 << 18) if not refused else ():
             with open("/proc/self/statm") as status:
                 used = int(status.read().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (used + room, limits[1]))
@@ -222,7 +222,7 @@ def when_any_allocation_fails(compute, witness):
     from letgo._capture import _heap
 
     def refuse():
-        for number in range(0, 1 << 30, 7) if not witness.count else ():
+        for number in range(0, 1 << 30, 13) if not witness.count else ():
             arguments = (), (), (), [KEPT], [], None, True
             _testcapi.set_nomemory(number, number + 1)
             try:

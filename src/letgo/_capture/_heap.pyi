@@ -29,7 +29,7 @@ def references(holder: object, /) -> list[tuple[int, str | int, object]]:
     """(via, name, object) for each reference that has a name."""
 
 def objects_at(addresses: list[int], /) -> list[object]:
-    """The tracked objects, other than tuples, at or next to these addresses."""
+    """The tracked objects, other than tuples, at these addresses."""
 
 def instances(kind: type[_T], /) -> list[_T]:
     """The tracked objects of exactly this type."""
