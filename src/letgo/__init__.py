@@ -27,7 +27,9 @@ if "t" in getattr(sys, "abiflags", ""):
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from letgo._api import Capture, Report, analyze, capture, check, guard, load, save, scope, setup_worker, step, why
+    from letgo._api import analyze, capture, check, guard, load, save, scope, setup_worker, step, why
+    from letgo._model.capture import Capture
+    from letgo._report import Report
 else:
 
     def __getattr__(name: str) -> object:

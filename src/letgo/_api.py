@@ -18,24 +18,8 @@ from letgo._watch import check as _check
 from letgo._watch import why as _why
 from letgo._watch.job.conclusion import explain_process
 from letgo._watch.job.guard import DEFAULT_BUDGET, Guard
-from letgo._watch.job.marks import step
 from letgo._watch.project import project_suppressions
 from letgo._watch.scope import Block
-
-__all__ = [
-    "Capture",
-    "Report",
-    "analyze",
-    "capture",
-    "check",
-    "guard",
-    "load",
-    "save",
-    "scope",
-    "setup_worker",
-    "step",
-    "why",
-]
 
 
 def check(

@@ -1,12 +1,11 @@
 """`letgo lint`: finds leak patterns in source."""
 
 import argparse
-import contextlib
 import gc
 import json
 import sys
-from collections.abc import Iterator
 
+from letgo._capture.process import collector_off
 from letgo._cli.output import add_output_options, emit
 from letgo._lint.diagnostics import UNREADABLE, Unreadable
 from letgo._lint.discovery import find_files
@@ -28,7 +27,8 @@ def execute(args: argparse.Namespace) -> int:
         for error in selection.locked
     ]
     fixed = 0
-    with Progress() as progress, _collecting_by_hand():
+    # Left to itself, the collector walks each syntax tree many times while it is built.
+    with Progress() as progress, collector_off():
         for number, (path, config) in enumerate(selection.files.items(), 1):
             progress(f"{number} of {len(selection.files)} files")
             outcome = lint_file(path, config.rules, args.fix)
@@ -44,15 +44,3 @@ def execute(args: argparse.Namespace) -> int:
     if any(diagnostic.rule != UNREADABLE for diagnostic in found):
         return 1
     return 2 if found else 0
-
-
-@contextlib.contextmanager
-def _collecting_by_hand() -> Iterator[None]:
-    """Left to itself, the collector walks each syntax tree many times while it is built."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -47,9 +47,7 @@ class Capture:
     limits: tuple[Limit, ...] = ()
     origins: tuple[Origin, ...] = ()
     ledger: Ledger | None = None  # None where CUDA is not in use
-    graph_pools: Mapping[str, int] = field(
-        default_factory=dict
-    )  # by device, torch's unused bytes that CUDA graphs keep
+    graph_pools: Mapping[str, int] = field(default_factory=dict)  # by device, unused bytes that CUDA graphs keep
     logbook: Logbook | None = None  # where `run` or `exec` took it
     conclusion: Report | None = None  # on this capture and those before it, so that merging ranks needs no analysis
 

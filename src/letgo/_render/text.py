@@ -46,7 +46,8 @@ def _report(report: Report) -> Iterator[Line]:
         yield from _finding(finding, many) if whole else _brief(finding, many)
     if rest := errors[MAX_ERRORS:] + notes[MAX_NOTES:]:
         size = format_bytes(sum(finding.bytes_held for finding in rest))
-        yield from ([(f"{len(rest)} smaller findings hold {size}; the JSON report lists them.", "dim")], [])
+        yield [(f"{len(rest)} smaller findings hold {size}; the JSON report lists them.", "dim")]
+        yield []
     breakdowns = report.exhibits.breakdowns  # the rank that differs most comes first, and the others are much alike
     for breakdown in [one for one in breakdowns if one.rank == breakdowns[0].rank][:4]:
         yield from _breakdown(breakdown, many)
@@ -79,13 +80,16 @@ def _brief(finding: Finding, many: bool) -> Iterator[Line]:
     yield _headline(finding, many)
     expression = "" if f"`{finding.expression}`" in finding.summary else finding.expression
     where = expression or (finding.culprits and _place(finding.culprits[0]))
-    yield from ([[(f"      {where}", "dim")], []] if where else [[]])
+    if where:
+        yield [(f"      {where}", "dim")]
+    yield []
 
 
 def _finding(finding: Finding, many: bool) -> Iterator[Line]:
     yield from (_headline(finding, many), [])
     if finding.expression and f"`{finding.expression}`" not in finding.summary:
-        yield from ([(f"  {finding.expression}", "cyan")], [])
+        yield [(f"  {finding.expression}", "cyan")]
+        yield []
     if finding.path:
         yield from _path(finding)
         yield []
