@@ -27,9 +27,10 @@ if "t" in getattr(sys, "abiflags", ""):
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from letgo._api import analyze, capture, check, guard, load, save, scope, setup_worker, step, why
+    from letgo._api import analyze, capture, check, guard, load, save, scope, setup_worker, why
     from letgo._model.capture import Capture
     from letgo._report import Report
+    from letgo._watch.job.marks import step
 else:
 
     def __getattr__(name: str) -> object:
@@ -41,7 +42,7 @@ else:
             return globals().setdefault(name, step)
         from letgo import _api
 
-        globals().update({each: getattr(_api, each) for each in __all__})
+        globals().update({each: getattr(_api, each) for each in __all__ if each != "step"})
         return globals()[name]
 
     def __dir__() -> list[str]:
