@@ -28,11 +28,11 @@ def read_case(path):
     return ast.literal_eval(expect.value), marked
 
 
-def check_in_child(path, function, device):
+def check_in_child(path, function, device, calls):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "letgo._api"])
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_check, args=(path, function, device, sender))
+    child = context.Process(target=_check, args=(path, function, device, calls, sender))
     child.start()
     sender.close()
     try:
@@ -43,12 +43,12 @@ def check_in_child(path, function, device):
         child.join()
 
 
-def _check(path, function, device, pipe):
+def _check(path, function, device, calls, pipe):
     os.environ["CASE_DEVICE"] = device
     gc.freeze()  # collections then pass over torch's own objects, which halves the time
     spec = importlib.util.spec_from_file_location("workload", path)
     module = sys.modules["workload"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    report = letgo.check(getattr(module, function))
+    report = letgo.check(getattr(module, function), calls=calls)
     pipe.send((report.to_dict(), str(report)))
     os._exit(0)  # some cases leave threads running

@@ -6,6 +6,12 @@ from case_runner import PROGRAMS, check_in_child, read_case
 CASES = {path.stem: path for path in sorted(PROGRAMS.glob("*.py"))}
 LEAKS = [name for name, path in CASES.items() if read_case(path)[0]["kind"] != "clean"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+PERIODIC = {"every_tenth_checkpoint", "dead_letters_every_fourth_call"}
+
+
+def calls_for(name):
+    """Most leaks show in the shortest run that `check` ever chooses. benchmarks/accuracy.py leaves the choice to it."""
+    return 19 if name in LEAKS and name not in PERIODIC else None
 
 
 def closed_generators_keep_their_locals():
@@ -27,7 +33,7 @@ def closed_generators_keep_their_locals():
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_leak_gets_its_kind_bytes_and_line(name, device):
     expect, culprits = read_case(CASES[name])
-    report, text = check_in_child(CASES[name], "leaky", device)
+    report, text = check_in_child(CASES[name], "leaky", device, calls_for(name))
     errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
     assert len(errors) == (expect["kind"] != "retained"), text
     top, size = report["findings"][0], "bytes_held" if expect["bytes_held"] else "bytes_per_call"
@@ -44,7 +50,7 @@ def test_a_leak_gets_its_kind_bytes_and_line(name, device):
 def test_code_without_a_leak_passes(name, device):
     if name == "suspended_generator" and closed_generators_keep_their_locals():
         pytest.skip("on this Python the fixed form leaks too")
-    report, text = check_in_child(CASES[name], "fixed" if name in LEAKS else "steady", device)
+    report, text = check_in_child(CASES[name], "fixed" if name in LEAKS else "steady", device, calls_for(name))
     assert report["verdict"] == "pass", text
     expect, _ = read_case(CASES[name])
     if expect["kind"] == "retained":

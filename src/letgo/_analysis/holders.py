@@ -11,6 +11,7 @@ from letgo._analysis.tally import Scale
 from letgo._model.graph import REGISTRY, ROOT_ROLES
 
 _MAX_HOLDERS = 10
+_NEGLIGIBLE = 1024  # bytes, beside a holder of a thousand times as much
 
 
 def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
@@ -23,7 +24,10 @@ def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
     for place in [device] if device else sorted({nodes[at].label.name for at in buffers}):
         groups += _group(reach, [at for at in buffers if nodes[at].label.name == place])
     groups.sort(key=lambda group: -sum(nodes[at].size for at in group[0].held))
-    for site, saved in groups[:_MAX_HOLDERS]:
+    sizes = [sum(nodes[at].size for at in site.held) for site, _ in groups[:_MAX_HOLDERS]]
+    for (site, saved), size in zip(groups, sizes, strict=False):
+        if size < min(_NEGLIGIBLE, sizes[0] // 1000):
+            break
         pools = {(nodes[at].label.name, nodes[at].label.type) for at in site.held}
         scale = Scale(nodes[site.held[0]].label.name, tuple(pools))
         lead = explain_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), scale, grows=False)
