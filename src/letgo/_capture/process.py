@@ -14,7 +14,7 @@ from letgo._model.capture import Capture, Counter
 
 
 @contextmanager
-def collector_off(runs_program: bool = False) -> Iterator[None]:
+def collector_off() -> Iterator[None]:
     """If it was off, it is left alone: another thread's capture may have ended since, and turned it on again."""
     enabled = gc.isenabled()
     gc.disable()
@@ -23,8 +23,6 @@ def collector_off(runs_program: bool = False) -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-        elif runs_program:
-            gc.disable()
 
 
 def take_capture(

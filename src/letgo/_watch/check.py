@@ -2,21 +2,22 @@
 
 import gc
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from letgo._analysis.captures import Analysis
 from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import over_control, suppress, within_allowance
-from letgo._capture.process import collector_off, read_counters
+from letgo._capture.process import read_counters
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Report
 from letgo._model.units import KIB
 from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
+from letgo._watch.collector import Standstill
 from letgo._watch.project import project_suppressions
 from letgo._watch.recorder import Sieve, unsifted
 from letgo._watch.trial import Trial
@@ -35,7 +36,9 @@ def check(
 ) -> Report:
     _validate(function, calls, control, max_bytes_per_call)
     suppressions = project_suppressions()
-    with collector_off(runs_program=True), Progress() as progress, ExitStack() as stack:
+    with ExitStack() as stack:
+        stack.callback(Standstill().end, undo_changes=True)
+        progress = stack.enter_context(Progress())
         level = None
         if control is not None:
             level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
@@ -88,16 +91,29 @@ def _caller(function: Callable[[], object]) -> Iterator[Callable[[], None]]:
         runners: list[Any] = []
 
         def call() -> None:
+            Standstill.renew()
             result = function()
             if inspect.iscoroutine(result):
                 if not runners:
-                    import asyncio
-
-                    runners.append(stack.enter_context(asyncio.Runner()))
+                    runners.append(stack.enter_context(_runner_for(result)))
                 runners[0].run(result)
             del result  # a leaked frame keeps this one
 
         yield call
+
+
+def _runner_for(coroutine: Coroutine[Any, Any, Any]) -> AbstractContextManager[Any]:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.Runner()
+    coroutine.close()
+    raise InputError(
+        "check() cannot await a coroutine in a thread whose event loop is running, as in a notebook; "
+        "use `await asyncio.to_thread(letgo.check, function)`"
+    )
 
 
 def _trace(

@@ -1,12 +1,12 @@
 """`scope`: what a block allocates and leaves behind."""
 
-import gc
 from dataclasses import replace
 
 from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import suppress
 from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._model.report import Report
+from letgo._watch.collector import Standstill
 from letgo._watch.explain import explain
 from letgo._watch.project import project_suppressions
 from letgo._watch.recorder import Sieve, unsifted
@@ -20,8 +20,7 @@ class Block:
         self._rules = Rules(unit="block", strict=strict, complete=True)
         self._suppressions = project_suppressions()
         self._baseline, self._census = take_baseline()
-        self._collecting = gc.isenabled()
-        gc.disable()
+        self._standstill = Standstill()
 
     def close(self) -> Report:
         try:
@@ -29,6 +28,5 @@ class Block:
                 captures = self._baseline, take_capture("first", 1, self._census)
                 report = explain([*map(self._sift, captures)], self._rules)
         finally:
-            if self._collecting:
-                gc.enable()
+            self._standstill.end()
         return suppress(replace(report, subject="the block"), self._suppressions)
