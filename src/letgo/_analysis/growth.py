@@ -47,7 +47,18 @@ class Growth:
             held = [node for node in (*self._chain_ends(beneath[cause], last), *members) if weight(nodes[node])]
             if held and (lead := self._judge(cause, series[cause], Site(last.reach, entries, held))):
                 self.claimed.update(held)
-                yield lead
+                yield replace(lead, arrays=self._arrays_gained(beneath[cause]))
+
+    def _arrays_gained(self, slots: Sequence[int]) -> int:
+        before, after = (
+            sum(
+                place.reach.links.nodes[at].label.role == "array"
+                for slot in slots
+                for at in place.members.get(slot, ())
+            )
+            for place in (self._places[position] for position in self._clock.positions[-2:])
+        )
+        return max(0, after - before)
 
     def _series(self, slots: Sequence[int]) -> list[Tally]:
         series = []
@@ -125,7 +136,7 @@ class Growth:
         # Nobody means to keep an autograd graph, however small.
         slight = trend.rate <= rules.slight and not lead.through_native and lead.finding.kind != "unknown_holder"
         if slight and lasts:
-            details += (f"Up to {format_bytes(rules.slight)} per {rules.unit} is taken for a record of results.",)
+            details += (slight_note(rules),)
         error = lasts and not slight and not rules.too_short and trend.rate >= rules.floor
         lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
         unsettled = not slight and (lead.unsettled or (lasts and rules.too_short))
@@ -134,6 +145,10 @@ class Growth:
 
 def _is_link(node: Node) -> bool:
     return node.label.role == "object" and node.label.module not in ("", "builtins", "collections")
+
+
+def slight_note(rules: Rules) -> str:
+    return f"Up to {format_bytes(rules.slight)} per {rules.unit} is taken for a record of results."
 
 
 def level_note(held: int, room: int) -> str:

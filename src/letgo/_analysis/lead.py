@@ -27,6 +27,7 @@ class Lead:
     unsettled: bool = False  # more calls could change the verdict
     finalizers: int = 0  # how many objects that may own native memory it gains in the last interval
     handles: int = 0
+    arrays: int = 0  # how many tensors or arrays it gains in the last interval
     through_native: bool = False  # its path runs through C++, which may hold more than letgo sees
     gains: tuple[int, ...] = ()  # of growth: the bytes gained in each interval that was judged
     room: int = 0  # for a bounded container: how many times its present contents it will hold, in thousandths

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from letgo._analysis.growth import level_note
+from letgo._analysis.growth import level_note, slight_note
 from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.reach import Reach
 from letgo._analysis.trend import Clock, Trend
@@ -21,6 +21,7 @@ _DEVICE_FLOOR = 512  # per call: one block
 _UNCOUNTED_FLOOR = 16 * MIB  # per interval, where calls were not counted
 _HANDLE_FLOOR = 64 * KIB  # per call, to blame an extension object that has no finalizer to be seen
 _GRAPH_NODE_ALLOWANCE = 2 * KIB
+_ARRAY_ALLOWANCE = KIB  # a tensor takes about 400 bytes of malloc, wherever its data is
 _DRIVER_SHARE = 16  # as JAX's pool grew, malloc gave out a thirtieth as much
 
 
@@ -94,6 +95,8 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, overhea
     explained = sum(lead.finding.bytes_per_call or 0 for lead in leads if lead.finding.device == gap.device)
     if gap.allocator == "malloc" and rate * 20 < explained:
         return leads  # the objects around the buffers
+    if lasting and gap.allocator == "malloc" and (tied := _tie_to_arrays(gap, leads, clock, rules)):
+        return tied
     owners = [lead for lead in leads if not (lead.finding.freed_by_gc and gap.freed)]
     if lasting and (tied := _tie(gap, rate, gap.held, owners, leads, clock, rules)):
         return tied
@@ -101,7 +104,7 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, overhea
     source = "malloc" if gap.allocator == "malloc" else f"{gap.allocator}'s allocator"
     finding = Finding(
         kind="unknown_holder" if lasting else "retained",
-        severity="error" if lasting and not rules.too_short and rate >= rules.floor else "note",
+        severity="error" if lasting and _is_error(rate, rules) else "note",
         device=gap.device,
         bytes_held=max(0, gap.held),
         summary=f"taken from {source} and owned by no object that letgo can see",
@@ -115,6 +118,30 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, overhea
         name, "unexplained", recurs=lasting, allocator=gap.allocator, device=gap.device, bytes_per_call=rate
     )
     return [*leads, Lead(finding, suspect, unsettled=not lasting or rules.too_short)]
+
+
+def _tie_to_arrays(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules) -> list[Lead] | None:
+    """None, unless enough tensors pile up to take these bytes for themselves. They make an error of slight growth."""
+    counts = [lead.arrays if lead.gains and not lead.through_native else 0 for lead in leads]
+    if gap.kept.rate * clock.calls[-1] > sum(counts) * _ARRAY_ALLOWANCE:
+        return None
+    tied, largest = [], leads[counts.index(max(counts))]
+    for lead, count in zip(leads, counts, strict=True):
+        finding, rate, held = lead.finding, gap.kept.rate * count // sum(counts), gap.held * count // sum(counts)
+        if (rate >= HOST_FLOOR or lead is largest) and not lead.room:
+            amount = f"{format_bytes(rate)} per {rules.unit if clock.counted else 'capture'}"
+            detail = f"Apart from their data, so many arrays take {amount} of host memory."
+            if finding.severity == "error" or finding.device != gap.device:
+                lead = lead.with_finding(severity="error" if _is_error(rate, rules) else finding.severity)
+            else:
+                lead = _credit(lead, gap, rate, held, clock, rules)
+            lead = lead.with_finding(details=(*(one for one in finding.details if one != slight_note(rules)), detail))
+        tied.append(lead)
+    return tied
+
+
+def _is_error(rate: int, rules: Rules) -> bool:
+    return not rules.too_short and rate >= rules.floor
 
 
 def _tie(
