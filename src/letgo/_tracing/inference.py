@@ -51,7 +51,8 @@ class Inference:
         """`strangers` are other classes on the path, whose attribute of this name is another attribute."""
         label, find = reference.holder.label, partial(lines_that_store, via=reference.via, name=reference.name)
         if reference.via == "attribute":
-            return self._search(partial(find, strangers=strangers), files, scope=f"{label.name}.")
+            found = self._search(partial(find, strangers=strangers), files, scope=f"{label.name}.")
+            return found or self._stores_from_outside(reference.name)
         codes = self._sources.codes_in(label.file)
         if reference.via == "global":
             codes = [code for code in codes if code.co_name == "<module>" or code.co_flags & 1]  # not class bodies
@@ -64,6 +65,15 @@ class Inference:
             codes = [code for code in codes if f"{label.name}.".startswith(f"{code.co_qualname}.")]
         found = self._best([(code, line) for code in codes for line in find(code)], "", label.line)
         return found or self.definition(label)  # an argument
+
+    def _stores_from_outside(self, name: str) -> list[Culprit]:
+        """The lines anywhere in the user's code that set this attribute on another object, if they are few."""
+        found = {
+            _guess(code, line): None
+            for code in self._sources.users_codes
+            for line in lines_that_store(code, "attribute", name, {code.co_qualname.rpartition(".")[0]})
+        }
+        return list(found) if len(found) <= _MAX_GUESSES else []
 
     def _search(self, find: Callable[[CodeType], list[int]], files: Sequence[str], scope: str = "") -> list[Culprit]:
         """Lines that ran in the traced call come first, then those of the nearest file that has any."""

@@ -9,9 +9,10 @@ from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
 from letgo._tracing import probes
 from letgo._tracing.bytecode import lines_that_store
-from letgo._tracing.sightings import Stack, Watch, blame, stack_of
+from letgo._tracing.sightings import Place, Stack, Watch, blame, stack_of
 
 _WINDOW = 256  # newest objects, among which a loop is looked for
+_LOOKS_AFTER = 2000  # lines after the first loop, in which others like it are looked for
 
 
 class StoreWatch(Watch):
@@ -72,20 +73,24 @@ class StoreWatch(Watch):
 
 
 class ClosingWatch(Watch):
-    """The line after which a new loop through these types exists."""
+    """The lines after which a new loop through these types exists."""
 
     def __init__(self, types: tuple[str, ...]) -> None:
         # Any of its objects may be the newest.
         self._turns = list(dict.fromkeys(types[at:] + types[:at] for at in range(min(len(types), 4))))
         self._known = self._loops()
-        self._first: Stack = ()
+        self._stacks: dict[Place, Stack] = {}
+        self._looks = _LOOKS_AFTER
 
     def look(self, frame: FrameType, line: int) -> None:
-        if not self._first and self._loops() - self._known:
-            self._first = stack_of(frame, line)
+        self._looks -= bool(self._stacks)
+        if self._looks > 0 and (new := self._loops() - self._known):
+            self._known |= new
+            stack = stack_of(frame, line)
+            self._stacks.setdefault(stack[0], stack)
 
     def culprits(self) -> list[Culprit]:
-        return blame(self._first) if self._first else []
+        return [culprit for stack in self._stacks.values() for culprit in blame(stack)]
 
     def _loops(self) -> set[int]:
         return {id(start) for types in self._turns for start in _heap.young(types, True, _WINDOW)}

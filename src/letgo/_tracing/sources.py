@@ -2,12 +2,16 @@
 
 import linecache
 import os
+import sys
+import traceback
 import warnings
 from dataclasses import replace
 from functools import cached_property
 from types import CodeType, FunctionType
 
 from letgo._capture import _heap
+from letgo._capture.labels import OWN_FOLDER
+from letgo._model.places import library_of
 from letgo._model.report import Culprit, Report
 from letgo._tracing.bytecode import nested
 
@@ -26,6 +30,16 @@ class Sources:
             tops = _compile(file) or [code for code in self._functions if str.__eq__(file, code.co_filename)]
             self._codes[file] = list({id(code): code for top in tops for code in nested(top)}.values())
         return self._codes[file]
+
+    @cached_property
+    def users_codes(self) -> list[CodeType]:
+        """Of the functions and running frames that are in no library."""
+        running = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())] if self._live else []
+        tops = (*self._functions, *running)
+        files = {top.co_filename for top in tops if type(top.co_filename) is str}
+        own = {file for file in files if not library_of(file) and not file.startswith(OWN_FOLDER)}
+        mine = (top for top in tops if type(top.co_filename) is str and top.co_filename in own)
+        return list({id(code): code for top in mine for code in nested(top)}.values())
 
     @cached_property
     def _functions(self) -> list[CodeType]:
