@@ -40,6 +40,8 @@ def check(
 
 def why(target: object) -> Report:
     """Say why an object, or the object of a `weakref.ref`, is alive. The argument itself does not count."""
+    if issubclass(type(target), weakref.ProxyTypes):
+        raise InputError("why() cannot see through a weakref.proxy; give it the object, or a weakref.ref")
     targets = [target]
     if issubclass(type(target), weakref.ref):
         targets = [weakref.ref.__call__(target)]  # type: ignore[arg-type]

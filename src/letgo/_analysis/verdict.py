@@ -83,9 +83,9 @@ def over_control(leads: Sequence[Lead], control: Sequence[Lead]) -> tuple[Lead, 
         elif rate - allowed > allowed * _LEVEL:
             detail = f"This is the excess over the control, which leaves {format_bytes(allowed)} per call."
             held = finding.bytes_held * (rate - allowed) // rate
-            kept.append(
-                lead.with_finding(bytes_per_call=rate - allowed, bytes_held=held, details=(*finding.details, detail))
-            )
+            freed = finding.bytes_freed_by_cut and finding.bytes_freed_by_cut * (rate - allowed) // rate
+            excess = lead.with_finding(bytes_per_call=rate - allowed, bytes_held=held, bytes_freed_by_cut=freed)
+            kept.append(excess.with_finding(details=(*finding.details, detail)))
     return tuple(kept)
 
 

@@ -28,13 +28,25 @@ def explain_target(reach: Reach) -> Iterator[Lead]:
     tally = tally_of(links.nodes, owned)
     scale = scale_for(tally) or Scale("cpu", (HANDLES,))
     size = scale.of(tally) if scale_for(tally) else 0
+    aliases = tuple(_aliases(reach, target, scale))
     for lead in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
         cut = _marked_edges(reach, lead) if lead.suspect.shape == "rooted" else []
-        freed = (
-            scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut and size else lead.finding.bytes_freed_by_cut
-        )
+        freed = scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut else lead.finding.bytes_freed_by_cut
         summary = f"{describe(links.nodes[target])} is {lead.finding.summary}"
-        yield lead.with_finding(bytes_held=size, bytes_freed_by_cut=freed, summary=summary)
+        details = (*lead.finding.details, *aliases)
+        yield lead.with_finding(
+            bytes_held=size, bytes_freed_by_cut=freed if size else None, summary=summary, details=details
+        )
+
+
+def _aliases(reach: Reach, target: int, scale: Scale) -> Iterator[str]:
+    """Who would keep the target's buffer without it: `.detach()` and `.numpy()` share one, and refer to no tensor."""
+    links = reach.links
+    for buffer in [edge.target for edge in links.outgoing[target] if edge.via == "storage"][:1]:
+        rest = Reach(links, set(links.outgoing[target]))
+        if buffer in rest.named and (assigned := [edge for edge in rest.path_to(buffer) if links.is_assignable(edge)]):
+            lead = explain_site(Site(rest, [assigned[-1].target], [buffer]), (), scale, grows=False)
+            yield f"Its buffer is also {lead.finding.summary}."
 
 
 def _marked_edges(reach: Reach, lead: Lead) -> list[Edge]:

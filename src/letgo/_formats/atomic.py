@@ -21,7 +21,9 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         if os.path.exists(target):
             shutil.copymode(target, draft)
         os.replace(draft, target)
-    except BaseException:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(draft)
+        if isinstance(error, OSError) and error.filename == draft:  # a name that the caller has never seen
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
