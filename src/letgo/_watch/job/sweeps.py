@@ -2,6 +2,7 @@
 
 import gc
 
+from letgo._capture.backends.ledger.recording import native_totals
 from letgo._watch.job.meter import Levels, Meter
 from letgo._watch.job.shield import is_the_programs
 
@@ -10,6 +11,7 @@ class Sweeps:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._before: Levels = {}
+        self._native: Levels = {}
         self.freed: Levels = {}  # in all
         self.largest = 0  # what one collection freed, since this was last reset
 
@@ -26,14 +28,20 @@ class Sweeps:
         try:
             if phase == "start":
                 self._before = self._meter.read(forced=info["generation"] == 2)
-            elif info["collected"] and self._before:
-                for device, level in self._meter.read(forced=True).items():
-                    freed = max(0, self._before.get(device, 0) - level)
+                self._native = native_totals()  # cheap enough for the collections that the meter skips
+            elif info["collected"]:
+                after = self._meter.read(forced=True) if self._before else {}
+                drops = _drops(self._native, native_totals()) | _drops(self._before, after)
+                for device, freed in drops.items():
                     self.freed[device] = self.freed.get(device, 0) + freed
                     self.largest = max(self.largest, freed)
         except Exception as error:
             if is_the_programs(error):
                 raise
+
+
+def _drops(before: Levels, after: Levels) -> Levels:
+    return {device: max(0, before[device] - level) for device, level in after.items() if device in before}
 
 
 def full_collections() -> int:

@@ -33,6 +33,8 @@ def library() -> ctypes.CDLL | None:
         loaded.letgo_ledger_snapshot.restype = ctypes.c_void_p
         loaded.letgo_ledger_discard.argtypes = [ctypes.c_void_p]
         loaded.letgo_ledger_cover.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2
+        # Read at each step and collection, where giving up the GIL would cost a turn behind the other threads.
+        vars(loaded)["letgo_ledger_totals"] = ctypes.PyDLL(path, handle=loaded._handle).letgo_ledger_totals
     except (OSError, AttributeError):
         return None
     return loaded
