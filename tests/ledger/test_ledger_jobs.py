@@ -5,7 +5,9 @@ import sys
 
 import pytest
 from ledger_support import CUDA_CALLS, GPU_CALLS, errors, line_of, places
-from support import MIB, ROOT
+from support import MIB, ROOT, run_letgo
+
+import letgo
 
 JOB = """
 import gc, importlib, sys, time, letgo
@@ -94,3 +96,18 @@ def test_exec_on_the_example(make_machine, tmp_path, words, status):
     assert (ended, report["verdict"]) == (status, "fail" if status else "pass")
     for finding in errors(report):
         assert "128 KiB x 10,000 = 1.22 GiB on cuda:0 from make_plan" in finding["summary"]
+
+
+def test_run_sees_the_native_bytes_that_frequent_collections_free(simulated, job):
+    job.write_text(JOB.replace("range(300)", "range(40)").replace("time.sleep(0.003)", "[[] for _ in range(3000)]"))
+    job.write_text(job.read_text().replace("gc.set_threshold(100)", "gc.set_threshold(20, 10, 10**6)"))
+    simulated.watch("run", job, "cuda_calls", "large_plan_in_a_cycle", "on")
+    (last,) = simulated.folder.glob("*-exit.letgo")
+    assert letgo.load(last).logbook.swept.get("cuda:0", 0) >= 30 * 4 * MIB
+
+
+def test_exec_counts_processes_and_not_their_files(simulated):
+    become = "import os, sys, letgo; letgo.step(); os.execv(sys.argv[1], sys.argv[1:])"
+    script = '"$0" weights; "$1" -c "$2" "$0" weights; true'
+    simulated.watch("exec", "--", "sh", "-c", script, simulated.built / "programs", sys.executable, become)
+    assert "no leak in 2 processes" in run_letgo("report", simulated.folder).stdout

@@ -26,9 +26,19 @@ def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
     findings = list(_findings(reports, ranks))
     findings += _heavy_ranks(reports, findings)
     processes = tuple(process for report in reports for process in report.processes)
-    count = f"{len(ranks):,} ranks" if len(ranks) > 1 else f"{len(reports):,} reports"
+    count = _count(reports, ranks)
     limits = (*gaps, *_limits(reports, ranks))
     return Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
+
+
+def _count(reports: Sequence[Report], ranks: set[int]) -> str:
+    """A process may leave both captures and a ledger, and a rank may have several processes."""
+    processes = {(process.host, process.pid) for report in reports for process in report.processes if process.pid}
+    if len(processes) > len(ranks):
+        return f"{len(processes):,} processes"
+    if len(ranks) > 1:
+        return f"{len(ranks):,} ranks"
+    return "1 process" if processes else f"{len(reports):,} reports"
 
 
 def rank_of(report: Report) -> int:
