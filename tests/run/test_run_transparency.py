@@ -202,6 +202,7 @@ def test_the_job_waits_no_longer_than_the_pause_allows(tmp_path):
     [
         (["run"], "name a script"),
         (["run", "-m"], "name a script"),
+        (["run", "-I", "job.py"], "cannot watch Python with -I"),
         (["run", "absent.py"], "no such file: absent.py"),
         (["run", "torchrun", "x.py"], "use `letgo exec"),
         (["run", "--step", "nocolon", "job.py"], "--step takes MODULE:FUNCTION"),
@@ -237,3 +238,11 @@ def test_a_command_with_nothing_to_watch_says_so(tmp_path):
 def test_step_costs_no_imports_outside_run():
     code = "import sys, letgo; before = set(sys.modules); letgo.step(); print(sorted(set(sys.modules) - before))"
     assert run_python("-c", code).stdout == "['letgo._watch', 'letgo._watch.job', 'letgo._watch.job.marks']\n"
+
+
+@pytest.mark.parametrize("words", [["-u", "-X", "dev", "-Wignore", "-OB", "job.py"], ["-O", "-m", "job"], ["-Oc"]])
+def test_pythons_own_options_are_passed_on(tmp_path, words):
+    job = Job(tmp_path, "import sys; print(sys.argv, sys.flags, sys.warnoptions, sys.stdout.write_through)")
+    words = [*words, *[job.source] * (words == ["-Oc"]), "-u", "--check"]
+    plain, watched = run_python(*words, cwd=tmp_path), job.letgo("run", *words)
+    assert "optimize=1" in plain.stdout and (watched.stdout, watched.report["verdict"]) == (plain.stdout, "pass")

@@ -7,23 +7,35 @@ import sys
 from letgo._cli.job import add_job_options, watch
 from letgo._model.errors import InputError
 
+_PYTHON_FLAGS, _DEAF_FLAGS = "bBdiOPqRsuvx", "EIS"  # the latter ignore the way in which letgo is started
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    parser.usage = "%(prog)s [options] [PYTHON OPTION ...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
     add_job_options(parser)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    parser.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string, as `python -c` does")
+    for flag in _PYTHON_FLAGS + _DEAF_FLAGS:
+        parser.add_argument(f"-{flag}", dest="python", action="append_const", const=f"-{flag}", help=argparse.SUPPRESS)
+    for option in "-W", "-X":
+        parser.add_argument(option, dest="python", action="append", type=option.__add__, help=argparse.SUPPRESS)
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="what follows it is its own")
 
 
 def execute(args: argparse.Namespace) -> int:
     # argparse ends a remainder at `--`, which belongs to the program.
-    words = args.words[args.words[:1] == ["--"] :] if args.module is None else ["-m", *args.module, *args.words]
-    if words in ([], ["-m"]):
+    words = args.words[args.words[:1] == ["--"] :]
+    for option, rest in ("-m", args.module), ("-c", args.code):
+        words = words if rest is None else [option, *rest, *args.words]
+    options = args.python or []
+    if deaf := [option for option in options if option[1] in _DEAF_FLAGS]:
+        raise InputError(f"cannot watch Python with {deaf[0]}: letgo starts through PYTHONPATH and the site module")
+    if words in ([], ["-m"], ["-c"]):
         raise InputError("name a script, or a module after -m (see `letgo run --help`)")
     if not words[0].startswith("-") and not os.path.exists(words[0]):
         hint = "; for a command that is not a Python file, use `letgo exec -- ...`" * (not words[0].endswith(".py"))
         raise InputError(f"no such file: {words[0]}{hint}")
-    return watch([sys.executable, *_interpreter_options(), *words], args, inject=False)
+    return watch([sys.executable, *_interpreter_options(), *options, *words], args, inject=False)
 
 
 def _interpreter_options() -> list[str]:
