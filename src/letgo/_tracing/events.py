@@ -21,6 +21,8 @@ _MONITORED = {
 }
 _TOOL_IDS = (4, 3, 5, 2)  # 0 and 1 are for debuggers and coverage
 
+own_threads: set[int] = set()  # letgo's, which must not be blamed for what another thread did meanwhile
+
 
 class Events:
     """Works beside coverage.py and debuggers: on 3.11 it wraps their trace functions, later it is its own tool."""
@@ -71,6 +73,8 @@ class Events:
 
     def _on_event(self, frame: FrameType, what: int) -> None:
         thread, ran = get_ident(), frame.f_back if what == _CALL else frame
+        if thread in own_threads:
+            return
         identity, line = self._lines.get(thread, (0, 0))
         following = frame.f_back if what == _RETURN else frame
         self._lines[thread] = (id(following), following.f_lineno or 0) if following else (0, 0)

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 
 from letgo._capture import _interrupts
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._tracing.events import own_threads
 
 ANSWER_SECONDS = 0.25  # a main thread that takes longer is blocked in C
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
@@ -47,6 +48,13 @@ class Worker:
         done.acquire(timeout=seconds)
 
     def _work(self) -> None:
+        own_threads.add(_thread.get_ident())
+        try:
+            self._serve()
+        finally:
+            own_threads.discard(_thread.get_ident())
+
+    def _serve(self) -> None:
         delay = 0.02
         while True:
             try:
@@ -94,6 +102,7 @@ def _locked() -> _thread.LockType:
 @functools.cache
 def _watch_forks() -> None:
     os.register_at_fork(before=_excuse_own_threads, after_in_child=_running.clear)
+    os.register_at_fork(after_in_child=own_threads.clear)
 
 
 def _excuse_own_threads() -> None:
