@@ -168,6 +168,7 @@ main()
     job = job_of(tmp_path, source)
     done = job.run()
     assert job.blames_the_line(done.errors[0]) and "no_steps" in done.limits
+    assert len(done.errors[0]["culprits"]) == 1  # none from letgo's own thread
 
 
 def test_loading_before_the_first_step_is_no_leak(tmp_path):
@@ -225,3 +226,38 @@ def test_the_default_report_is_text_on_stderr_and_names_its_folder(tmp_path):
     assert done.stdout == "" and "LEAK  1.0 MiB per step on cpu, kept by `history` in main()" in done.stderr
     folder = done.stderr.split()[-1]
     assert json.loads(run_letgo("report", "--format", "json", folder, cwd=tmp_path).stdout)["verdict"] == "fail"
+
+
+def test_a_small_leak_at_every_tenth_step(tmp_path):
+    source = """
+kept = []
+for step in range(120):
+    if step % 10 == 0:
+        kept.append(bytearray(1 << 20))  # <- culprit
+    letgo.step()
+    time.sleep(0.001)
+"""
+    job = job_of(tmp_path, source)
+    (finding,) = job.run().errors
+    assert job.blames_the_line(finding) and finding["bytes_per_call"] == pytest.approx(MIB / 10, rel=0.01)
+
+
+def test_a_rise_that_the_end_of_the_job_cuts_short_is_no_pass(tmp_path):
+    done = job_of(tmp_path, LOCAL_LEAK.replace("letgo.step()", "letgo.step(), time.sleep(0.001)")).run(62, 40)
+    assert done.report["verdict"] == "inconclusive" and "too_few_steps" in done.limits
+
+
+def test_steps_on_other_threads_wait_for_a_capture(tmp_path):
+    source = """
+import threading
+kept = []
+def serve():
+    for _ in range(15):
+        kept.append(bytearray(1 << 20))  # <- culprit
+        letgo.step()
+for _ in range(3):
+    threading.Thread(target=serve).start()
+"""
+    job = job_of(tmp_path, source)
+    (finding,) = job.run().errors
+    assert job.blames_the_line(finding) and finding["bytes_per_call"] == pytest.approx(MIB, rel=0.25)

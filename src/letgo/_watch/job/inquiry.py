@@ -38,6 +38,11 @@ class Inquiry:
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
         self._ceilings: dict[str, int] = {}
 
+    @property
+    def has_ceilings(self) -> bool:
+        """Whether something that grew has been emptied, or has levelled off."""
+        return bool(self._ceilings)
+
     def extend_series(self, reason: str, log: Logbook) -> Outlook:
         self.pursuit.end_round(last=True)
         collections = full_collections()

@@ -13,6 +13,7 @@ _BURST = 3
 _WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kept
 RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB
 _CREEP_BYTES = MIB // 8  # the host's counter creeps up in any job
+_STAIR_BYTES, _STAIRS = MIB // 4, 4
 _URGENT_BEATS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
 _FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
 _QUIET_SHARE = 0.0025  # of the time, for captures that nothing prompted
@@ -55,9 +56,12 @@ class _Track:
         self.known = level  # the highest low-water mark that a capture has seen
         self.at_capture, self.highest = level, level
         self.rose_at, self.longest_lull = beat, 0
+        self.stairs: deque[int] = deque(maxlen=_STAIRS)  # the beats at which it jumped to a new height
 
     def note(self, beat: int, level: int) -> None:
         self.readings.append((beat, level))
+        if level >= self.highest + _STAIR_BYTES:
+            self.stairs.append(beat)
         if level >= self.highest + _CREEP_BYTES:
             self.highest, self.longest_lull, self.rose_at = level, max(self.longest_lull, beat - self.rose_at), beat
 
@@ -74,6 +78,13 @@ class _Track:
         lows = [min(levels[at : at + _WINDOW]) for at in range(0, len(levels), _WINDOW)]
         least = max(1, (lows[-1] - lows[0]) // 10)  # one jump among creep is not a steady rise
         return len(levels) == _WINDOW * _WINDOWS and all(after - before >= least for before, after in pairwise(lows))
+
+    @property
+    def period(self) -> int:
+        """Of a rise that comes at even spaces, too far apart for `keeps_rising`; 0 if there is none."""
+        gaps = [after - before for before, after in pairwise(self.stairs)]
+        even = len(gaps) == _STAIRS - 1 and min(gaps) > _WINDOW and 2 * max(gaps) <= 3 * min(gaps)
+        return round(sum(gaps) / len(gaps)) if even else 0
 
     @property
     def slope(self) -> int:
@@ -93,6 +104,7 @@ class Schedule:
         self._owed = 1 + _BURST if opening else 0
         self._restart = opening  # the next capture begins a burst
         self._pursuing = False
+        self._prompted, self._period = False, 0  # of the latest burst
         self._urgent_left, self._closing_left = _URGENT_CAPTURES, _CLOSING_CAPTURES
 
     def note(self, beat: int, levels: Mapping[str, int]) -> None:
@@ -113,6 +125,11 @@ class Schedule:
     @property
     def rising(self) -> bool:
         return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in list(self._tracks.values()))
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether memory is still rising, and the captures that this prompted are not all taken."""
+        return self._prompted and bool(self._owed) and self.rising
 
     def is_alert(self, beat: int) -> bool:
         """Whether memory is on the move, so that each reading counts."""
@@ -138,9 +155,9 @@ class Schedule:
         if since % _WINDOW == 0:
             for track in self._tracks.values():
                 excess = track.low - track.known
-                if excess >= self._rise_bytes and track.keeps_rising:
+                if excess >= self._rise_bytes and (track.keeps_rising or track.period):
                     self._rise_bytes *= 2  # so that a rise with no culprit prompts ever fewer captures
-                    return self._begin_burst()
+                    return self._begin_burst(track.period)
                 # A leak that comes once in many steps shows only across long intervals.
                 if excess >= max(_JUMP_BYTES, self._rise_bytes, track.known // 16):
                     return True
@@ -155,17 +172,21 @@ class Schedule:
         self._outlook, self._last = outlook, beat
         if self._owed or self._pursuing:
             self._length = _length_after(length)
+            if self._period:  # whole periods, so that each interval shows the true rate
+                self._length = -(-(_LENGTHS[1] if self._owed else self._length) // self._period) * self._period
         else:
             self._length = _length_after(4 * length) if self._unprompted else None
         for device, track in self._tracks.items():
             track.at_capture = track.highest = levels.get(device, track.at_capture)
             track.known = max(track.known, track.low)
 
-    def _begin_burst(self) -> bool:
+    def _begin_burst(self, period: int = 0) -> bool:
         self._owed, self._restart = 1 + _BURST, True
+        self._prompted, self._period = True, period
         self._length = 0  # due until it has been taken
         for track in self._tracks.values():
-            track.longest_lull = 0
+            track.longest_lull = period
+            track.stairs.clear()
         return True
 
     def _is_urgent(self, since: int) -> bool:

@@ -17,6 +17,7 @@ from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Logbook, Refusal
 from letgo._model.report import Limit
+from letgo._tracing.events import own_threads
 from letgo._watch.job import marks
 from letgo._watch.job.inquiry import Inquiry
 from letgo._watch.job.meter import Meter
@@ -46,6 +47,7 @@ class Watcher:
         self._sweeps = Sweeps(Meter(_METER_SHARE))
         self._worker = Worker(self._tick)
         self._gate = _thread.allocate_lock()  # around a beat
+        self._stepper = 0  # the thread that holds it
         self._busy = _thread.allocate_lock()  # around the inquiry's work
         self._over, self._faults = False, 0
         now = time.monotonic()
@@ -69,16 +71,21 @@ class Watcher:
             self._catch_signals()
 
     def on_step(self) -> None:
-        self._steps += 1
-        if self._over or not self._gate.acquire(blocking=False):
+        # Other threads wait their turn, or a server's would run through all the steps that were to be compared.
+        thread = _thread.get_ident()
+        nested = thread == self._stepper or thread in own_threads  # from a finalizer or a signal handler
+        if self._over or nested or not self._gate.acquire(timeout=self._settings.max_pause):
+            self._steps += 1
             return
         try:
+            self._steps, self._stepper = self._steps + 1, thread
             self._after_step()
         except Exception as error:
             if is_the_programs(error):
                 raise
             self._fault(error)
         finally:
+            self._stepper = 0
             self._gate.release()
 
     def on_refusal(self, device: int, size: int, limit: int, free: int, frame: FrameType | None) -> None:
@@ -189,6 +196,9 @@ class Watcher:
         if self._settings.step and not self._steps:
             message = f"--step named {self._settings.step}, but nothing called a function of that name."
             limits = (*limits, Limit("step_not_called", message))
+        if self._by_step.is_cut_short and not log.refusal and not self._inquiry.has_ceilings:
+            message = "Memory began to rise near the end, too late to tell growth from warm-up. Run more steps."
+            limits = (*limits, Limit("too_few_steps", message, inconclusive=True))
         # By now main()'s locals are gone, so earlier captures say more.
         self._inquiry.record(AT_EXIT, log, heap=not self._inquiry.store, limits=limits)
 
