@@ -34,7 +34,10 @@ class Inference:
         container = next((reference for reference in way if reference.via in NAMED), None)
         if container is None:
             return []
-        return self._search(partial(_lines_that_fill, container=container), files) or self._stores(container, files)
+        found = self._search(partial(_lines_that_fill, container=container), files)
+        if not found and container.via == "global":  # another module may fill it
+            found = self._anywhere(partial(_lines_that_fill_global, name=container.name))
+        return found or self._stores(container, files)
 
     def fills(self, reference: Reference) -> list[Culprit]:
         """The lines that ran, and add to the container that this reference names."""
@@ -52,7 +55,8 @@ class Inference:
         label, find = reference.holder.label, partial(lines_that_store, via=reference.via, name=reference.name)
         if reference.via == "attribute":
             found = self._search(partial(find, strangers=strangers), files, scope=f"{label.name}.")
-            return found or self._stores_from_outside(reference.name)
+            # `self.name` in a file that has nothing to do with the holder is another attribute.
+            return found or self._anywhere(lambda code: find(code, strangers={code.co_qualname.rpartition(".")[0]}))
         codes = self._sources.codes_in(label.file)
         if reference.via == "global":
             codes = [code for code in codes if code.co_name == "<module>" or code.co_flags & 1]  # not class bodies
@@ -66,13 +70,9 @@ class Inference:
         found = self._best([(code, line) for code in codes for line in find(code)], "", label.line)
         return found or self.definition(label)  # an argument
 
-    def _stores_from_outside(self, name: str) -> list[Culprit]:
-        """The lines anywhere in the user's code that set this attribute on another object, if they are few."""
-        found = {
-            _guess(code, line): None
-            for code in self._sources.users_codes
-            for line in lines_that_store(code, "attribute", name, {code.co_qualname.rpartition(".")[0]})
-        }
+    def _anywhere(self, find: Callable[[CodeType], list[int]]) -> list[Culprit]:
+        """The last resort: such lines in all of the user's code, if they are few."""
+        found = dict.fromkeys(_guess(code, line) for code in self._sources.users_codes for line in find(code))
         return list(found) if len(found) <= _MAX_GUESSES else []
 
     def _search(self, find: Callable[[CodeType], list[int]], files: Sequence[str], scope: str = "") -> list[Culprit]:
@@ -108,6 +108,13 @@ def _lines_that_fill(code: CodeType, container: Reference) -> list[int]:
         if code.co_qualname.partition(".<locals>")[0] != outermost:
             return []
     return lines_that_fill(code, container.via, container.name)
+
+
+def _lines_that_fill_global(code: CodeType, name: str) -> list[int]:
+    """As `module.name` or an imported `name`; not a local of that name, nor a method's `self.name`."""
+    variables = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+    ways = [via for via, shadow in (("global", name), ("attribute", "self")) if shadow not in variables]
+    return [line for via in ways for line in lines_that_fill(code, via, name)]
 
 
 def _nearest(codes: list[CodeType], line: int) -> list[CodeType]:
