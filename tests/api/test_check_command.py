@@ -127,3 +127,51 @@ def test_the_line_is_observed_under_coverage_which_misses_nothing(job, core):
 def test_letgo_imports_no_framework():
     code = "import letgo, sys; letgo.analyze(letgo.capture()); print({'torch', 'numpy', 'jax'} & set(sys.modules))"
     assert run_python("-c", code).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "sys.stdout = io.StringIO()",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+        "atexit.register(print, 'goodbye')",
+        "ctypes.CDLL(None).printf(b'buffered until exit')",
+    ],
+)
+def test_json_is_alone_on_stdout_whatever_the_program_does_with_it(job, meddling):
+    (job / "job.py").write_text(f"import atexit, ctypes, io, sys\n{meddling}\n{JOB}")
+    done = run_letgo("check", "job.py:leaky", "--calls", 4, "--format", "json", env={"PYTHONUNBUFFERED": ""})
+    assert json.loads(done.stdout)["verdict"] == "fail"
+
+
+def test_the_report_follows_what_the_function_printed(job):
+    done = run_letgo("check", "job.py:leaky", "--calls", 4, env={"PYTHONUNBUFFERED": ""})
+    assert done.stdout.rindex("working") < done.stdout.index("LEAK")
+
+
+def test_a_program_that_changes_folder_keeps_its_control_and_suppressions(job):
+    (job / "job.py").write_text(f"import os; os.chdir('/'){JOB}")
+    (job / "pyproject.toml").write_text('[tool.letgo]\nsuppress = ["job.py"]\n')
+    done = run_letgo("check", "job.py:leaky", "--control", "fixed", "--calls", 4)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "(suppressed)" in done.stdout
+
+
+def test_a_cancellation_is_not_taken_for_a_verdict(job):
+    (job / "job.py").write_text("import asyncio\nasync def step():\n    raise asyncio.CancelledError\n")
+    done = run_letgo("check", "job.py:step")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (2, "letgo: job.py:step raised CancelledError")
+
+
+def test_a_broken_pyproject_matters_only_if_it_speaks_of_letgo(job):
+    (job / "pyproject.toml").write_text("[project]\nname = {{ template }}\n")
+    assert run_letgo("check", "job.py:fixed", "--calls", 4).returncode == 0
+    (job / "pyproject.toml").write_text("[tool.letgo]\nsuppress = {{ template }}\n")
+    assert "not valid TOML" in run_letgo("check", "job.py:fixed").stderr
+
+
+def test_a_scope_names_the_line_that_fills_another_modules_global(job):
+    code = "import job, letgo\nwith letgo.scope() as block:\n    job.KEPT.append(bytearray(1 << 20))\n"
+    (job / "job.py").write_text("KEPT = []")
+    done = run_python("-c", f"{code}print(*block.report.findings[0].culprits[0:1])")
+    assert "file='<string>', line=3," in done.stdout

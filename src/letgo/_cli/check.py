@@ -5,7 +5,8 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.labels import OWN_FOLDER
@@ -14,6 +15,7 @@ from letgo._cli.target import ProgramError, load_function
 from letgo._model.errors import InputError
 from letgo._model.units import parse_bytes
 from letgo._watch.check import check
+from letgo._watch.project import project_suppressions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +28,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     allowance = None if args.max_bytes_per_call is None else parse_bytes(args.max_bytes_per_call)
+    folder, suppressions = _working_folder(), project_suppressions()  # the program may change directory
     start_ledger()  # before the import, which may start CUDA
-    try:
-        with _stdout_kept_clean(args.format != "text" and not args.output):
-            control = args.control and (
-                args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}"
+    control = args.control and (
+        args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}"
+    )
+    name = f"{args.target.rpartition(':')[2].removesuffix('()')}()"
+    with _own_stdout(alone=args.format != "text" and not args.output) as stream:
+        try:
+            function = load_function(args.target, folder)
+            level = _blaming(load_function(control, folder), control) if control else None
+            report = check(
+                _blaming(function, args.target), args.calls, level, allowance, name, suppressions=suppressions
             )
-            function = load_function(args.target)
-            level = _blaming(load_function(control), control) if control else None
-            name = f"{args.target.rpartition(':')[2].removesuffix('()')}()"
-            report = check(_blaming(function, args.target), args.calls, level, allowance, name)
-    except ProgramError as error:
-        raise _shown(error) from None
-    return emit_report(report, args)
+        except ProgramError as error:
+            raise _shown(error) from None
+        with suppress(Exception):  # it may be closed, or be anything
+            sys.stdout.flush()
+        with suppress(OSError):
+            os.chdir(folder)
+        return emit_report(report, args, stream)
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been deleted
+        return ""
 
 
 def _blaming(function: Callable[[], object], name: str) -> Callable[[], object]:
@@ -47,14 +63,21 @@ def _blaming(function: Callable[[], object], name: str) -> Callable[[], object]:
     def call() -> object:
         try:
             result = function()
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise ProgramError(name) from error
         return awaited(result) if hasattr(type(result), "cr_code") else None
 
     async def awaited(coroutine: object) -> None:
         try:
             await coroutine  # type: ignore[misc]
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            import asyncio
+
+            task = asyncio.current_task()
+            if isinstance(error, KeyboardInterrupt) or (task and task.cancelling()):  # the runner cancels on Ctrl-C
+                raise
             raise ProgramError(name) from error
 
     return call
@@ -74,17 +97,14 @@ def _shown(error: ProgramError) -> InputError:
 
 
 @contextmanager
-def _stdout_kept_clean(wanted: bool) -> Iterator[None]:
-    """What the function prints goes to stderr, where stdout is to be JSON or HTML."""
-    if not wanted:
-        yield
-        return
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+def _own_stdout(alone: bool) -> Iterator[TextIO]:
+    """Stdout, whatever the program makes of `sys.stdout`. If `alone`, the program's goes to stderr until it exits."""
+    original = sys.stdout
+    stream = open(os.dup(1) if original else os.devnull, "w", encoding=original.encoding if original else None)  # noqa: SIM115
+    if alone:
+        os.dup2(2, 1)
     try:
-        yield
+        yield stream
     finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+        with suppress(BrokenPipeError):
+            stream.close()

@@ -16,12 +16,14 @@ class ProgramError(Exception):
     """The user's code raised the exception that is this one's cause."""
 
 
-def load_function(text: str) -> Callable[[], object]:
+def load_function(text: str, folder: str) -> Callable[[], object]:
+    """A relative path starts at `folder`."""
     source, _, name = text.replace("::", ":").rpartition(":")
     name = name.removesuffix("()")
     if not source or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"expected FILE:FUNCTION or MODULE:FUNCTION, not {text!r}")
-    found: object = _load_file(source) if _is_path(source) else _load_module(source)
+    path = os.path.abspath(os.path.join(folder, os.path.expanduser(source)))
+    found: object = _load_file(source, path) if _is_path(source, path) else _load_module(source)
     for part in name.split("."):
         try:
             found = getattr(found, part)
@@ -31,12 +33,11 @@ def load_function(text: str) -> Callable[[], object]:
     return found  # type: ignore[return-value]
 
 
-def _is_path(source: str) -> bool:
-    return source.endswith(".py") or os.path.isfile(source) or not all(map(str.isidentifier, source.split(".")))
+def _is_path(source: str, path: str) -> bool:
+    return source.endswith(".py") or os.path.isfile(path) or not all(map(str.isidentifier, source.split(".")))
 
 
-def _load_file(source: str) -> ModuleType:
-    path = os.path.abspath(os.path.expanduser(source))
+def _load_file(source: str, path: str) -> ModuleType:
     if not os.path.isfile(path):
         raise InputError(
             f"{source} is a folder, not a Python file" if os.path.isdir(path) else f"no such file: {source}"
@@ -65,7 +66,9 @@ def _load_file(source: str) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         loader.exec_module(module)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise ProgramError(f"importing {source}") from error
     return module
 
@@ -76,7 +79,9 @@ def _load_module(name: str) -> ModuleType:
     sys.argv[1:] = []
     try:
         return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise InputError(f"no such file or module: {name}") from None
         raise ProgramError(f"importing {name}") from error

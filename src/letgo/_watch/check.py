@@ -13,6 +13,7 @@ from letgo._analysis.verdict import over_control, suppress, within_allowance
 from letgo._capture.process import read_counters
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Report
+from letgo._model.suppression import Suppressions
 from letgo._model.units import KIB
 from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
@@ -33,9 +34,10 @@ def check(
     max_bytes_per_call: int | None = None,
     name: str = "",
     sift: Sieve = unsifted,
+    suppressions: Suppressions | None = None,
 ) -> Report:
     _validate(function, calls, control, max_bytes_per_call)
-    suppressions = project_suppressions()
+    suppressions = suppressions or project_suppressions()
     with ExitStack() as stack:
         stack.callback(Standstill().end, undo_changes=True)
         progress = stack.enter_context(Progress())
