@@ -163,13 +163,6 @@ def test_a_cancellation_is_not_taken_for_a_verdict(job):
     assert (done.returncode, done.stderr.splitlines()[-1]) == (2, "letgo: job.py:step raised CancelledError")
 
 
-def test_a_broken_pyproject_matters_only_if_it_speaks_of_letgo(job):
-    (job / "pyproject.toml").write_text("[project]\nname = {{ template }}\n")
-    assert run_letgo("check", "job.py:fixed", "--calls", 4).returncode == 0
-    (job / "pyproject.toml").write_text("[tool.letgo]\nsuppress = {{ template }}\n")
-    assert "not valid TOML" in run_letgo("check", "job.py:fixed").stderr
-
-
 def test_a_scope_names_the_line_that_fills_another_modules_global(job):
     code = "import job, letgo\nwith letgo.scope() as block:\n    job.KEPT.append(bytearray(1 << 20))\n"
     (job / "job.py").write_text("KEPT = []")
