@@ -132,7 +132,7 @@ class Knot:
         elif edge.via == "attribute" and target.type in ("list", "dict", "set", "tuple", "deque"):
             price = 14
         elif edge.via == "attribute":
-            price = 12 if edge.target <= owner else 14  # older objects come first: this one points back
+            price = 12 if self.links.points_back(edge) else 14
         else:
             price = 15 if edge.via == "closure" else 16
         return price + (5 if edge.via == "attribute" and library_of(holder.file) else 0)

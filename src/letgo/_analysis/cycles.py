@@ -142,6 +142,7 @@ def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
         loops[0], way_out = _from_holder(loops[0], way_out, example)
     worded = tuple(links.references(loop, marks) for loop in loops)
     path = links.references(way_out, marks)
+    points_back = any(links.points_back(edge) for loop in loops[:1] for edge in loop if edge in marks)
     stuck = ""
     if scale.of(pile.stuck) * 2 > scale.of(pile.tally):
         stuck = max((pile.reach.why_stuck(knot.members) for knot in knots), default="") or "native"
@@ -157,7 +158,7 @@ def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
         freed_by_gc=not stuck,
         path=_diagram(worded, path),
         details=(FROZEN,) if stuck == "frozen" else (),
-        fix=fix_for_loop(worded, path) if worded else "",
+        fix=fix_for_loop(worded, path, points_back) if worded else "",
     )
     visible = loops and not any(edge.hidden for edge in loops[0])
     types = tuple(links.nodes[edge.source].label.type for edge in loops[0]) if visible else ()

@@ -42,6 +42,10 @@ class Links:
             return holder in _CONTAINERS
         return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or edge[2:4] == ("native", "grad")
 
+    def points_back(self, edge: Edge) -> bool:
+        """Whether it leads to its own holder or to an older object. Older objects come first."""
+        return edge.target <= self.owner(edge.source)
+
     def references(self, path: Sequence[Edge], cut: Collection[Edge] = ()) -> tuple[Reference, ...]:
         """Fold the plumbing out of a path."""
         references, holder = [], self.owner(path[0].source) if path else 0

@@ -7,19 +7,22 @@ from letgo._model.graph import VIEW
 from letgo._model.suspect import Reference
 
 _CALLABLES = ("function", "method", "partial", "builtin_function_or_method")
+_SUSPENDED = ("generator", "coroutine", "async_generator")
+_ENTRIES = ("item", "value", "key", "member")
 
 
-def fix_for_loop(loops: Sequence[Sequence[Reference]], path: Sequence[Reference]) -> str:
+def fix_for_loop(loops: Sequence[Sequence[Reference]], path: Sequence[Reference], points_back: bool) -> str:
+    """`points_back` says that the cut in the first loop refers to an object no younger than its holder."""
     cuts = [reference for references in (*loops, path) for reference in references if reference.cut]
     names = {(reference.holder.label.name, reference.name) for reference in cuts}
     if len(names) > 1 and all(reference.via == "local" for reference in cuts):
         return FIXES["frame_locals"]
     if not cuts:
         return FIXES["container_loop"]
-    return FIXES[_loop_pattern(cuts[0], loops[0])].format(name=cuts[0].name)
+    return FIXES[_loop_pattern(cuts[0], loops[0], points_back)].format(name=cuts[0].name)
 
 
-def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
+def _loop_pattern(cut: Reference, loop: Sequence[Reference], points_back: bool) -> str:
     types, names = {reference.holder.label.type for reference in loop}, {reference.name for reference in loop}
     if not any(reference.cut for reference in loop):
         return (
@@ -31,6 +34,8 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
         return "gradient_graph"
     if "__globals__" in names and cut.via in ("value", "global"):
         return "exec_namespace"
+    if cut.via == "local" and cut.holder.label.type in _SUSPENDED and "traceback" not in types:
+        return "own_frame" if cut.target.label.type == "frame" else "suspended_loop"
     if cut.via == "local":
         return (
             "own_frame"
@@ -51,7 +56,12 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference]) -> str:
         return "recursive_closure" if cut.target.label.role == "function" else "closure_loop"
     if cut.target.label.type in _CALLABLES:
         return "bound_method" if cut.via == "attribute" and cut.target.label.type == "method" else "callback_loop"
-    return "back_reference" if cut.via == "attribute" else "container_loop"
+    if cut.via != "attribute":
+        return "container_loop"
+    if any(reference.holder == cut.target and reference.via in _ENTRIES for reference in loop):
+        return "own_container"
+    # A proxy to something that nothing else owns would be dead at once.
+    return "back_reference" if points_back else "own_part"
 
 
 def fix_for_holder(path: Sequence[Reference], grows: bool, many: int) -> str:
@@ -66,6 +76,14 @@ def _is_optimizer_state(reference: Reference) -> bool:
     return reference.name == "state" and reference.holder.label.module.startswith("torch.optim")
 
 
+def _is_cache_entry(way: Sequence[Reference], grows: bool) -> bool:
+    """What grows inside one cached result is not the cache's doing. A cache with a bound refers to results itself."""
+    at = next((at for at, step in enumerate(way) if step.holder.label.type == "_lru_cache_wrapper"), None)
+    if at is None or not grows:
+        return at is not None
+    return len(way) - at <= (1 if way[at].holder.bound else 2)
+
+
 def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) -> str:
     cut, before, after = path[at], path[: at + 1], path[at + 1 :]
     holders = {reference.holder.label.type for reference in before}
@@ -78,7 +96,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("traceback", "traceback" in held),
         ("atexit", "atexit" in holders),
         ("finalizer", "_Info" in held),
-        ("method_cache", "_lru_cache_wrapper" in holders),
+        ("method_cache", _is_cache_entry(before, grows)),
         ("hook", any(reference.name.endswith("hooks") for reference in before[-2:])),
         ("log_record", "LogRecord" in held),
         ("retained_graph", "autograd" in roles | {path[-1].target.label.role} and "function" in roles),
@@ -86,7 +104,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("view", any(reference.holder.flags & VIEW for reference in after)),
         ("thread", grows and cut.holder.label.role == "running" and many > 1),
         ("task", "Task" in held and "coroutine" in held),
-        ("generator", bool(held & {"generator", "coroutine", "async_generator"})),
+        ("generator", not held.isdisjoint(_SUSPENDED)),
         ("future", bool(held & {"Future", "Task"})),
         ("default", any(reference.via == "default" for reference in before)),
         ("key", grows and cut.via == "key"),
