@@ -39,6 +39,10 @@ def tar():
     return data.getvalue()
 
 
+def bomb_in_one_value(mebibytes):
+    return gzip.compress(b"\x80\x04\x8e" + struct.pack("<Q", mebibytes * MIB)) + gzip.compress(bytes(MIB)) * mebibytes
+
+
 def with_event(**event):
     return pickle.dumps({"segments": [], "device_traces": [[{"action": "alloc", "addr": 1, "size": 1, **event}]]})
 
@@ -77,6 +81,9 @@ FILES = {
     "huge memo": (b"\x80\x04Nr\xff\xff\xff\x7f.", "more memory"),
     "huge value": (b"\x80\x04B" + struct.pack("<I", 100 * MIB) + bytes(100), "single value"),
     "bomb of zeros": (gzip.compress(bytes(MIB)) * 1000, "gzip bomb"),
+    "bomb in one value": (bomb_in_one_value(1000), "gzip bomb"),
+    "bomb in a value that fits in memory": (bomb_in_one_value(100), "gzip bomb"),
+    "bomb of lists": (gzip.compress(b"\x80\x04") + gzip.compress(b"]" * MIB) * 1000, "gzip bomb"),
     "bomb of opcodes": (gzip.compress(b"\x80\x04") + gzip.compress(b"N0" * MIB) * 1000, "gzip bomb"),
 }
 

@@ -28,7 +28,7 @@ def _snapshot(data: Any, allowance: Allowance) -> Snapshot:
     if type(data) is list and all(type(first) is dict and "blocks" in first for first in data[:1]):
         data = {"segments": data}  # torch.cuda.memory_snapshot()
     if type(data) is not dict or "segments" not in data:
-        raise ForeignFileError(f"this pickle holds a {type(data).__name__} with no 'segments': not a memory snapshot")
+        raise ForeignFileError(f"this pickle's {type(data).__name__} has no 'segments': not a memory snapshot")
     stacks, once = Stacks(), Once()
     segments: dict[int, list[Segment]] = defaultdict(list)
     for index, record in enumerate(once(data["segments"], "segments")):

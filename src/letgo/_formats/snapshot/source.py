@@ -10,13 +10,14 @@ from typing import IO, Any
 
 from letgo._formats.snapshot.confinement import Allowance
 from letgo._model.errors import ForeignFileError, InputError
-from letgo._model.units import GIB, MIB, format_bytes
+from letgo._model.units import GIB, KIB, MIB, format_bytes
 
 MAX_BYTES = 16 * GIB  # after unpacking
 MAX_RATIO, RATIO_FROM = 250, 8 * MIB  # real snapshots pack to between a 5th and a 50th
 MAX_VALUE = 16 * MIB  # one string; also the longest that the unpickler may ask for at once
 CHECKPOINT = "this is a model checkpoint, not a memory snapshot; write one with torch.cuda.memory._dump_snapshot()"
 
+_BOMB_SAMPLE, _CHUNK = 64 * MIB, 64 * KIB
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _PICKLE_STARTS = (b"\x80", b"(dp", b"(lp", b"}q", b"]q")  # protocol 2 and later; 0; 1
 _ARCHIVES = {b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z", _GZIP: "gzip"}
@@ -48,9 +49,19 @@ def open_pickle(path: str, allowance: Allowance) -> Iterator[IO[bytes]]:
 
         unpacked = io.BufferedReader(_Counted(stream, advance), MIB)
         _require_pickle(unpacked.peek(512)[:512])
-        yield unpacked
+        try:
+            yield unpacked
+        except (MemoryError, _HugeValue):
+            # A bomb may fail here before its ratio shows. Reading on names it.
+            for _ in range(0 if stream is outer else _BOMB_SAMPLE // _CHUNK):
+                unpacked.read(_CHUNK)
+            raise
         if stream is not outer:
             unpacked.read(1)  # the checksum is tested at the end of the stream
+
+
+class _HugeValue(InputError):
+    pass
 
 
 class _Counted(io.RawIOBase):
@@ -72,7 +83,7 @@ class _Counted(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if len(buffer) > MAX_VALUE:
-            raise InputError(f"it holds a single value of over {format_bytes(MAX_VALUE)}, as no memory snapshot does")
+            raise _HugeValue(f"it holds a single value of over {format_bytes(MAX_VALUE)}, as no memory snapshot does")
         count = int(self._stream.readinto(buffer))
         self.count += count
         self._advance(self.count)
