@@ -6,6 +6,7 @@ LEAKS = {
     "test_leaky_global": KEEPS,
     "test_leaky_frame": (CYCLE, "frame = inspect.currentframe()"),
     "test_leaky_fixture_object": ("1.0 MiB per call on cpu, kept by `engine.history`", "self.history.append("),
+    "test_leaky_fixture_closure": ("1.0 MiB per call on cpu, kept by `cache`", "cache.append(tensor)"),
     "test_leaky_error_path": (CYCLE, 'error = ValueError("refused")'),
     "test_leaky_and_logged": KEEPS,
     "test_each[leaky]": KEEPS,
@@ -34,13 +35,13 @@ def test_a_leak_fails_with_the_report(marked, test):
 
 def test_pytests_own_references_are_not_findings(marked):
     clean = {test: text for test, text in marked.results.items() if test not in LEAKS}
-    assert len(clean) == 9
+    assert len(clean) == 11
     assert clean == dict.fromkeys(clean, "")
 
 
 def test_logs_and_subtests_are_reported_once(marked):
     assert marked.output.count("WARNING  marked") == 1
-    assert "9 failed, 9 passed" in marked.output
+    assert "10 failed, 11 passed" in marked.output
     assert "38 subtests" not in marked.output
 
 

@@ -30,6 +30,7 @@ class Arguments:
 
     test: Label
     addresses: Mapping[str, int] = field(default_factory=dict)
+    parts: frozenset[int] = frozenset()  # of what fixtures keep for themselves, in closures and on the test's instance
 
 
 def sift(capture: Capture, arguments: Arguments | None = None, reach: Reach | None = None) -> Capture:
@@ -39,8 +40,11 @@ def sift(capture: Capture, arguments: Arguments | None = None, reach: Reach | No
     roots = [at for at, edge in reach.parent.items() if edge is None]
     given = list(_argument_edges(nodes, arguments)) if arguments else []
     # What a repeated body adds to a bare list or dict from a fixture goes with that fixture.
-    sinks = {edge.target for edge in given if nodes[edge.target].label.type in _PLAIN}
-    edges = [edge for edge in capture.graph.edges if not _is_runners(edge, nodes, sinks)] + given
+    own = {*arguments.addresses.values(), *arguments.parts} if arguments else set()
+    sinks = {at for at, node in enumerate(nodes) if node.address in own and node.label.type in _PLAIN}
+    doubles = _mocked_functions(reach.links)
+    edges = [edge for edge in capture.graph.edges if edge.source not in doubles and not _is_runners(edge, nodes, sinks)]
+    edges += given
     if arguments:
         roots.append(len(nodes))
         nodes.append(Node(arguments.test, 0, 0))
@@ -62,6 +66,13 @@ def _argument_edges(nodes: list[Node], arguments: Arguments) -> Iterable[Edge]:
             yield Edge(len(nodes), at, "local", names[node.address])
 
 
+def _mocked_functions(links: Links) -> set[int]:
+    """With `autospec`, mock compiles a function from a string, so no file says whose it is."""
+    marks = (edge for edge in links.edges if edge.name == "mock" and edge.via == "attribute")
+    owners = (links.owner(edge.source) for edge in marks if _is_runners_file(links.nodes[edge.target].label.file))
+    return {at for at in owners if links.nodes[at].label.type == "function"}
+
+
 def _is_runners(edge: Edge, nodes: list[Node], sinks: set[int]) -> bool:
     holder = nodes[edge.source].label
     if _is_runners_file(holder.file) or holder.type == "WarningMessage":
@@ -73,7 +84,7 @@ def _is_runners(edge: Edge, nodes: list[Node], sinks: set[int]) -> bool:
 
 @cache
 def _is_runners_file(file: str) -> bool:
-    return file.startswith(_FOLDERS) or library_of(file).startswith(_PLUGINS)
+    return file.startswith(_FOLDERS) or library_of(file).startswith(_PLUGINS) or library_of(file) == "mock"
 
 
 def _reached(links: Links, starts: list[int]) -> set[int]:

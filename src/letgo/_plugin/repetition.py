@@ -2,8 +2,10 @@
 
 import inspect
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -83,4 +85,17 @@ def _arguments(item: pytest.Item) -> Arguments:
     values = {**getattr(item, "funcargs", {}), "self": getattr(item, "instance", None)}
     code = getattr(inspect.unwrap(getattr(item, "function", print)), "__code__", None)
     place = (code.co_qualname, code.co_filename, code.co_firstlineno) if code else (item.name, str(item.path), 0)
-    return Arguments(Label("running", "frame", *place), {name: id(value) for name, value in values.items()})
+    addresses = {name: id(value) for name, value in values.items()}
+    return Arguments(Label("running", "frame", *place), addresses, frozenset(map(id, _parts(item, values))))
+
+
+def _parts(item: pytest.Item, values: Mapping[str, object]) -> Iterator[object]:
+    """What `setUp` has put on the instance, and the variables of each fixture that gives a function of its own."""
+    yield from getattr(values["self"], "__dict__", {}).values()
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    for name, value in values.items():
+        codes = (getattr(inspect.unwrap(each.func), "__code__", None) for each in definitions.get(name, ()))
+        if type(value) is FunctionType and any(code and value.__code__ in code.co_consts for code in codes):
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # the variable is unbound
+                    yield cell.cell_contents

@@ -23,6 +23,11 @@ def remember(tensor):
     last = tensor
 
 
+def caching():
+    cache = []
+    return lambda tensor: cache.append(tensor)
+
+
 def decorate():
     frame = inspect.currentframe()
     return frame.f_lineno

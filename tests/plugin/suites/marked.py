@@ -25,6 +25,22 @@ def outputs():
     return []
 
 
+@pytest.fixture(name="make")
+def factory():
+    made = []
+
+    def make():
+        made.append(batch())
+
+    yield make
+    made.clear()
+
+
+@pytest.fixture
+def cached():
+    return library.caching()
+
+
 @pytest.fixture(scope="module")
 def knot():
     return library.Knot(batch())
@@ -41,6 +57,10 @@ def test_leaky_frame():
 
 def test_leaky_fixture_object(engine):
     engine.step()
+
+
+def test_leaky_fixture_closure(cached):
+    cached(batch())
 
 
 def test_leaky_error_path():
@@ -65,6 +85,15 @@ def test_clean_fixtures(engine, knot, outputs, request):
     outputs.append(tensor)
     request.addfinalizer(lambda: tensor)
     assert (tensor * 2).sum() == 4 * len(tensor)
+
+
+def test_clean_factory(make):
+    make()
+
+
+def test_clean_autospec():
+    with mock.patch.object(library, "batch", autospec=True, return_value=batch()):
+        library.batch()
 
 
 def test_clean_traceback():
@@ -107,13 +136,14 @@ async def test_coroutine(use):
 
 class TestClassic(unittest.TestCase):
     def setUp(self):
-        self.engine = library.Engine()
+        self.engine, self.outputs = library.Engine(), []
 
     def test_leaky(self):
         self.engine.step()
 
     def test_clean(self):
         self.tensor = tensor = batch()
+        self.outputs.append(tensor)
         self.addCleanup(lambda: tensor)
         with self.assertRaises(ValueError) as caught, self.assertLogs():
             log.warning("%s", tensor)
