@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from letgo._cli.output import STATUS, add_output_options, emit
+from letgo._cli.output import STATUS, add_output_options, emit, protect_inputs
 from letgo._model.errors import InputError
 from letgo._render.terminal import Progress, wants_colour
 from letgo._versions.bisection import Bisector
@@ -31,6 +31,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.git is None and not (args.start and args.end):
         raise InputError("--package needs both --from and --to")
     workload = Workload.parse(args.target)
+    protect_inputs(args.output, [workload.source])
     with Progress() as progress, scratch_folder() as scratch:
         history: History = (
             Releases(args.package, args.start, args.end, progress)

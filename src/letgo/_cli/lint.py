@@ -6,7 +6,7 @@ import json
 import sys
 
 from letgo._capture.process import collector_off
-from letgo._cli.output import add_output_options, emit
+from letgo._cli.output import add_output_options, emit, protect_inputs
 from letgo._lint.diagnostics import UNREADABLE, Unreadable
 from letgo._lint.discovery import find_files
 from letgo._lint.linter import lint_file, unreadable
@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     selection = find_files(args.paths)
+    protect_inputs(args.output, selection.files)
     found = [
         unreadable(error.filename, Unreadable(f"cannot list the folder: {error.strerror}"))
         for error in selection.locked

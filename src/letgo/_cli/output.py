@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from letgo._formats.atomic import write_atomically
@@ -21,6 +21,11 @@ STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "html")) -> None:
     parser.add_argument("--format", choices=formats, default="text", help="default: text")
     parser.add_argument("--output", metavar="FILE", type=_writable, help="write the result here")
+
+
+def protect_inputs(output: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise InputError(f"--output would overwrite {output}, which is an input")
 
 
 def emit_report(report: Report, args: argparse.Namespace, stream: TextIO | None = None) -> int:

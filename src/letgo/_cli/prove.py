@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from letgo._cli.output import STATUS, add_output_options, emit
+from letgo._cli.output import STATUS, add_output_options, emit, protect_inputs
 from letgo._render.terminal import Progress, wants_colour
 from letgo._versions.presentation import proof_to_dict, proof_to_text
 from letgo._versions.proof import prove
@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    protect_inputs(args.output, [args.test.partition("::")[0]])
     with Progress() as progress:
         proof = prove(args.test, args.before, progress)
     if args.format == "json":

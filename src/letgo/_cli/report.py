@@ -12,7 +12,7 @@ from letgo._cli.inputs.finding import find_files
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._cli.inputs.ledgers import LEDGERS
 from letgo._cli.inputs.snapshots import SNAPSHOTS
-from letgo._cli.output import add_output_options, emit_report
+from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._model.errors import ForeignFileError, InputError
 from letgo._model.report import Report
 from letgo._render.terminal import Progress
@@ -29,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     files = find_files(args.paths, KINDS)
-    if args.output and os.path.realpath(args.output) in {os.path.realpath(p) for ps in files.values() for p in ps}:
-        raise InputError(f"--output would overwrite {args.output}, which is an input")
+    protect_inputs(args.output, (path for paths in files.values() for path in paths))
     return emit_report(report_on(files, frozenset(args.paths), any(map(os.path.isdir, args.paths))), args)
 
 
