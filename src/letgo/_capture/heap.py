@@ -84,7 +84,11 @@ def _pass_bounds_down(draft: Draft) -> None:
             and draft.labels[edge.source].type != "_lru_cache_wrapper"
         ):
             wrappers[edge.target] = wrappers[edge.source]
+    # An lru_cache refers to its results too, which have no bound. Its own dict leads on by its keys alone.
+    filled = {edge.source for edge in draft.edges if edge.via in ("item", "value")}
     for edge in draft.edges:
+        if edge.target in filled and draft.labels[edge.source].type == "_lru_cache_wrapper":
+            continue
         inner = edge.via == "internal" or edge.name in ("queue", "_queue") or edge.name.startswith("_Cache__")
         if inner and edge.source in wrappers and draft.labels[edge.target].type in ("dict", "deque", "list"):
             draft.bounds[edge.target] = wrappers[edge.source]
