@@ -15,6 +15,7 @@ from letgo._model.graph import Node
 from letgo._model.units import format_bytes
 
 _MAX_CAUSES = 40
+_MOVED = "It gains buffers that were there before, which others let go of. The total does not rise."
 
 
 class Growth:
@@ -109,6 +110,16 @@ class Growth:
                 return step
         return slot
 
+    def _changed_hands(self, site: Site, scale: Scale) -> bool:
+        """Whether the buffers were all there at first, and no more memory is held than then."""
+        first, last = (self._places[self._clock.positions[at]].reach for at in (0, -1))
+        old = {(node.address, node.size) for node in first.links.nodes if scale.holds(node)}
+        held = (last.links.nodes[at] for at in site.held)
+        if not all((node.address, node.size) in old for node in held if scale.holds(node)):
+            return False
+        before, after = (scale.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
+        return after <= before
+
     def _judge(self, cause: tuple[str, ...], series: list[Tally], site: Site) -> Lead | None:
         clock, rules = self._clock, self._rules
         gain = series[-1] - series[-2]
@@ -120,6 +131,8 @@ class Growth:
         if trend.state == "level" or (not scale and trend.state != "lasting"):
             return None
         room = _room(site)
+        if scale and self._changed_hands(site, scale):
+            return explain_site(site, cause, scale, grows=False).with_finding(unit=rules.unit, details=(_MOVED,))
         lasts = trend.state == "lasting" and not room
         lead = explain_site(site, cause, measure, grows=lasts)
         lead = replace(lead, suspect=replace(lead.suspect, recurs=True), room=room, unsettled=not lasts and not room)

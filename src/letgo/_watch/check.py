@@ -12,7 +12,7 @@ from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import over_control, suppress, within_allowance
 from letgo._capture.process import read_counters
 from letgo._model.errors import InputError
-from letgo._model.report import Culprit, Report
+from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suppression import Suppressions
 from letgo._model.units import KIB
 from letgo._render.terminal import Progress
@@ -25,6 +25,10 @@ from letgo._watch.trial import Trial
 
 _TRACED_NOTE_BYTES = 64 * KIB
 _TRACED_CALLS = 80  # a leak may come once in many calls
+_EXTRA_CALL_RAISED = Limit(
+    "extra_call_raised",
+    "A further call, made to find the line, raised an exception. Leave input for a few more calls than are measured.",
+)
 
 
 def check(
@@ -51,7 +55,8 @@ def check(
             analysis = replace(analysis, leads=over_control(analysis.leads, level.leads))
         if max_bytes_per_call is not None:
             analysis = replace(analysis, leads=within_allowance(analysis.leads, max_bytes_per_call))
-        culprits = _trace(analysis, call, trial, progress)
+        culprits, limits = _trace(analysis, call, trial, progress, unasked=calls is not None)
+        analysis = replace(analysis, base=replace(analysis.base, limits=(*analysis.base.limits, *limits)))
     subject = f"{trial.calls:,} call{'s' * (trial.calls > 1)} of {name or name_of(function)}"
     report = replace(analysis.report(culprits), subject=f"{subject}, against a control" if control else subject)
     return suppress(with_sources(report), suppressions)
@@ -119,8 +124,9 @@ def _runner_for(coroutine: Coroutine[Any, Any, Any]) -> AbstractContextManager[A
 
 
 def _trace(
-    analysis: Analysis, call: Callable[[], None], trial: Trial, progress: Callable[[str], None]
-) -> dict[str, tuple[Culprit, ...]]:
+    analysis: Analysis, call: Callable[[], None], trial: Trial, progress: Callable[[str], None], unasked: bool
+) -> tuple[dict[str, tuple[Culprit, ...]], tuple[Limit, ...]]:
+    """`unasked` says that these calls go beyond the user's number, where the function's input may have run out."""
     errors = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.severity == "error"}
     notes = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.bytes_held >= _TRACED_NOTE_BYTES}
     search = Search([suspect for suspect in analysis.suspects if suspect.fingerprint in errors | notes])
@@ -129,6 +135,7 @@ def _trace(
     most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
     rate = sum(lead.finding.bytes_per_call or 0 for lead in analysis.leads if lead.suspect.fingerprint in errors)
     leaking = 0  # once every leak has had two chances to show itself, more calls will not help
+    raised = False
     for number in range(most):
         if not search.open or leaking == 2 or budget.full or (number and budget.nearly_full):
             break
@@ -137,11 +144,17 @@ def _trace(
         search.start()
         try:
             call()
+        except Exception:
+            if not unasked:
+                raise
+            raised = True
         finally:
             search.stop()
+        if raised:
+            break
         leaking += _allocated() - before >= rate * 0.9
         gc.collect(0)
-    return search.culprits()
+    return search.culprits(), (_EXTRA_CALL_RAISED,) * raised
 
 
 def _allocated() -> int:
