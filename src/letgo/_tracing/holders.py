@@ -77,6 +77,9 @@ class HolderWatch(Watch):
                 return sorted(found, key=lambda culprit: self._is_users and bool(library_of(culprit.file)))
         return []
 
+    def close(self) -> None:
+        self._gauges = []
+
     def _cut_gauges(self) -> list[_Gauge]:
         cut, last = self._path[-1], len(self._path) - 1
         if cut.holder.label.type == "atexit":

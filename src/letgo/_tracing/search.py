@@ -64,6 +64,7 @@ class Search:
         for key, watch in watches.items():
             if key not in self._seen and (found := watch.culprits()):
                 self._seen[key] = found
+            watch.close()
 
     def culprits(self) -> dict[str, tuple[Culprit, ...]]:
         """By fingerprint."""

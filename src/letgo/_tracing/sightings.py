@@ -33,6 +33,9 @@ class Watch:
         """Best first. Asked once the traced call is over."""
         raise NotImplementedError
 
+    def close(self) -> None:
+        """Break any loop through this watch, which would keep the program's objects until a collection."""
+
 
 def stack_of(frame: FrameType, line: int) -> Stack:
     places = [Place(frame.f_code.co_filename, line, frame.f_code.co_qualname)]
