@@ -203,6 +203,7 @@ def test_the_job_waits_no_longer_than_the_pause_allows(tmp_path):
         (["run"], "name a script"),
         (["run", "-m"], "name a script"),
         (["run", "-I", "job.py"], "cannot watch Python with -I"),
+        (["run", "--output", "job.py", "job.py"], "--output would overwrite"),
         (["run", "absent.py"], "no such file: absent.py"),
         (["run", "torchrun", "x.py"], "use `letgo exec"),
         (["run", "--step", "nocolon", "job.py"], "--step takes MODULE:FUNCTION"),

@@ -46,6 +46,8 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
 
 def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int:
     """With `inject`, programs that are not Python get the CUDA ledger."""
+    if args.output and os.path.isfile(args.output) and os.path.realpath(args.output) in map(os.path.realpath, command):
+        raise InputError(f"--output would overwrite {short_path(args.output)}, which the command names")
     settings = _settings(args)
     env = {**os.environ, **settings.environment(), **(injection_environment(settings.folder) if inject else {})}
     earlier = set(_listing(settings.folder))

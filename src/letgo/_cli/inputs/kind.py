@@ -32,7 +32,7 @@ class Batch:
                 self.refused.append(error)
 
     def limits(self) -> Iterator[Limit]:
-        for foreign, code, lead in (False, "unreadable_files", "Left out"), (True, "other_files", "Passed over"):
+        for foreign, code, lead in (False, "unreadable_files", "Left out:"), (True, "other_files", "Passed over:"):
             if errors := [str(error) for error in self.refused if isinstance(error, ForeignFileError) == foreign]:
                 more = f"; and {len(errors) - MAX_NAMED:,} more" if errors[MAX_NAMED:] else ""
                 yield Limit(code, f"{lead} {'; '.join(errors[:MAX_NAMED])}{more}.", inconclusive=not foreign)
