@@ -48,6 +48,7 @@ class Watcher:
         self._worker = Worker(self._tick)
         self._gate = _thread.allocate_lock()  # around a beat
         self._stepper = 0  # the thread that holds it
+        self._stuck = False  # so that a gate that is never released costs one pause, and not one at each step
         self._busy = _thread.allocate_lock()  # around the inquiry's work
         self._over, self._faults = False, 0
         now = time.monotonic()
@@ -74,7 +75,7 @@ class Watcher:
         # Other threads wait their turn, or a server's would run through all the steps that were to be compared.
         thread = _thread.get_ident()
         nested = thread == self._stepper or thread in own_threads  # from a finalizer or a signal handler
-        if self._over or nested or not self._gate.acquire(timeout=self._settings.max_pause):
+        if self._over or nested or not self._enter_gate():
             self._steps += 1
             return
         try:
@@ -129,6 +130,11 @@ class Watcher:
         self._inquiry.pursuit.abandon()
         for number in self._signals():
             _interrupts.release_signal(number)
+
+    def _enter_gate(self) -> bool:
+        entered = self._gate.acquire(timeout=0 if self._stuck else self._settings.max_pause)
+        self._stuck = not entered
+        return entered
 
     def _after_step(self) -> None:
         now = time.monotonic()
