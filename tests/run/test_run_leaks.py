@@ -261,3 +261,39 @@ for _ in range(3):
     job = job_of(tmp_path, source)
     (finding,) = job.run().errors
     assert job.blames_the_line(finding) and finding["bytes_per_call"] == pytest.approx(MIB, rel=0.25)
+
+
+def test_tracing_keeps_nothing_of_the_programs_alive(tmp_path):
+    source = """
+import weakref
+gc.disable()
+def main():
+    window, made = [], []
+    for _ in range(45):
+        window.append(np.empty(1 << 20, np.uint8))
+        made.append(weakref.ref(window[-1]))
+        window = window[-25:]
+        letgo.step()
+        time.sleep(0.001)
+    print(sum(block() is not None for block in made))
+main()
+"""
+    done = job_of(tmp_path, source).run()
+    assert (done.stdout, done.report["verdict"]) == ("25\n", "pass")
+
+
+def test_the_guards_own_code_is_not_blamed_for_a_cycle(tmp_path):
+    source = """
+    import gc, letgo
+    gc.disable()
+    class Node:
+        def __init__(self):
+            self.data = bytearray(4 << 20)
+            self.me = self  # <- culprit
+    for _ in range(40):
+        node = Node()
+        letgo.step()
+    """
+    job = Job(tmp_path, source)
+    (finding,) = job.run(options=["--budget", "64MiB"]).errors
+    assert job.blames_the_line(finding) and len(finding["culprits"]) == 1

@@ -84,7 +84,7 @@ class Events:
             line = ran.f_lineno or 0
         elif identity != id(ran):
             line = _line_before(ran)
-        if not ran.f_code.co_filename.startswith(OWN_FOLDER):
+        if not _is_own(ran):
             self._busy = True
             try:
                 self._listener(ran, line or ran.f_code.co_firstlineno)
@@ -92,6 +92,14 @@ class Events:
                 self.listening = False
             finally:
                 self._busy = False
+
+
+def _is_own(frame: FrameType) -> bool:
+    """A dataclass's generated methods have no file, but they have their module's globals."""
+    file = frame.f_code.co_filename
+    if file == "<string>":
+        file = dict.get(frame.f_globals, "__file__", "")
+    return type(file) is str and file.startswith(OWN_FOLDER)
 
 
 def _line_before(frame: FrameType) -> int:

@@ -1,5 +1,6 @@
 """Watches for the lines that make a loop's references. Each call makes new objects, so they are known by type."""
 
+import gc
 from itertools import chain
 from types import CodeType, FrameType
 
@@ -78,13 +79,17 @@ class ClosingWatch(Watch):
     def __init__(self, types: tuple[str, ...]) -> None:
         # Any of its objects may be the newest.
         self._turns = list(dict.fromkeys(types[at:] + types[:at] for at in range(min(len(types), 4))))
-        self._known = self._loops()
+        self._known, self._collections = self._loops(), _collections()
         self._stacks: dict[Place, Stack] = {}
         self._looks = _LOOKS_AFTER
 
     def look(self, frame: FrameType, line: int) -> None:
         self._looks -= bool(self._stacks)
-        if self._looks > 0 and (new := self._loops() - self._known):
+        if self._looks <= 0:
+            return
+        if self._collections != _collections():  # older loops have moved up among the newest objects
+            self._known, self._collections = self._loops(), _collections()
+        elif new := self._loops() - self._known:
             self._known |= new
             stack = stack_of(frame, line)
             self._stacks.setdefault(stack[0], stack)
@@ -94,3 +99,7 @@ class ClosingWatch(Watch):
 
     def _loops(self) -> set[int]:
         return {id(start) for types in self._turns for start in _heap.young(types, True, _WINDOW)}
+
+
+def _collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats())
