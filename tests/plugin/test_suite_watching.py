@@ -113,3 +113,47 @@ def test_a_suppressed_file_and_a_hostile_name(project):
     run = project.run("odd.py", "--letgo")
     assert run.status == 0
     assert "PASS  no leak, besides 1 known" in run.section
+
+
+ENDED_EARLY = """
+import unittest
+import library, pytest
+
+thrice = pytest.mark.parametrize("number", range(3))
+
+@thrice
+@pytest.mark.asyncio
+async def test_skips(number):
+    tensor = library.batch()
+    pytest.skip("no device")
+
+@thrice
+@pytest.mark.xfail
+def test_fails_in_a_loop(number):
+    library.refuse_and_keep(library.batch())
+
+@thrice
+@pytest.mark.xfail
+def test_leaks_and_fails(number):
+    library.Knot(library.batch())
+    assert False
+
+def test_passes_with_the_same_loop():
+    with pytest.raises(ValueError):
+        library.refuse_and_keep(library.batch())
+
+class TestAwaiting(unittest.IsolatedAsyncioTestCase):
+    async def test_fails(self):
+        tensor = library.batch()
+        self.fail()
+
+    async def test_skips(self):
+        tensor = library.batch()
+        self.skipTest("no device")
+"""
+
+
+def test_loops_that_a_failure_or_a_skip_makes_are_not_listed(project):
+    project.write("early.py", ENDED_EARLY)
+    listed = [sorted(tests) for _, tests in project.run("early.py", "--letgo").listed]
+    assert listed == [[f"test_leaks_and_fails[{n}]" for n in range(3)], ["test_passes_with_the_same_loop"]]

@@ -2,7 +2,7 @@
 
 import os
 import unittest
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -33,8 +33,10 @@ class Arguments:
     parts: frozenset[int] = frozenset()  # of what fixtures keep for themselves, in closures and on the test's instance
 
 
-def sift(capture: Capture, arguments: Arguments | None = None, reach: Reach | None = None) -> Capture:
-    """`reach` is the capture's own, if the caller has it."""
+def sift(
+    capture: Capture, arguments: Arguments | None = None, reach: Reach | None = None, failed: Collection[int] = ()
+) -> Capture:
+    """`reach` is the capture's own, if the caller has it. The `failed` frames count as the runner's."""
     reach = reach or Reach(Links(capture.graph))
     nodes = list(capture.graph.nodes)
     roots = [at for at, edge in reach.parent.items() if edge is None]
@@ -42,9 +44,8 @@ def sift(capture: Capture, arguments: Arguments | None = None, reach: Reach | No
     # What a repeated body adds to a bare list or dict from a fixture goes with that fixture.
     own = {*arguments.addresses.values(), *arguments.parts} if arguments else set()
     sinks = {at for at, node in enumerate(nodes) if node.address in own and node.label.type in _PLAIN}
-    doubles = _mocked_functions(reach.links)
-    edges = [edge for edge in capture.graph.edges if edge.source not in doubles and not _is_runners(edge, nodes, sinks)]
-    edges += given
+    adopted = {*_mocked_functions(reach.links), *failed}
+    edges = [edge for edge in capture.graph.edges if not _is_runners(edge, nodes, sinks, adopted)] + given
     if arguments:
         roots.append(len(nodes))
         nodes.append(Node(arguments.test, 0, 0))
@@ -73,9 +74,9 @@ def _mocked_functions(links: Links) -> set[int]:
     return {at for at in owners if links.nodes[at].label.type == "function"}
 
 
-def _is_runners(edge: Edge, nodes: list[Node], sinks: set[int]) -> bool:
+def _is_runners(edge: Edge, nodes: list[Node], sinks: set[int], adopted: set[int]) -> bool:
     holder = nodes[edge.source].label
-    if _is_runners_file(holder.file) or holder.type == "WarningMessage":
+    if edge.source in adopted or _is_runners_file(holder.file) or holder.type == "WarningMessage":
         return edge.name != "f_back"  # a leaked frame holds its callers, whoever stands between them
     if edge.via == "local":
         return not edge.name  # `@py_assert1`, from a rewritten assertion

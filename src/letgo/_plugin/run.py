@@ -48,6 +48,12 @@ class Run:
         if self._watcher:
             self._watcher.after()
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, object, None]:
+        yield  # a TestCase's exception is filled in here
+        if self._watcher and call.excinfo:
+            self._watcher.raised(call.excinfo.value)
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output = getattr(node, "workeroutput", {}).get("letgo")

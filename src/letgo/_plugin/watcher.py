@@ -22,6 +22,7 @@ from letgo._model.units import KIB, MIB
 from letgo._plugin.allowance import Allowance
 from letgo._plugin.births import NOBODY, Key, key_of, makers_of
 from letgo._plugin.entries import Entry, entries_of
+from letgo._plugin.failures import Failures
 from letgo._plugin.gauge import Gauge
 from letgo._plugin.harness import sift
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
@@ -60,7 +61,7 @@ class Watcher:
         self._mark, self._rise = _Mark(), 0
         self._thresholds = gc.get_threshold()
         self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), perf_counter()
-        self._gauge = Gauge()
+        self._gauge, self._failures = Gauge(), Failures()
 
     def start(self) -> None:
         with self._working():
@@ -77,6 +78,11 @@ class Watcher:
             self._tests.append(test)
             # Not gc.disable(): tests read and reset that switch, and one that waits for a collection still gets it.
             gc.set_threshold(_THRESHOLD)
+
+    def raised(self, error: BaseException) -> None:
+        """The running test, or one of its fixtures, has failed or been skipped."""
+        with self._working():
+            self._failures.add(error, self._running)
 
     def after(self) -> None:
         with self._working():
@@ -120,11 +126,12 @@ class Watcher:
         reach = Reach(Links(capture.graph))
         # What the running test has dropped, it has not left behind yet.
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
+        failed = self._failures.frames_in(capture.graph)
         self._limits |= {limit.code: limit for limit in capture.limits}
         self._pending, self._looked = False, perf_counter()
         if not makers or not (last or reach.garbage):
             return
-        capture = sift(capture, reach=reach)
+        capture = sift(capture, reach=reach, failed=failed)
         reach = Reach(Links(capture.graph))
         for leftover in (*in_cycles(reach, makers), *(still_held(reach, makers) if last else ())):
             leftover = replace(leftover, lead=with_origins([leftover.lead], [capture])[0])
