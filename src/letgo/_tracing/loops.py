@@ -13,6 +13,7 @@ from letgo._tracing.bytecode import lines_that_store
 from letgo._tracing.sightings import Place, Stack, Watch, blame, stack_of
 
 _WINDOW = 256  # newest objects, among which a loop is looked for
+_FIRST_WINDOW = 1 << 18
 _LOOKS_AFTER = 2000  # lines after the first loop, in which others like it are looked for
 
 
@@ -79,7 +80,8 @@ class ClosingWatch(Watch):
     def __init__(self, types: tuple[str, ...]) -> None:
         # Any of its objects may be the newest.
         self._turns = list(dict.fromkeys(types[at:] + types[:at] for at in range(min(len(types), 4))))
-        self._known, self._collections = self._loops(), _collections()
+        # The newest objects are now letgo's own, and older loops come into view as those are freed.
+        self._known, self._collections = self._loops(_FIRST_WINDOW), _collections()
         self._stacks: dict[Place, Stack] = {}
         self._looks = _LOOKS_AFTER
 
@@ -97,8 +99,8 @@ class ClosingWatch(Watch):
     def culprits(self) -> list[Culprit]:
         return [culprit for stack in self._stacks.values() for culprit in blame(stack)]
 
-    def _loops(self) -> set[int]:
-        return {id(start) for types in self._turns for start in _heap.young(types, True, _WINDOW)}
+    def _loops(self, window: int = _WINDOW) -> set[int]:
+        return {id(start) for types in self._turns for start in _heap.young(types, True, window)}
 
 
 def _collections() -> int:
