@@ -38,7 +38,8 @@ def active_backends() -> list[Backend]:
     for kind in BACKENDS:
         namespace = {} if kind in _made else loaded(kind.module)
         # Half-way through its import, or not yet woken from a lazy one, a library owns no buffers.
-        if namespace and not getattr(namespace.get("__spec__"), "_initializing", False) and len(namespace) > 16:
+        awake = any(not name.startswith("_") for name in list(namespace))
+        if awake and not getattr(namespace.get("__spec__"), "_initializing", False):
             try:
                 _made[kind] = kind(sys.modules[kind.module])
             except Exception as error:
