@@ -8,6 +8,7 @@ LEAKS = {
     "test_leaky_fixture_object": ("1.0 MiB per call on cpu, kept by `engine.history`", "self.history.append("),
     "test_leaky_fixture_closure": ("1.0 MiB per call on cpu, kept by `cache`", "cache.append(tensor)"),
     "test_leaky_error_path": (CYCLE, 'error = ValueError("refused")'),
+    "test_leaky_list[shared]": KEEPS,
     "test_leaky_and_logged": KEEPS,
     "test_each[leaky]": KEEPS,
     "test_coroutine[leaky]": KEEPS,
@@ -41,7 +42,7 @@ def test_pytests_own_references_are_not_findings(marked):
 
 def test_logs_and_subtests_are_reported_once(marked):
     assert marked.output.count("WARNING  marked") == 1
-    assert "10 failed, 11 passed" in marked.output
+    assert "11 failed, 11 passed" in marked.output
     assert "38 subtests" not in marked.output
 
 

@@ -40,13 +40,12 @@ def sift(
     reach = reach or Reach(Links(capture.graph))
     nodes = list(capture.graph.nodes)
     roots = [at for at, edge in reach.parent.items() if edge is None]
-    given = list(_argument_edges(nodes, arguments)) if arguments else []
-    # What a repeated body adds to a bare list or dict from a fixture goes with that fixture.
-    own = {*arguments.addresses.values(), *arguments.parts} if arguments else set()
-    sinks = {at for at, node in enumerate(nodes) if node.address in own and node.label.type in _PLAIN}
     adopted = {*_mocked_functions(reach.links), *failed}
-    edges = [edge for edge in capture.graph.edges if not _is_runners(edge, nodes, sinks, adopted)] + given
+    edges = [edge for edge in capture.graph.edges if not _is_runners(edge, nodes, adopted)]
     if arguments:
+        sinks = _sinks(Links(Graph(tuple(nodes), tuple(edges))), roots, arguments)
+        edges = [edge for edge in edges if not (edge.source in sinks and nodes[edge.target].flags & NEW)]
+        edges += _argument_edges(nodes, arguments)
         roots.append(len(nodes))
         nodes.append(Node(arguments.test, 0, 0))
     links = Links(Graph(tuple(nodes), tuple(edges)))
@@ -67,6 +66,19 @@ def _argument_edges(nodes: list[Node], arguments: Arguments) -> Iterable[Edge]:
             yield Edge(len(nodes), at, "local", names[node.address])
 
 
+def _sinks(links: Links, roots: list[int], arguments: Arguments) -> set[int]:
+    """The bare lists and dicts that only fixtures hold. What a repeated body adds to them goes with those fixtures."""
+    own = {*arguments.addresses.values(), *arguments.parts}
+    bare = {at for at, node in enumerate(links.nodes) if node.label.type in _PLAIN} - _reached(links, roots)
+    queue = [at for at in bare if links.nodes[at].address in own]
+    sinks = set(queue)
+    for node in queue:
+        inner = {edge.target for edge in links.outgoing[node] if edge.target in bare} - sinks
+        sinks |= inner
+        queue += inner
+    return sinks
+
+
 def _mocked_functions(links: Links) -> set[int]:
     """With `autospec`, mock compiles a function from a string, so no file says whose it is."""
     marks = (edge for edge in links.edges if edge.name == "mock" and edge.via == "attribute")
@@ -74,13 +86,13 @@ def _mocked_functions(links: Links) -> set[int]:
     return {at for at in owners if links.nodes[at].label.type == "function"}
 
 
-def _is_runners(edge: Edge, nodes: list[Node], sinks: set[int], adopted: set[int]) -> bool:
+def _is_runners(edge: Edge, nodes: list[Node], adopted: set[int]) -> bool:
     holder = nodes[edge.source].label
     if edge.source in adopted or _is_runners_file(holder.file) or holder.type == "WarningMessage":
         return edge.name != "f_back"  # a leaked frame holds its callers, whoever stands between them
     if edge.via == "local":
         return not edge.name  # `@py_assert1`, from a rewritten assertion
-    return (edge.via, edge.name) in _SLOTS or (edge.source in sinks and bool(nodes[edge.target].flags & NEW))
+    return (edge.via, edge.name) in _SLOTS
 
 
 @cache

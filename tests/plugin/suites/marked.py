@@ -63,6 +63,11 @@ def test_leaky_fixture_closure(cached):
     cached(batch())
 
 
+@pytest.mark.parametrize("kept", [library.KEPT], ids=["shared"])
+def test_leaky_list(kept):
+    library.keep(batch())
+
+
 def test_leaky_error_path():
     with pytest.raises(ValueError) as caught:
         library.refuse_and_keep(batch())
@@ -87,8 +92,10 @@ def test_clean_fixtures(engine, knot, outputs, request):
     assert (tensor * 2).sum() == 4 * len(tensor)
 
 
-def test_clean_factory(make):
+@pytest.mark.parametrize("results", [{"outputs": []}], ids=["nested"])
+def test_clean_factory(make, results):
     make()
+    results["outputs"].append(batch())
 
 
 def test_clean_autospec():
