@@ -5,8 +5,6 @@ PYTEST_DONT_REWRITE: without this, pytest warns in a process that imported letgo
 
 import sys
 
-from letgo._model.version import __version__ as __version__
-
 __all__ = [
     "Capture",
     "Report",
@@ -29,11 +27,16 @@ TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
     from letgo._api import analyze, capture, check, guard, load, save, scope, setup_worker, why
     from letgo._model.capture import Capture
+    from letgo._model.version import __version__ as __version__
     from letgo._report import Report
     from letgo._watch.job.marks import step
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from letgo._model.version import __version__
+
+            return __version__
         if name not in __all__:
             raise AttributeError(f"module 'letgo' has no attribute {name!r}")
         if name == "step":  # it stays in programs that are not watched
