@@ -168,3 +168,10 @@ def test_a_scope_names_the_line_that_fills_another_modules_global(job):
     (job / "job.py").write_text("KEPT = []")
     done = run_python("-c", f"{code}print(*block.report.findings[0].culprits[0:1])")
     assert "file='<string>', line=3," in done.stdout
+
+
+def test_a_broken_pyproject_stops_a_check_only_if_it_is_about_letgo(job):
+    (job / "pyproject.toml").write_text("[tool.other\n")
+    assert run_letgo("check", "job.py:fixed", "--calls", 4).returncode == 0
+    (job / "pyproject.toml").write_text("[tool.letgo\n")
+    assert "not valid TOML" in run_letgo("check", "job.py:fixed", "--calls", 4).stderr

@@ -18,12 +18,15 @@ _MARKS = [
 ]
 
 
-def read_settings(start: Path) -> tuple[Path | None, dict[str, Any]]:
-    """The nearest pyproject.toml at or above `start` that has a `[tool.letgo]` table, and that table."""
+def read_settings(start: Path, only_own: bool = False) -> tuple[Path | None, dict[str, Any]]:
+    """The nearest pyproject.toml at or above `start` that has a `[tool.letgo]` table, and that table.
+
+    With `only_own`, a file that never says "letgo" is passed over unparsed: its faults are not worth a lost report.
+    """
     start = Path(os.path.abspath(start))
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
-        if not os.path.isfile(file):
+        if not os.path.isfile(file) or (only_own and not _names_letgo(file)):
             continue
         tools = _parse(file).get("tool")
         if isinstance(tools, dict) and "letgo" in tools:
@@ -36,6 +39,14 @@ def read_settings(start: Path) -> tuple[Path | None, dict[str, Any]]:
 def encoding_of(data: bytes) -> str:
     """What a text file's byte order mark says, or UTF-8."""
     return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+
+
+def _names_letgo(file: Path) -> bool:
+    try:
+        with file.open("rb") as stream:
+            return b"letgo" in stream.read(MAX_BYTES + 1).replace(b"\0", b"").lower()  # in any UTF
+    except OSError:
+        return True
 
 
 def _parse(file: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ _KEYS = ("suppress", "lint")
 
 
 def read_suppressions(start: Path) -> Suppressions:
-    file, settings = read_settings(start)
+    file, settings = read_settings(start, only_own=True)
     if unknown := [key for key in settings if key not in _KEYS]:
         raise InputError(f"{file}: [tool.letgo] has no setting {unknown[0]!r}; it takes {' and '.join(_KEYS)}")
     entries = settings.get("suppress", [])
