@@ -22,9 +22,10 @@ SIGNATURES = {
 }
 OUTPUT = "--format --output"
 WATCHING = f"--check --step --folder --guard --budget --every --signal --max-pause {OUTPUT}"
+PYTHONS = " ".join(f"-{flag}" for flag in "mcbBdiOPqRsuvxEISWX")
 FLAGS = {
     "check": f"--calls --control --max-bytes-per-call {OUTPUT}",
-    "run": f"-m {WATCHING}",
+    "run": f"{PYTHONS} {WATCHING}",
     "exec": WATCHING,
     "report": OUTPUT,
     "lint": f"--fix {OUTPUT}",
