@@ -1,4 +1,8 @@
+from dataclasses import replace
+
+import numpy
 import pytest
+import torch
 from support import MIB, errors_of
 
 import letgo
@@ -27,3 +31,16 @@ def test_what_an_allocator_shows_beyond_the_heap_has_an_unknown_holder(host, dev
     errors = errors_of(letgo.analyze(*series(host, device)))
     assert [(finding.device, finding.bytes_per_call) for finding in errors] == found
     assert {finding.kind for finding in errors} <= {"unknown_holder"}
+
+
+def test_a_shared_buffer_explains_the_total_of_the_allocator_that_lent_it():
+    kept, captures = [], []
+    for step in 1, 6, 12, 19:
+        while len(kept) < step:
+            array = numpy.ones(MIB, numpy.uint8)
+            kept.append((array, torch.from_numpy(array)))
+        capture = letgo.capture()
+        # On the host only malloc keeps a total, so give NumPy one like that of a device's pool.
+        total = Counter("numpy", "cpu", *[step * MIB] * 3)
+        captures.append(replace(capture, step=step, counters=(total,)))
+    assert [finding.kind for finding in errors_of(letgo.analyze(*captures))] == ["growth"]

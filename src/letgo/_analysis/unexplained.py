@@ -69,7 +69,11 @@ def _reading(like: Counter, capture: Capture, reach: Reach) -> tuple[int, int] |
 
 def _size(node: Node, counter: Counter) -> int:
     role, library, device = node.label[:3]
-    if role == "buffer" and device == counter.device and counter.allocator in ("malloc", library):
+    if (
+        role == "buffer"
+        and device == counter.device
+        and counter.allocator in ("malloc", library, *node.label.module.split())
+    ):
         return node.size
     return 0
 

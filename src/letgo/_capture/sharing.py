@@ -21,6 +21,9 @@ def merge_shared_buffers(draft: Draft) -> None:
         _link_to_lender(draft, group, referrers)
         _link_slices(draft, group, end - start)
         whole = draft.add_buffer(largest.type, largest.name, start, end - start)
+        # Any of the libraries may be the one whose allocator counts it.
+        sharers = " ".join(sorted({draft.labels[node].type for node in group}))
+        draft.labels[whole] = draft.labels[whole]._replace(module=sharers)
         for node in group:
             draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
             draft.link(node, whole, via="storage")

@@ -57,7 +57,7 @@ class Label(NamedTuple):
     name: str = ""  # of a module, class, function or frame; an array's dtype and shape; a buffer's device
     file: str = ""  # where the class or code is defined
     line: int = 0  # where a frame stands, or a function starts
-    module: str = ""
+    module: str = ""  # for a shared buffer, the libraries that share it
 
 
 class Node(NamedTuple):
