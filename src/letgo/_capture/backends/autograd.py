@@ -19,9 +19,8 @@ class AutogradReader:
         self._functions: list[tuple[int, Any]] = []  # held to the end: a saved tensor is valid only while its node is
         self._unpack_hooks: set[int] = set()
         self.pending: list[tuple[int, Any]] = []
-        self._grad, self._grad_fn, self._is_leaf, self._requires_grad, self._retains_grad = (
-            getattr(internals.tensor_type, name).__get__
-            for name in ("grad", "grad_fn", "is_leaf", "requires_grad", "retains_grad")
+        self._grad, self._grad_fn, self._is_leaf, self._retains_grad = (
+            getattr(internals.tensor_type, name).__get__ for name in ("grad", "grad_fn", "is_leaf", "retains_grad")
         )
         for node, owner in draft.owners.items():
             if internals.is_node(type(owner)):
