@@ -135,6 +135,7 @@ def test_gradients_that_gather_graphs_are_blamed_on_backward():
 
     with pytest.warns(UserWarning, match="create_graph"):
         (finding,) = errors_of(letgo.check(step, calls=19))
+    weight.grad = None  # or the cycle outlives the test
     assert finding.bytes_per_call == pytest.approx(MIB, rel=0.02)
     assert "create_graph=True" in culprit_source(finding)
 

@@ -80,7 +80,7 @@ def test_it_reads_what_python_reads(lint, data):
         (b"x = 1\0\n", "null bytes"),
         ("x = 1".encode("utf-16"), "UTF-16"),
         (b"x = " + b"-" * 100_000 + b"1", "too deeply"),
-        (b"#" * (17 << 20), "larger than 16 MiB"),
+        (lambda: b"#" * (17 << 20), "larger than 16 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
