@@ -85,7 +85,7 @@ def test_it_reads_what_python_reads(lint, data):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_reported_and_the_rest_are_checked(lint, data, cause):
-    write("a.py", data)
+    write("a.py", data() if callable(data) else data)
     assert lint()[0] == 2
     write("b.py", LEAK)
     status, found = lint()
