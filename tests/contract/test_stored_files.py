@@ -38,3 +38,9 @@ def test_a_capture_of_format_1_is_whole_when_saved_again(tmp_path):
     capture = letgo.load(STORED / "capture.letgo")
     letgo.save(capture, tmp_path / "again.letgo")
     assert letgo.load(tmp_path / "again.letgo") == capture
+
+
+def test_a_folder_that_run_wrote_in_format_1_still_gives_its_report():
+    stored = json.loads((STORED / "run.json").read_text())
+    assert stored["findings"][0]["bytes_per_call"] == 1 << 20
+    assert_keeps(json.loads(run_letgo("report", STORED / "run", "--format", "json").stdout), stored)
