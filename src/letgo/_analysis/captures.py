@@ -56,11 +56,6 @@ class Analysis:
         return replace(self.base, findings=ranked(replace(finding, ranks=ranks) for finding in worded))
 
 
-def analyze(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Report:
-    """The report on one process's captures, oldest first, with the culprits that were stored in them."""
-    return examine(captures, rules).report(stored_culprits(captures))
-
-
 def stored_culprits(captures: Sequence[Capture]) -> dict[str, tuple[Culprit, ...]]:
     return {name: found for capture in captures for name, found in capture.culprits.items() if found}
 

@@ -78,7 +78,7 @@ class Inference:
     def _search(self, find: Callable[[CodeType], list[int]], files: Sequence[str], scope: str = "") -> list[Culprit]:
         """Lines that ran in the traced call come first, then those of the nearest file that has any."""
         ran = [(code, line) for code, lines in self._executed.values() for line in find(code) if line in lines]
-        for found in (ran, *self._in_files(find, files)) if not ran else (ran,):
+        for found in [ran] if ran else self._in_files(find, files):
             if found:
                 scoped = [pair for pair in found if scope and pair[0].co_qualname.startswith(scope)]
                 return self._best(scoped or found, files[0] if files else "", 0)

@@ -14,7 +14,7 @@ _MAX_INFERRED = 12
 _DEFAULT_RULES = Rules()
 
 
-def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: bool = True) -> Report:
+def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Report:
     """For one process's captures, oldest first."""
     analysis = examine(captures, rules)
     culprits = stored_culprits(captures)
@@ -22,8 +22,9 @@ def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES, infer: b
     blamed = {
         lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"
     }
-    unnamed = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed - culprits.keys()]
-    if infer and unnamed:
+    blamed -= culprits.keys()
+    unnamed = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed]
+    if unnamed:
         process = captures[-1].process
         culprits |= infer_culprits(
             unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename)

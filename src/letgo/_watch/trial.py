@@ -38,8 +38,7 @@ class Trial:
         self.budget = Budget(self._recorder.counters())  # the first call is no guide to the others
         self.budget.full = full
         if calls is not None:
-            for length in plan_of(calls):
-                self._interval(lambda: length)  # noqa: B023 (it is called at once)
+            self._intervals(*plan_of(calls))
             return self._examine()
         self._interval(lambda: self.budget.plan()[0])
         plan = next((plan for plan in PLANS if plan[0] == self.budget.calls), PLANS[0])

@@ -10,15 +10,15 @@ from letgo._watch.explain import with_inferred_lines
 
 def why(targets: list[object]) -> Report:
     """The list has the object, or nothing if it is dead, and must be letgo's only reference to it."""
+    return replace(_explain(targets), subject="the object", answers=True)
+
+
+def _explain(targets: list[object]) -> Report:
     if not targets:
-        return Report(
-            subject="the object", answers=True, limits=(Limit("target_dead", "The object has already been freed."),)
-        )
+        return Report(limits=(Limit("target_dead", "The object has already been freed."),))
     with collector_off():
         capture = take_capture(targets=targets)
         targets.clear()
         report = with_inferred_lines(examine_target(capture))
-    if report.findings:
-        return replace(report, subject="the object", answers=True)
     alone = Limit("target_unheld", "Nothing but the argument of why() refers to the object.")
-    return replace(report, subject="the object", answers=True, limits=(alone, *report.limits))
+    return report if report.findings else replace(report, limits=(alone, *report.limits))
