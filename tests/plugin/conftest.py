@@ -22,7 +22,7 @@ class Run:
 
     @property
     def section(self):
-        return self.output.partition("= letgo =")[2]
+        return re.split(r"^=+ .* =+$", self.output.partition("= letgo =")[2], flags=re.MULTILINE)[0]
 
     @property
     def listed(self):
@@ -42,7 +42,8 @@ class Project:
         (self.folder / name).write_text(text)
 
     def run(self, *words, arrays="numpy", plugins=PLUGINS, env=None, cwd="."):
-        env = {"ARRAYS": arrays, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", **(env or {})}
+        # pytest prints more where CI is set. Always setting it gives the same output on every machine.
+        env = {"ARRAYS": arrays, "CI": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", **(env or {})}
         junit = self.folder / "junit.xml"
         junit.unlink(missing_ok=True)
         options = [*plugins, "-q", "--color=no", "--strict-markers", f"--junitxml={junit}"]
