@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import glob
 import os
 import signal
 import sys
@@ -49,18 +50,22 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
     if args.output and os.path.isfile(args.output) and os.path.realpath(args.output) in map(os.path.realpath, command):
         raise InputError(f"--output would overwrite {short_path(args.output)}, which the command names")
     settings = _settings(args)
-    env = {**os.environ, **settings.environment(), **(injection_environment(settings.folder) if inject else {})}
-    earlier = set(_listing(settings.folder))
+    env = {**os.environ, **settings.environment()}
+    if inject and (injection := injection_environment(settings.ledger_folder)):
+        env |= injection
+        with contextlib.suppress(OSError):  # the ledger warns if it cannot write
+            os.mkdir(settings.ledger_folder)
     try:
         status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
     except InputError:
-        with contextlib.suppress(OSError):
-            for folder in [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]:
+        unchosen = [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]
+        for folder in settings.ledger_folder, *unchosen:
+            with contextlib.suppress(OSError):
                 os.rmdir(folder)
         raise
     verdict = "inconclusive"
     try:
-        report = _report(settings, status, earlier, injection_limits() if inject else ())
+        report = _report(settings, status, injection_limits() if inject else ())
         verdict = report.verdict
         emit_report(report, args, sys.stderr)
         if args.format == "text" or args.output:
@@ -86,7 +91,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     if not 0 <= args.max_pause <= 86_400:
         raise InputError(f"--max-pause takes seconds, from 0 to a day, not {args.max_pause}")
     number = 0 if name == "NONE" else int(getattr(signal, f"SIG{name}"))
-    job = os.urandom(3).hex()
+    job = os.urandom(4).hex()
     folder = _make_folder(args.folder, job)
     return Settings(folder, job, os.getpid(), args.step, budget, args.every or 0, number, args.max_pause)
 
@@ -112,28 +117,26 @@ def _ask_for_captures(folder: str) -> None:
         os.utime(os.path.join(folder, REQUEST_FILE))
 
 
-def _report(settings: Settings, status: int, earlier: set[str], limits: tuple[Limit, ...]) -> Report:
+def _report(settings: Settings, status: int, limits: tuple[Limit, ...]) -> Report:
     folder = settings.folder
-    name_ledgers(folder)
+    name_ledgers(settings.ledger_folder)
     outcome = Capture(
         Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=Logbook(settings.job, status=status)
     )
     with contextlib.suppress(OSError):
         capture_file.write_capture(outcome, os.path.join(folder, f"{settings.job}-{OUTCOME}{capture_file.SUFFIX}"))
     # Other runs, and the other nodes of this one, may share the folder.
-    names = [name for name in _listing(folder) if name not in earlier]
-    names = [name for name in names if name.startswith(f"{settings.job}-") or name.endswith(ledger.SUFFIX)]
-    if not names:
+    paths = _files(folder, f"{settings.job}-*{capture_file.SUFFIX}") + _files(
+        settings.ledger_folder, f"*{ledger.SUFFIX}"
+    )
+    if not paths:
         message = f"Nothing could be written to {folder}."
         return Report(subject="the command", limits=(Limit("nothing_watched", message, inconclusive=True),))
-    return report_on(find_files([os.path.join(folder, name) for name in names], KINDS), frozenset(), whole_job=True)
+    return report_on(find_files(paths, KINDS), frozenset(), whole_job=True)
 
 
-def _listing(folder: str) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError:
-        return []
+def _files(folder: str, pattern: str) -> list[str]:
+    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
 
 
 def _say(text: str) -> None:

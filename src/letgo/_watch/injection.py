@@ -43,7 +43,19 @@ def name_ledgers(folder: str | os.PathLike[str]) -> None:
             if name.endswith(SUFFIX):
                 path = os.path.join(folder, name)
                 with contextlib.suppress(InputError, OSError):  # reading it for the report will say what is wrong
-                    write_ledger(with_symbols(read_ledger(path), lines=True), path)
+                    _name_ledger(path)
+
+
+def _name_ledger(path: str) -> None:
+    version = _version_of(path)
+    named = with_symbols(read_ledger(path), lines=True)
+    if _version_of(path) == version:  # a daemon may have outlived the command, and written more
+        write_ledger(named, path)
+
+
+def _version_of(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_mtime_ns
 
 
 def ledger_report(path: str | os.PathLike[str]) -> Report:

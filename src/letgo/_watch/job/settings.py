@@ -24,6 +24,11 @@ class Settings:
     signal: int = int(signal.SIGUSR1)  # 0 for none
     max_pause: float = 10.0
 
+    @property
+    def ledger_folder(self) -> str:
+        """A ledger's name does not say whose it is, and other runs or nodes may share the folder."""
+        return os.path.join(self.folder, f"{self.job}-ledgers")
+
     def environment(self) -> dict[str, str]:
         path = os.pathsep.join(filter(None, [STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
         return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
