@@ -34,6 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser(words[0] if words else "").parse_args(words)
+        from letgo._cli.output import chosen_format  # after --help and --version, which need none of it
+
+        args.format = chosen_format(args)
         return int(args.execute(args))
     except InputError as error:
         print(f"letgo: {printable(str(error))}", file=sys.stderr)

@@ -16,11 +16,24 @@ from letgo._render.terminal import wants_colour
 from letgo._render.text import render_text
 
 STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_SUFFIXES = {".sarif": "sarif", ".sarif.json": "sarif", ".json": "json", ".html": "html", ".htm": "html"}
 
 
 def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "html")) -> None:
-    parser.add_argument("--format", choices=formats, default="text", help="default: text")
+    parser.add_argument("--format", choices=formats, help="default: what the suffix of --output says, or text")
     parser.add_argument("--output", metavar="FILE", type=_writable, help="write the result here")
+    parser.set_defaults(formats=formats)
+
+
+def chosen_format(args: argparse.Namespace) -> str:
+    name = os.path.basename(args.output or "").lower()
+    chosen: str = args.format or next((kind for suffix, kind in _SUFFIXES.items() if name.endswith(suffix)), "text")
+    if chosen not in args.formats:
+        raise InputError(
+            f"the name of --output asks for {chosen}, which this command cannot write; "
+            f"rename it, or add --format {'|'.join(args.formats)}"
+        )
+    return chosen
 
 
 def protect_inputs(output: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:
