@@ -297,3 +297,26 @@ def test_the_guards_own_code_is_not_blamed_for_a_cycle(tmp_path):
     job = Job(tmp_path, source)
     (finding,) = job.run(options=["--budget", "64MiB"]).errors
     assert job.blames_the_line(finding) and len(finding["culprits"]) == 1
+
+
+GUARDED = """
+class Node:
+    def __init__(self):
+        self.data, self.me = np.empty(4 << 20, np.uint8), self
+gc.disable()
+guard = letgo.guard(sys.argv[1]) if sys.argv[1:] else None
+for _ in range(25):
+    Node()
+    letgo.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "forecast"),
+    [(["--guard"], [], False), ([], ["1GiB"], False), (["--budget", "900000GiB"], [], True)],
+    ids=["option", "call", "budget-beyond-the-device"],
+)
+def test_no_oom_is_forecast_that_the_guard_will_prevent(tmp_path, options, arguments, forecast):
+    done = job_of(tmp_path, GUARDED).run(*arguments, options=options)
+    assert "letgo: cpu grows 4.0 MiB a step" in done.stderr
+    assert ("out of memory" in done.stderr) == forecast

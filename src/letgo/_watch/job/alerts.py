@@ -10,6 +10,7 @@ from letgo._model.logbook import AT_STEP
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
 from letgo._model.units import MIB, format_bytes
+from letgo._watch.job.guard import is_guarded
 from letgo._watch.job.shield import say
 from letgo._watch.project import project_suppressions
 
@@ -37,7 +38,7 @@ class Alerts:
             if (finding := self._warned.pop(name)).kind != "cycle":
                 say(f"the memory {_holding(finding)} has stopped growing.")
         for finding in errors:
-            left = steps_left(errors, finding.device, capture)
+            left = steps_left(_unguarded(errors, finding.device, capture), finding.device, capture)
             step, moment = self._since[finding.fingerprint]
             if capture.reason == AT_STEP:
                 recurs = finding.kind == "cycle" and bool(finding.bytes_per_call)
@@ -51,6 +52,14 @@ class Alerts:
             if sure and finding.fingerprint not in self._warned and self._count < _MAX_WARNINGS:
                 self._warned[finding.fingerprint], self._count = finding, self._count + 1
                 say(*_warning(finding, left))
+
+
+def _unguarded(errors: list[Finding], device: str, capture: Capture) -> list[Finding]:
+    """Without the garbage that a guard will collect in time, though it may not have had to yet."""
+    garbage = [finding for finding in errors if finding.freed_by_gc and finding.device == device]
+    rate = sum(finding.bytes_per_call or 0 for finding in garbage)
+    room = logbook_of(capture).room.get(device, 0) + sum(finding.bytes_held for finding in garbage)
+    return [finding for finding in errors if finding not in garbage] if is_guarded(rate, room) else errors
 
 
 def _holding(finding: Finding) -> str:

@@ -22,6 +22,13 @@ _TICK_SECONDS, _DOUBT_SECONDS = 0.01, 2.0
 _YOUNG_SECONDS = 0.005  # beyond this, the survivors of young collections are let go to the old generation
 _MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
 
+_active: set["Guard"] = set()
+
+
+def is_guarded(rate: int, room: int) -> bool:
+    """Whether a guard will collect garbage that comes at `rate` bytes a step before there are `room` bytes of it."""
+    return any(guard._budget + rate * (guard._every or 0) < room for guard in list(_active))
+
 
 def parse_budget(budget: object, every: object) -> int:
     size = parse_bytes(budget) if isinstance(budget, str) else budget
@@ -96,6 +103,7 @@ class Guard:
         follow_optimizers()
         marks.listen(self._on_step)
         atexit.register(self.close)
+        _active.add(self)
         if every is None:
             self._worker.start()
 
@@ -106,6 +114,7 @@ class Guard:
         self._closed = True
         marks.stop_listening(self._on_step)
         atexit.unregister(self.close)
+        _active.discard(self)
         self._worker.stop()
         if self.freed and not self._quiet:
             say(f"t{str(self)[1:]}.")
