@@ -150,6 +150,28 @@ class TestAwaiting(unittest.IsolatedAsyncioTestCase):
     async def test_skips(self):
         tensor = library.batch()
         self.skipTest("no device")
+
+    @unittest.expectedFailure
+    async def test_fails_as_expected(self):
+        tensor = library.batch()
+        self.fail()
+
+    @unittest.expectedFailure
+    async def test_a_part_fails_as_expected(self):
+        tensor = library.batch()
+        with self.subTest():
+            library.refuse_and_keep(tensor)
+
+    async def test_a_part_fails(self):
+        with self.subTest():
+            library.refuse_and_keep(library.batch())
+
+    async def test_fails_more_often_than_pytest_reports(self):
+        async def clean_up():
+            library.refuse(library.batch())
+
+        for _ in range(4):
+            self.addAsyncCleanup(clean_up)
 """
 
 

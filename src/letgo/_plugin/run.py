@@ -1,6 +1,7 @@
 """The hooks of a run that watches its tests or has a baseline. Under xdist, workers watch and the controller judges."""
 
 from collections.abc import Generator
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from letgo._model.places import short_path
 from letgo._model.report import Limit
 from letgo._plugin.baseline import extend_baseline
 from letgo._plugin.entries import Entry, merged
+from letgo._plugin.failures import telling_expected_failures
 from letgo._plugin.known import known_to
 from letgo._plugin.summary import Row, summary_lines
 from letgo._plugin.watcher import Watcher
@@ -47,6 +49,11 @@ class Run:
         yield
         if self._watcher:
             self._watcher.after()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, None]:
+        with telling_expected_failures(item, self._watcher.raised) if self._watcher else nullcontext():
+            yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, object, None]:
