@@ -2,12 +2,18 @@
 
 import contextlib
 import os
+import re
 import shutil
+
+_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})")
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device cannot be replaced
-        with open(path, "ab") as stream:
+    # A pipe or device cannot be replaced, and the log that a descriptor leads to must not be.
+    descriptor = _DESCRIPTOR.fullmatch(_STREAMS.get(os.fspath(path), os.fspath(path)))
+    if descriptor or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(int(descriptor[1]) if descriptor else path, "wb", closefd=not descriptor) as stream:
             stream.write(data)
         return
     folder, name = os.path.split(os.path.realpath(path))
