@@ -61,6 +61,7 @@ def _lines(file: str) -> list[str]:
     """A capture from elsewhere may name any path, so only Python files of ordinary size are read."""
     try:
         if file in linecache.cache or (file.endswith(".py") and 0 < os.path.getsize(file) <= MAX_SOURCE_BYTES):
+            linecache.checkcache(file)  # a notebook's user edits the file, reloads it and checks again
             return linecache.getlines(file)
     except (OSError, ValueError):
         pass
