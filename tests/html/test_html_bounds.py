@@ -127,6 +127,14 @@ def test_a_notebook_gets_the_findings():
     assert CYCLE.summary in PublicReport((CYCLE,))._repr_html_()
 
 
+def test_an_answer_to_why_has_no_verdict_and_unfolds_each_holder():
+    notes = (replace(NOTE, bytes_held=64),) * 2
+    assert "No leak" in render_fragment(Report(notes))
+    answer = render_fragment(Report(notes, answers=True))
+    assert "PASS" not in answer and "No leak" not in answer
+    assert answer.count('lg-note" open>') == 2
+
+
 def test_bytes_at_fault_come_first_in_an_account_and_are_red():
     [bar] = account_bars(Report(account={"cuda:0": Account(5, 5, {"reachable": 3, "garbage": 2})}))
     assert ([share.label for share in bar.shares], bar.tints) == (["garbage", "reachable"], ["blamed0", "c0"])

@@ -4,12 +4,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from letgo._model.exhibits import Breakdown
-from letgo._model.places import short_path
 from letgo._model.ranks import format_ranks
-from letgo._model.report import Account, Culprit, Finding, Hop, Report
+from letgo._model.report import Account, Finding, Hop, Report
 from letgo._model.units import format_bytes
-from letgo._render.evidence import evidence_of
 from letgo._render.terminal import Style, paint, printable
+from letgo._render.wording import cut_words, evidence_of, place_of
 
 WIDTH = 110
 MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 14
@@ -79,7 +78,7 @@ def _headline(finding: Finding, many: bool) -> Line:
 def _brief(finding: Finding, many: bool) -> Iterator[Line]:
     yield _headline(finding, many)
     expression = "" if f"`{finding.expression}`" in finding.summary else finding.expression
-    where = expression or (finding.culprits and _place(finding.culprits[0]))
+    where = expression or (finding.culprits and place_of(finding.culprits[0]))
     if where:
         yield [(f"      {where}", "dim")]
     yield []
@@ -94,10 +93,10 @@ def _finding(finding: Finding, many: bool) -> Iterator[Line]:
         yield from _path(finding)
         yield []
     culprits = finding.culprits[:MAX_CULPRITS]
-    width = max((len(_place(culprit)) for culprit in culprits), default=0)
+    width = max((len(place_of(culprit)) for culprit in culprits), default=0)
     for culprit in culprits:
         source = culprit.source or (culprit.function and f"in {culprit.function}")
-        place = _place(culprit).ljust(width)
+        place = place_of(culprit).ljust(width)
         evidence = "" if culprit.evidence == "observed" else f"({evidence_of(culprit, finding)})"
         yield [(f"  {place}", "cyan"), (f"   {source}", "bold"), (f"   {evidence}", "dim")]
     for detail in finding.details:
@@ -109,7 +108,8 @@ def _finding(finding: Finding, many: bool) -> Iterator[Line]:
 
 
 def _path(finding: Finding) -> Iterator[Line]:
-    marks = iter(_cut_marks(finding))
+    mark = cut_words(finding)
+    style: Style = "red" if finding.severity == "error" else "yellow"
     chains = _chains(finding.path)
     for at, chain in enumerate(chains):
         # A loop, and the way out of it, are two branches of one holder.
@@ -123,7 +123,8 @@ def _path(finding: Finding) -> Iterator[Line]:
             if hop.edge:
                 edge = f"{hop.edge} ─▶ {hop.back_to}" if hop.back_to else hop.edge
                 line: Line = [(f"{indent}{'├' if forks and not depth else '└'}─ ", "dim")]
-                yield [*line, (edge, "bold"), next(marks)] if hop.cut else [*line, (edge, None)]
+                yield [*line, (edge, "bold"), (f"        ◀ {mark}", style)] if hop.cut else [*line, (edge, None)]
+                mark = "and this" if hop.cut else mark
         if chains[at + 1 :] and not forks:
             yield []
 
@@ -142,17 +143,6 @@ def _chains(path: Sequence[Hop]) -> list[list[Hop]]:
         for chain, loop in zip(chains, before, strict=False)
         if chain and not (loop and loop[-1].back_to and not chain[0].edge and chain[0].holder == loop[0].holder)
     ]
-
-
-def _cut_marks(finding: Finding) -> list[tuple[str, Style | None]]:
-    cuts, freed = sum(hop.cut for hop in finding.path), finding.bytes_freed_by_cut
-    first = {1: "cut this", 2: "cut both"}.get(cuts, f"cut all {cuts}")
-    if freed and finding.bytes_per_call and freed >= finding.bytes_held:
-        first += f": frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
-    elif freed:
-        first += f": frees {format_bytes(freed)}"
-    style: Style = "red" if finding.severity == "error" else "yellow"
-    return [(f"        ◀ {text}", style) for text in (first, *["and this"] * cuts)]
 
 
 def _breakdown(breakdown: Breakdown, many: bool) -> Iterator[Line]:
@@ -179,7 +169,3 @@ def _wrapped(lead: str, text: str, style: Style | None) -> Iterator[Line]:
     wrapper = textwrap.TextWrapper(WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
     for line in wrapper.wrap(printable(text)):
         yield [(line, style)]
-
-
-def _place(culprit: Culprit) -> str:
-    return f"{short_path(culprit.file)}:{culprit.line}" if culprit.line else short_path(culprit.file)

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from letgo._model.places import short_path
 from letgo._model.ranks import format_ranks
-from letgo._model.report import Culprit, Finding, Report
+from letgo._model.report import Finding, Report
 from letgo._model.units import MIB, format_bytes
-from letgo._render.evidence import evidence_of
 from letgo._render.html.diagram import Diagram, diagram_of
 from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
+from letgo._render.wording import evidence_of, place_of
 
 MAX_CULPRITS, OPEN_ERRORS, OPEN_NOTES = 8, 5, 3
 
@@ -43,7 +42,7 @@ def cards_of(report: Report, limit: int) -> list[Card]:
         else:
             # Beside an error a note is a line, unless it explains that error.
             wanted = finding.kind != "retained" or (not failed and (not index or finding.bytes_held >= MIB))
-            tag, unfolded = "Note", index < OPEN_NOTES and wanted
+            tag, unfolded = "Note", report.answers or (index < OPEN_NOTES and wanted)
         blames = tuple(
             Blame(
                 place_of(culprit),
@@ -56,10 +55,6 @@ def cards_of(report: Report, limit: int) -> list[Card]:
         ranks = format_ranks(finding.ranks) if many and finding.ranks else ""
         cards.append(Card(finding, tag, ranks, tuple(_figures(finding)), diagram_of(finding), blames, unfolded))
     return cards
-
-
-def place_of(culprit: Culprit) -> str:
-    return f"{short_path(culprit.file)}:{culprit.line}" if culprit.line else short_path(culprit.file)
 
 
 def _figures(finding: Finding) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal
 
 from letgo._model.report import Finding, Hop
-from letgo._model.units import format_bytes
+from letgo._render.wording import cut_words
 
 MAX_HOPS, MAX_LANES = 24, 4
 
@@ -41,7 +41,7 @@ class Diagram:
 
 def diagram_of(finding: Finding) -> Diagram:
     rows = tuple(_rows(finding.path))
-    return Diagram(rows, _loops(rows), _cut_words(finding))
+    return Diagram(rows, _loops(rows), cut_words(finding))
 
 
 def _rows(path: Sequence[Hop]) -> Iterator[Row]:
@@ -81,11 +81,3 @@ def _loops(rows: Sequence[Row]) -> tuple[Loop, ...]:
             lane = 1 + max((loop.lane for loop in loops if loop.bottom > targets[0]), default=0)
             loops.append(Loop(targets[0], bottom, min(lane, MAX_LANES), row.hop.cut))
     return tuple(loops)
-
-
-def _cut_words(finding: Finding) -> str:
-    cuts = sum(hop.cut for hop in finding.path)
-    words, freed = "cut this" if cuts == 1 else f"cut all {cuts}", finding.bytes_freed_by_cut
-    if freed and finding.bytes_per_call and freed >= finding.bytes_held:
-        return f"{words}: frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
-    return f"{words}: frees {format_bytes(freed)}" if freed else words

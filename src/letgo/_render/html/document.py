@@ -56,7 +56,8 @@ def render_page(report: Report) -> str:
 
 def render_fragment(report: Report) -> str:
     """The verdict and the findings, for a notebook: no script, and no style that reaches outside them."""
-    return _fill("fragment.html", **_answer(report, MAX_NOTEBOOK_FINDINGS), style=Markup(_asset("static/findings.css")))
+    style = Markup(_asset("static/findings.css"))
+    return _fill("fragment.html", **_answer(report, MAX_NOTEBOOK_FINDINGS), judged=not report.answers, style=style)
 
 
 def _answer(report: Report, limit: int) -> dict[str, Any]:

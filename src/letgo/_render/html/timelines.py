@@ -8,9 +8,9 @@ from typing import Any
 
 from letgo._model.exhibits import Series, Timeline
 from letgo._model.report import Report
-from letgo._render.html.cards import place_of
 from letgo._render.html.phrases import clip, counted
 from letgo._render.html.selection import MAX_VIEWS, Selection
+from letgo._render.wording import place_of
 
 MAX_SERIES, MAX_POINTS, MAX_PAGE_POINTS = 11, 8000, 16000
 
