@@ -88,6 +88,28 @@ def test_a_no_leaks_test_is_proved_by_a_leak_and_not_by_too_little_evidence(repo
     assert (found, proof["tests"][0]["before"]) == (status, before)
 
 
+def test_a_subtest_that_breaks_and_a_case_that_is_new_prove_nothing(repo):
+    test = """
+import lib, pytest
+
+def test_subtest(subtests):
+    with subtests.test():
+        lib.added()
+
+@pytest.mark.parametrize("name", lib.NAMES)
+def test_case(name):
+    pass
+"""
+    repo.commit({"lib.py": "NAMES = ['old']\n"})
+    repo.write({"lib.py": "NAMES, added = ['new'], dict\n", "test_lib.py": test})
+    status, proof = prove(repo, "test_lib.py")
+    assert status == 3
+    assert [row["reason"] for row in proof["tests"]] == [
+        "AttributeError: module 'lib' has no attribute 'added'",
+        "pytest collected no test of this name",
+    ]
+
+
 def test_a_test_that_still_fails_is_not_proved(repo):
     repo.commit({"jitlib.py": COPIES, "tests/test_jit.py": SOUND})
     status, proof = prove(repo)

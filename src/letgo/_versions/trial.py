@@ -56,7 +56,7 @@ def run_test(node: Node, overlay: Overlay, tick: Callable[[], None]) -> Trial:
         rows = log.read_bytes().splitlines(keepends=True) if log.exists() else []
     records = [json.loads(row) for row in rows if row.endswith(b"\n")]
     tests: dict[str, Outcome] = {}
-    otherwise = _unreached(done, overlay)
+    otherwise = unreached = _unreached(done, overlay)
     complete = done.status in (0, 1, *_NO_TESTS) and any("modules" in record for record in records)
     for record in records:
         if "test" not in record or record["outcome"] == "rerun":
@@ -65,9 +65,13 @@ def run_test(node: Node, overlay: Overlay, tick: Callable[[], None]) -> Trial:
         if record["phase"] == "collect":
             otherwise, complete = outcome, complete and outcome.result != "broke"
         elif record["phase"] == "call" or outcome.result != "passed":
-            earlier = tests.get(record["test"], outcome)
-            if record["phase"] != "teardown" or earlier.result == "passed" or earlier is outcome:
+            earlier = tests.get(record["test"], Outcome("passed"))
+            # A teardown may fail because its test did, and a test fails with no exception because its subtest did.
+            follows = record["phase"] == "teardown" or (earlier.result == "broke" and not record["error"])
+            if earlier.result == "passed" or not follows:
                 tests[record["test"]] = max(earlier, outcome, key=lambda each: _WORST_LAST.index(each.result))
+    if tests and complete and otherwise is unreached:  # the output's complaints are about other tests
+        otherwise = Outcome("broke", "pytest collected no test of this name")
     return Trial(tests, otherwise, complete, frozenset(file for r in records for file in r.get("modules", ())))
 
 
