@@ -19,7 +19,11 @@ def extension(name, folder, **options):
     )
 
 
-modules = [extension("letgo._capture._heap", "heap"), extension("letgo._capture._interrupts", "interrupts")]
+modules = [
+    extension("letgo._capture._heap", "heap"),
+    extension("letgo._capture._interrupts", "interrupts"),
+    extension("letgo._model._graph", "graph"),
+]
 if sys.platform == "linux":
     # A plain shared library, which any CUDA program can load. The driver may close it while its thread still runs.
     linking = {"libraries": ["dl", "pthread"], "extra_link_args": ["-Wl,-z,nodelete"]}

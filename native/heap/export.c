@@ -2,7 +2,8 @@
 #include "heap.h"
 
 #define CHAIN_END 24 /* links that stay at each end of a folded chain */
-#define CHAIN (INTERNAL + 1)
+enum { CHAIN = INTERNAL + 1, LISTED }; /* vias that only the export makes; LISTED is an item of a plain list */
+enum { VERTEX_FIELDS = 7, EDGE_FIELDS = 4 };
 
 typedef struct {
     Reader reader;
@@ -10,7 +11,7 @@ typedef struct {
     uint32_t *number;  /* vertex to its place in the result */
     uint32_t *unnamed; /* for each vertex, how many references to it the current source has yet to name */
     uint32_t source;
-    PyObject *edges;
+    PyObject *vertices, *edges; /* each is a tuple of columns */
     bool failed;
 } Export;
 
@@ -21,8 +22,24 @@ static void append(Export *export, PyObject *list, PyObject *item) {
     Py_XDECREF(item);
 }
 
+/* A tuple of lists, which have yet to be filled. */
+PyObject *new_table(int width, Py_ssize_t length) {
+    PyObject *table = PyTuple_New(width);
+    for (int at = 0; table && at < width; at++) {
+        PyObject *column = PyList_New(length);
+        if (column) PyTuple_SET_ITEM(table, at, column);
+        else Py_CLEAR(table);
+    }
+    return table;
+}
+
+/* Takes over the references. */
+static void add_row(Export *export, PyObject *table, PyObject *const *row) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(table); at++) append(export, PyTuple_GET_ITEM(table, at), row[at]);
+}
+
 static void add_edge(Export *export, uint32_t source, uint32_t target, int via, PyObject *name) {
-    append(export, export->edges, Py_BuildValue("IIiN", source, target, via, name));
+    add_row(export, export->edges, (PyObject *[]){PyLong_FromLong(source), PyLong_FromLong(target), PyLong_FromLong(via), name});
 }
 
 static void name_edge(Reader *reader, PyObject *child, Name name) {
@@ -30,7 +47,9 @@ static void name_edge(Reader *reader, PyObject *child, Name name) {
     uint32_t target = index_get(&export->heap->index, child);
     if (!export->unnamed[target] || export->failed) return;
     export->unnamed[target]--;
-    add_edge(export, export->number[export->source], export->number[target], name.via, name_to_python(name));
+    PyObject *holder = export->heap->objects[export->source];
+    int via = name.via == ITEM && holder && PyList_CheckExact(holder) ? LISTED : (int)name.via;
+    add_edge(export, export->number[export->source], export->number[target], via, name_to_python(name));
 }
 
 /* The traversal says which references exist; the readers only name them. */
@@ -87,22 +106,27 @@ static Py_ssize_t size_of(PyObject *object, uint16_t flags) {
     return flags & BLOB || PyList_Check(object) || PyTuple_Check(object) ? Py_SIZE(object) : 0;
 }
 
-static PyObject *export_root(Root root) {
+static void add_vertex(Export *export, void *address, PyObject *kind, PyObject *detail, long refcount, long excess, int flags,
+                       Py_ssize_t size) {
+    PyObject *row[VERTEX_FIELDS] = {PyLong_FromVoidPtr(address), kind, detail, PyLong_FromLong(refcount),
+                                    PyLong_FromLong(excess), PyLong_FromLong(flags), PyLong_FromSsize_t(size)};
+    add_row(export, export->vertices, row);
+}
+
+static void export_root(Export *export, Root root) {
     static const char *const kinds[] = {"running", "thread", "atexit", "signal"};
     PyObject *detail = root.kind == RUNNING ? frame_position(root.subject) : Py_NewRef(Py_None);
     void *address = root.kind == RUNNING || root.kind == THREAD ? root.subject : NULL;
-    return Py_BuildValue("NsNiiii", PyLong_FromVoidPtr(address), kinds[root.kind], detail, 0, 0, ROOTED | ANCHOR, 0);
+    add_vertex(export, address, PyUnicode_FromString(kinds[root.kind]), detail, 0, 0, ROOTED | ANCHOR, 0);
 }
 
-/* (address, type, detail, refcount, excess, flags, size) */
-static PyObject *export_vertex(Heap *heap, uint32_t vertex, PyObject *described_types) {
+static void export_object(Export *export, uint32_t vertex, PyObject *described_types) {
+    Heap *heap = export->heap;
     PyObject *object = heap->objects[vertex];
-    if (!object) return export_root(heap->roots[vertex]);
-    int flags = heap->flags[vertex];
-    if (is_new(heap, object)) flags |= NEW;
-    long long excess = Py_MAX(0, (long long)heap->refcount[vertex] - heap->indegree[vertex]);
-    return Py_BuildValue("NONiLin", PyLong_FromVoidPtr(object), Py_TYPE(object), describe(object, flags, described_types),
-                         heap->refcount[vertex], excess, flags, size_of(object, flags));
+    int flags = heap->flags[vertex] | (is_new(heap, object) ? NEW : 0);
+    long excess = Py_MAX(0, (long)heap->refcount[vertex] - (long)heap->indegree[vertex]);
+    add_vertex(export, object, Py_NewRef(Py_TYPE(object)), describe(object, flags, described_types), heap->refcount[vertex], excess,
+               flags, size_of(object, flags));
 }
 
 /* A link has one referrer and leads to one chosen vertex. Returns that vertex, or NOWHERE if this is no link. */
@@ -140,11 +164,11 @@ static PyObject *fold_chains(Export *export) {
     return folds;
 }
 
-/* (vertices, edges). Older vertices come first, and an edge is (source, target, via, name). */
+/* The columns of the vertices, older ones first, and those of the edges. _heap.pyi names them. */
 PyObject *export_graph(Heap *heap, PyObject *described_types) {
-    Export export = {{name_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)), 0, PyList_New(0), false};
-    PyObject *vertices = PyList_New(0);
-    PyObject *folds = export.unnamed && export.edges && vertices ? fold_chains(&export) : NULL;
+    Export export = {{name_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)), 0, new_table(VERTEX_FIELDS, 0),
+                     new_table(EDGE_FIELDS, 0), false};
+    PyObject *folds = export.unnamed && export.edges && export.vertices ? fold_chains(&export) : NULL;
     export.failed |= !folds;
     uint32_t *kept = heap->chosen, count = 0;
     for (uint32_t at = 0; at < heap->chosen_count; at++) {
@@ -153,7 +177,8 @@ PyObject *export_graph(Heap *heap, PyObject *described_types) {
     export.failed |= !sort_by_age(heap, kept, count);
     for (uint32_t at = 0; at < count && !export.failed; at++) {
         export.number[kept[at]] = at;
-        append(&export, vertices, export_vertex(heap, kept[at], described_types));
+        if (heap->objects[kept[at]]) export_object(&export, kept[at], described_types);
+        else export_root(&export, heap->roots[kept[at]]);
     }
     for (uint32_t at = 0; at < count && !export.failed; at++) export_edges(&export, kept[at]);
     for (Py_ssize_t at = 0; !export.failed && at < PyList_GET_SIZE(folds); at++) {
@@ -161,11 +186,11 @@ PyObject *export_graph(Heap *heap, PyObject *described_types) {
         export.failed |= !PyArg_ParseTuple(PyList_GET_ITEM(folds, at), "III", &head, &tail, &length);
         if (!export.failed) add_edge(&export, export.number[head], export.number[tail], CHAIN, PyLong_FromLong(length));
     }
-    PyObject *result = export.failed ? NULL : PyTuple_Pack(2, vertices, export.edges);
+    PyObject *result = export.failed ? NULL : PyTuple_Pack(2, export.vertices, export.edges);
     if (!result && !PyErr_Occurred()) PyErr_NoMemory();
     array_free(export.unnamed);
     Py_XDECREF(folds);
-    Py_XDECREF(vertices);
+    Py_XDECREF(export.vertices);
     Py_XDECREF(export.edges);
     return result;
 }

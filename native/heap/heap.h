@@ -228,6 +228,7 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized);
 int select_vertices(Heap *heap);
 bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count);
 PyObject *export_graph(Heap *heap, PyObject *described_types);
+PyObject *new_table(int width, Py_ssize_t length);
 void close_heap(Heap *heap);
 bool make_room(Heap *heap, size_t capacity);
 void number_tracked(Heap *heap, Link *heads[GENERATIONS]);
@@ -263,6 +264,11 @@ bool is_new(const Heap *heap, PyObject *object);
 PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *native_pointees(PyObject *module, PyObject *vector);
 PyObject *native_drain_unless_running(PyObject *module, PyObject *args);
+
+/* ---- tensors.c: for the PyTorch backend ---- */
+
+PyObject *tensor_storages(PyObject *module, PyObject *args);
+PyObject *tensor_traits(PyObject *module, PyObject *args);
 
 /* ---- live.c and tracer.c: for finding the line ---- */
 

@@ -39,6 +39,8 @@ static PyObject *walk(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {
     {"walk", walk, METH_VARARGS, NULL},
     {"peek", (PyCFunction)(void (*)(void))native_peek, METH_FASTCALL, NULL},
+    {"tensor_storages", tensor_storages, METH_VARARGS, NULL},
+    {"tensor_traits", tensor_traits, METH_VARARGS, NULL},
     {"pointees", native_pointees, METH_O, NULL},
     {"drain_unless_running", native_drain_unless_running, METH_VARARGS, NULL},
     {"references", live_references, METH_O, NULL},

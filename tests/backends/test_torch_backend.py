@@ -57,6 +57,40 @@ def test_each_kind_of_tensor_counts_its_real_bytes(make, size):
     assert size <= kept_by(make) <= size + 8192
 
 
+def labels_of(*objects):
+    nodes = {node.address: node for node in letgo.capture().graph.nodes if node.label.role == "array"}
+    return [nodes[id(each)].label[1:3] for each in objects]
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_like_tensors_are_told_apart(in_place, monkeypatch):
+    if not in_place:
+        monkeypatch.setattr("letgo._capture.backends.registry._made", {})
+        monkeypatch.delattr(torch._C, "_storage_Use_Count")
+    shapes = [(), (6,), (2, 3), (3, 2), (2, 3, 1), (1, 1, 1, 1, 6), (1, 1, 1, 1, 1, 6), (1, 1, 1, 1, 1, 7)]
+    forms = [(shape, dtype) for shape in shapes for dtype in ("float32", "int32")] * 2
+    tensors = [torch.ones(shape, dtype=getattr(torch, dtype)) for shape, dtype in forms]
+    others = torch.nn.Parameter(torch.ones(6)), torch.ones(6, device="meta")
+    expected = [("Tensor", f"{dtype}{list(shape)} cpu") for shape, dtype in forms]
+    assert labels_of(*tensors, *others) == [*expected, ("Parameter", "float32[6] cpu"), ("Tensor", "float32[6] meta")]
+
+
+def test_a_storage_is_on_the_device_that_it_names():
+    storage = torch._C._construct_storage_from_data_pointer(1 << 44, torch.device("cuda:3"), MIB)
+    buffers = [node for node in letgo.capture().graph.nodes if node.label[:3] == ("buffer", "torch", "cuda:3")]
+    assert [(node.address, node.size) for node in buffers] == [(1 << 44, storage.nbytes())]
+
+
+def test_only_autograd_saves_for_backward():
+    runs = {"saved_models": torch.ones(64 * FLOATS)}
+    loss = (torch.ones(1, requires_grad=True) + torch.ones(32 * FLOATS)).tanh().sum()
+    summaries = [finding.summary for finding in letgo.analyze(letgo.capture()).findings]
+    assert any(summary.startswith("64.0 MiB on cpu, kept by `runs`") for summary in summaries), list(runs)
+    assert any(summary.startswith("32.0 MiB on cpu, saved for backward and kept by `loss`") for summary in summaries), (
+        loss
+    )
+
+
 def test_a_dtensor_counts_its_local_shard():
     from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 

@@ -1,4 +1,4 @@
-"""The walker, built with AddressSanitizer and UndefinedBehaviorSanitizer, and with CPython's own assertions."""
+"""The walker and the graph loops, built with ASan, UBSan and CPython's own assertions."""
 
 import shutil
 import subprocess
@@ -23,11 +23,12 @@ def sanitized(tmp_path_factory):
     if not Path(runtime).is_absolute():
         pytest.skip("needs gcc's libasan")
     folder = tmp_path_factory.mktemp("sanitized")
-    shutil.copytree(Path(letgo.__file__).parent, folder / "letgo", ignore=shutil.ignore_patterns("_heap.*.so"))
-    built = folder / "letgo/_capture" / f"_heap{sysconfig.get_config_var('EXT_SUFFIX')}"
+    shutil.copytree(Path(letgo.__file__).parent, folder / "letgo")
     options = ["-O1", "-g", "-fPIC", "-shared", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sources = sorted((ROOT / "native/heap").glob("*.c"))
-    subprocess.run(["gcc", *options, f"-I{sysconfig.get_path('include')}", *sources, "-o", built], check=True)
+    for package, name in ("_capture", "heap"), ("_model", "graph"):
+        built = folder / "letgo" / package / f"_{name}{sysconfig.get_config_var('EXT_SUFFIX')}"
+        sources = sorted((ROOT / "native" / name).glob("*.c"))
+        subprocess.run(["gcc", *options, f"-I{sysconfig.get_path('include')}", *sources, "-o", built], check=True)
     return {
         "PYTHONPATH": ":".join([str(folder), *filter(None, sys.path)]),
         "LD_PRELOAD": runtime,

@@ -35,6 +35,7 @@ def test_a_random_graph_has_the_same_objects_references_and_counts(seed):
 def whole_heap():
     """With `object` as an owner type, the walker gives out everything. {address: (object, [(target, via)])}"""
     (vertices, edges), *_ = _heap.walk((object,), (), (), [], [], None, False)
+    vertices, edges = list(zip(*vertices, strict=True)), zip(*edges, strict=True)
     heap = {address: (detail, []) for address, kind, detail, *_ in vertices if type(detail) is kind}
     for source, target, via, _ in edges:
         if vertices[source][0] in heap:

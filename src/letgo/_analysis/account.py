@@ -1,6 +1,7 @@
 """One account for each device, from a capture."""
 
 from collections import Counter, defaultdict
+from itertools import filterfalse
 
 from letgo._analysis.ledger.lines import native_lines
 from letgo._analysis.reach import Reach
@@ -11,13 +12,18 @@ from letgo._model.report import Account
 
 def account_of(capture: Capture, reach: Reach) -> dict[str, Account]:
     """`allocated` and `reserved` are the frameworks'. Where the driver answers, the lines add up to its figure."""
+    nodes = reach.links.nodes
     lines: dict[str, Counter[str]] = defaultdict(Counter)
     libraries: dict[str, Counter[str]] = defaultdict(Counter)
-    for at, node in enumerate(capture.graph.nodes):
-        if node.label.role == "buffer":
-            line = "reachable" if at in reach.named else "garbage" if at in reach.garbage else "held by C++"
-            lines[node.label.name][line] += node.size
-            libraries[node.label.name][node.label.type] += node.size
+    for like, members, size in reach.links.alike:
+        if like.label.role != "buffer":
+            continue
+        library, device = like.label[1:3]
+        libraries[device][library] += size
+        lines[device]["reachable"] += size
+        for at in filterfalse(reach.named.__contains__, members):
+            lines[device]["reachable"] -= nodes[at].size
+            lines[device]["garbage" if at in reach.garbage else "held by C++"] += nodes[at].size
     pools = [counter for counter in capture.counters if counter.device != "cpu" and counter.allocator != NATIVE]
     ledger = capture.ledger or Ledger("idle")
     readings = {device_name(reading.device): reading for reading in ledger.readings}

@@ -2,71 +2,73 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, filterfalse
 
 from letgo._analysis.lead import Lead
 from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
 from letgo._analysis.slots import generalise
-from letgo._analysis.tally import Scale
+from letgo._analysis.tally import Scale, tally_of
 from letgo._model.graph import REGISTRY, ROOT_ROLES
+from letgo._model.units import MIB
 
 _MAX_HOLDERS = 10
+_TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
 _NEGLIGIBLE = 1024  # bytes, beside a holder of a thousand times as much
 
 
 def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
     """`retained` notes. What an autograd graph has saved is listed apart from the rest of its holder."""
-    nodes = reach.links.nodes
-    buffers = [at for at in reach.parent if nodes[at].label.role == "buffer" and nodes[at].size]
-    # Small strings that came with the imports are of no interest.
-    buffers = [at for at in buffers if nodes[at].label.type not in ("str", "bytes") or nodes[at].size >= 1 << 20]
-    groups = []
-    for place in [device] if device else sorted({nodes[at].label.name for at in buffers}):
-        groups += _group(reach, [at for at in buffers if nodes[at].label.name == place])
-    groups.sort(key=lambda group: -sum(nodes[at].size for at in group[0].held))
-    sizes = [sum(nodes[at].size for at in site.held) for site, _ in groups[:_MAX_HOLDERS]]
-    for (site, saved), size in zip(groups, sizes, strict=False):
-        if size < min(_NEGLIGIBLE, sizes[0] // 1000):
+    nodes, buffers = reach.links.nodes, defaultdict[str, list[int]](list)
+    for like, members, _ in reach.links.alike:
+        role, library, place = like.label[:3]
+        if role == "buffer" and device in (None, place):
+            # Small strings that came with the imports are of no interest.
+            buffers[place] += (at for at in members if nodes[at].size >= MIB) if library in _TEXT else members
+    names, saves = _name_givers(reach), _saved_for_backward(reach)
+    sites = (each for place in sorted(buffers) for each in _sites(reach, buffers[place], names, saves))
+    weighed = [(tally_of(nodes, site.held), site, saved) for site, saved in sites]
+    weighed.sort(key=lambda each: -each[0].total())
+    for tally, site, saved in weighed[:_MAX_HOLDERS]:
+        if tally.total() < max(1, min(_NEGLIGIBLE, weighed[0][0].total() // 1000)):
             break
-        pools = {(nodes[at].label.name, nodes[at].label.type) for at in site.held}
-        scale = Scale(nodes[site.held[0]].label.name, tuple(pools))
+        scale = Scale(nodes[site.held[0]].label.name, tuple(tally))
         lead = explain_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), scale, grows=False)
         yield lead.with_finding(summary=f"saved for backward and {lead.finding.summary}") if saved else lead
 
 
-def _group(reach: Reach, buffers: list[int]) -> list[tuple[Site, bool]]:
-    nodes = reach.links.nodes
-    beneath = dict.fromkeys(reach.parent, 0)
-    for at in buffers:
-        beneath[at] = nodes[at].size
-    for at, edge in reversed(reach.parent.items()):
-        if edge is not None:
-            beneath[edge.source] += beneath[at]
-
-    # Each node's name-giver: a root's variable, and the attributes that follow it, up to a container or a model.
-    named: dict[int, tuple[int, bool, bool]] = {}  # node → (entry, whether a longer name may follow, saved)
-    for at, edge in reach.parent.items():
-        if not beneath[at]:
-            continue
-        if edge is None:
-            named[at] = at, nodes[at].label.role in ROOT_ROLES, False
-            continue
-        entry, is_open, saved = named[edge.source]
-        if edge.via == "plumbing":
-            named[at] = entry, is_open and not nodes[at].flags & REGISTRY, saved
-        elif is_open and (reach.parent[entry] is None or _lengthens(edge.via, nodes[at].label.role)):
-            named[at] = at, nodes[at].label.role in ("object", "class"), saved
-        else:
-            named[at] = entry, False, saved or edge.name.startswith("saved")
-
-    sites: dict[tuple[object, bool], tuple[dict[int, None], list[int]]] = defaultdict(lambda: ({}, []))
-    for at in buffers:
-        entry, _, saved = named[at]
-        key = entry if reach.parent[entry] else generalise(nodes[entry].label.type)
-        sites[key, saved][0][entry] = None
-        sites[key, saved][1].append(at)
-    return [(Site(reach, list(entries), held), saved) for (_, saved), (entries, held) in sites.items()]
+def _name_givers(reach: Reach) -> set[int]:
+    """What a root's variables refer to, and the attributes that follow those, up to a container or a model."""
+    links, found = reach.links, set()
+    queue = [(at, True) for at in links.having(*ROOT_ROLES)]
+    for node, in_root in queue:
+        for edge in links.outgoing[node]:
+            if not (in_root or edge.via in ("plumbing", "attribute")) or reach.parent.get(edge.target) is not edge:
+                continue
+            target = links.nodes[edge.target]
+            if edge.via == "plumbing":
+                if not target.flags & REGISTRY:
+                    queue.append((edge.target, in_root))
+            elif in_root or target.label.role != "array":
+                found.add(edge.target)
+                if target.label.role in ("object", "class") and target.label.type not in _SEQUENCES:
+                    queue.append((edge.target, False))
+    return found
 
 
-def _lengthens(via: str, role: str) -> bool:
-    return via == "attribute" and role != "array"
+def _saved_for_backward(reach: Reach) -> set[int]:
+    edges = chain.from_iterable(map(reach.links.outgoing.__getitem__, reach.links.having("autograd")))
+    return {edge.target for edge in edges if edge.name.startswith("saved") and reach.parent.get(edge.target) is edge}
+
+
+def _sites(reach: Reach, buffers: list[int], names: set[int], saves: set[int]) -> Iterator[tuple[Site, bool]]:
+    under_saves = reach.beneath(saves, buffers) if saves else {}
+    saved = set(chain.from_iterable(held for head, held in under_saves.items() if head in saves))
+    sites: dict[tuple[object, bool], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for entry, held in reach.beneath(names, buffers).items():
+        key = entry if reach.parent[entry] else generalise(reach.links.nodes[entry].label.type)
+        for is_saved, pick in (False, filterfalse), (True, filter):
+            if part := list(pick(saved.__contains__, held)):
+                sites[key, is_saved][0].append(entry)
+                sites[key, is_saved][1].extend(part)
+    return ((Site(reach, entries, held), is_saved) for (_, is_saved), (entries, held) in sites.items())

@@ -1,29 +1,41 @@
 """A graph, ready to be walked."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, groupby, repeat
+from operator import attrgetter
 
-from letgo._model.graph import OWN, Edge, Graph
+from letgo._model import _graph
+from letgo._model.graph import OWN, Edge, Graph, Node
 from letgo._model.suspect import Reference
 
 _IMMUTABLE = frozenset({"tuple", "frozenset"})
 _ASSIGNED = frozenset({"attribute", "global", "local", "closure", "context", "item", "value", "key", "member"})
 _CONTAINERS = frozenset({"_lru_cache_wrapper", "SimpleQueue"})
+_RUN_END = 24  # references that stay at each end of a folded run
 
 
 class Links:
     def __init__(self, graph: Graph) -> None:
         self.nodes, self.edges = graph.nodes, graph.edges
-        self.outgoing: list[list[Edge]] = [[] for _ in graph.nodes]
-        for edge in graph.edges:
-            self.outgoing[edge.source].append(edge)
+        self.outgoing = _graph.adjacency(graph.nodes, graph.edges, False)
 
     @cached_property
-    def incoming(self) -> list[list[Edge]]:
-        incoming: list[list[Edge]] = [[] for _ in self.nodes]
-        for edge in self.edges:
-            incoming[edge.target].append(edge)
-        return incoming
+    def incoming(self) -> Sequence[Sequence[Edge]]:
+        return _graph.adjacency(self.nodes, self.edges, True)
+
+    @cached_property
+    def alike(self) -> list[tuple[Node, list[int], int]]:
+        """All the nodes, in groups with one label: the first, their numbers and their total size."""
+        return _graph.alike(self.nodes, range(len(self.nodes)))
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return list(map(attrgetter("size"), self.nodes))
+
+    def having(self, *roles: str) -> list[int]:
+        """The nodes with these roles, in order."""
+        return sorted(chain.from_iterable(members for like, members, _ in self.alike if like.label.role in roles))
 
     def owner(self, node: int) -> int:
         """The object that a __dict__, cell or trie node is part of."""
@@ -47,13 +59,13 @@ class Links:
         return edge.target <= self.owner(edge.source)
 
     def references(self, path: Sequence[Edge], cut: Collection[Edge] = ()) -> tuple[Reference, ...]:
-        """Fold the plumbing out of a path."""
+        """Fold the plumbing out of a path, and the middle out of each long run through an autograd graph."""
         references, holder = [], self.owner(path[0].source) if path else 0
-        for edge in path:
+        for edge, repeats in _runs(path, cut):
             if edge.via != "plumbing":
                 ends = self.nodes[holder], self.nodes[edge.source]
                 references.append(
-                    Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut)
+                    Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut, repeats)
                 )
                 holder = edge.target
         # How letgo came by the function that it checks is of no interest.
@@ -79,13 +91,16 @@ class Links:
 
     def freed_by(self, cut: Iterable[Edge]) -> list[int]:
         """Remove these references and replay reference counting. Returns the nodes that die."""
-        removed, dead = list(cut), []
-        gone = {id(edge) for edge in removed}
-        counts: dict[int, int] = {}
-        while removed:
-            target = removed.pop().target
-            counts[target] = left = counts.get(target, self.nodes[target].refcount) - 1
-            if left == 0:
-                dead.append(target)
-                removed += [edge for edge in self.outgoing[target] if id(edge) not in gone]
-        return dead
+        return _graph.freed_by(self.nodes, self.outgoing, tuple(cut))
+
+
+def _runs(path: Sequence[Edge], cut: Collection[Edge]) -> Iterator[tuple[Edge, int]]:
+    """Each edge, with the number of edges that it stands for."""
+    for kind, group in groupby(path, attrgetter("via", "name")):
+        run = list(group)
+        middle = run[_RUN_END:-_RUN_END] if kind == ("native", "next_functions") else []
+        if len(middle) > 1 and not any(edge[2:4] == kind and edge in middle for edge in cut):
+            yield from zip(run[:_RUN_END], repeat(1))
+            yield middle[-1], len(middle)
+            run = run[-_RUN_END:]
+        yield from zip(run, repeat(1))

@@ -65,6 +65,7 @@ def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, r
         references = references[:-1]  # the inner storage of a shared buffer
     for reference in references:
         edge = word_edge(reference, any_item=reference.cut and many > 1)
+        repeats += reference.repeats - 1
         found.append(Hop(describe(reference.holder), edge, reference.cut, _location(reference.holder), "", repeats))
         repeats = many if reference.cut and many > 1 else 1
     if closed:
@@ -108,7 +109,7 @@ def _fold_runs(found: list[Hop], references: Sequence[Reference], skipped: bool)
             runs.append([hop])
             kinds.append(kind)
     return found[:skipped] + [
-        replace(run[-1], holder=kind, repeats=run[0].repeats + len(run) - 1) if run[1:] else run[0]
+        replace(run[-1], holder=kind, repeats=sum(hop.repeats for hop in run)) if run[1:] else run[0]
         for run, kind in zip(runs, kinds, strict=True)
     ]
 

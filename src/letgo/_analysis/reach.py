@@ -1,30 +1,31 @@
 """Who holds each node: a named root, something unseen, or only a loop. Of many paths, the one a person would name."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
-from heapq import heappop, heappush
+from itertools import filterfalse
 
 from letgo._analysis.components import is_loop, strong_components
 from letgo._analysis.links import Links
+from letgo._model import _graph
 from letgo._model.graph import FROZEN, NATIVE_HELD, OWN, REGISTRY, ROOT_ROLES, Edge, Node
 from letgo._model.places import library_of
 
 # A path through a bounded container is the last resort, since a leak may hold the same objects.
 _BOUNDED = 1000
 _COSTS = {"plumbing": 0, "storage": 0, "key": 3, "field": 2, "internal": 2, "native": 2}
+_PRICES = _COSTS, _BOUNDED, REGISTRY
 _library_of = cache(library_of)
 
 
 class Reach:
     def __init__(self, links: Links, without: Collection[Edge] = ()) -> None:
-        self.links, self._without = links, without
+        self.links, self._without = links, frozenset(without)
         nodes = links.nodes
         self.parent: dict[int, Edge | None] = {}  # in order of distance: parents come first
         self.garbage: set[int] = set()
-        self._spread((_root_cost(node), at) for at, node in enumerate(nodes) if node.label.role in ROOT_ROLES)
+        self._spread({at: _root_cost(nodes[at]) for at in links.having(*ROOT_ROLES)})
         self.named = set(self.parent)
-        unreached = [at for at in range(len(nodes)) if at not in self.parent]
+        unreached = list(filterfalse(self.parent.__contains__, range(len(nodes))))
         self._spread_from(at for at in unreached if nodes[at].excess and not nodes[at].flags & NATIVE_HELD)
         # What C++ holds may be held by an unseen part of the garbage, so loops have the first claim on it.
         self.garbage_components: list[list[int]] = []
@@ -59,6 +60,10 @@ class Reach:
             node = edge.source
         return path[::-1]
 
+    def beneath(self, heads: set[int], wanted: list[int]) -> dict[int, list[int]]:
+        """The wanted nodes that are held, by the last head or root on the way to each."""
+        return _graph.beneath(self.links.nodes, self.parent, heads, wanted)
+
     def _is_lent(self, node: int) -> bool:
         """A buffer that C++ holds and many dead arrays look into, such as a gradient bucket, is not theirs."""
         held = self.links.nodes[node]
@@ -68,34 +73,15 @@ class Reach:
         """Take as roots first those that nothing refers to, and then those that these do not reach."""
         rest = list(candidates)
         if rest:
-            self._spread((0, at) for at in rest if not self.links.incoming[at])
+            self._spread({at: 0 for at in rest if not self.links.incoming[at]})
             for at in sorted(rest, key=lambda at: not self.links.nodes[at].excess):
                 if at not in self.parent:
-                    self._spread([(0, at)])
+                    self._spread({at: 0})
 
-    def _spread(self, roots: Iterable[tuple[int, int]]) -> None:
-        nodes, outgoing, parent, without = self.links.nodes, self.links.outgoing, self.parent, self._without
-        garbage = self.garbage
-        waiting: dict[int, list[tuple[int, Edge | None]]] = defaultdict(list)
-        for cost, root in roots:
-            waiting[cost].append((root, None))
-        starts = {root for level in waiting.values() for root, _ in level}
-        costs = sorted(waiting)
-        while costs:
-            cost = heappop(costs)
-            for node, via in waiting[cost]:
-                if node in parent or node in garbage or (via is not None and node in starts):
-                    continue
-                parent[node] = via
-                holder = nodes[node]
-                toll = cost + (_BOUNDED if holder.bound else -1 if holder.flags & REGISTRY else 0)
-                for edge in outgoing[node]:
-                    if edge.target not in parent and not (without and edge in without):
-                        further = max(cost, toll + _COSTS.get(edge.via, 1))
-                        if further not in waiting:
-                            heappush(costs, further)
-                        waiting[further].append((edge.target, edge))
-            del waiting[cost]
+    def _spread(self, roots: dict[int, int]) -> None:
+        """From roots with their costs."""
+        links = self.links
+        _graph.spread(links.nodes, links.outgoing, roots, self.parent, self.garbage, self._without, _PRICES)
 
 
 def _root_cost(node: Node) -> int:

@@ -54,8 +54,10 @@ def cause_of(reach: Reach, entry: int, tables: Collection[int] = ()) -> tuple[st
 
 def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) -> Lead:
     reach, links = site.reach, site.reach.links
-    held = [node for node in site.held if scale.holds(links.nodes[node])] or list(site.held)
-    example = max(reversed(held), key=lambda node: links.nodes[node].size)
+    held, tally = site.held, tally_of(links.nodes, site.held)
+    if not tally.keys() <= set(scale.pools):
+        held = [node for node in held if scale.holds(links.nodes[node])] or held
+    example = max(reversed(held), key=links.sizes.__getitem__)
     edges = reach.path_to(example)
     entries = set(site.entries)
     cut = [edge for entry in site.entries if (edge := reach.parent[entry]) is not None]
@@ -68,7 +70,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         first = next(edge for edge in edges if edge.via != "plumbing")
         cut = [edge for entry in entries for edge in links.outgoing[entry] if edge[2:] == edges[0][2:]]
     path = links.references(edges, [first] if first else [])
-    size = scale.of(tally_of(links.nodes, held))
+    size = scale.of(tally)
     root = links.nodes[edges[0].source if edges else example]
     stray = root.label.role not in ROOT_ROLES
     others: list[tuple[Reference, ...]] = []

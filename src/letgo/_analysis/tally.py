@@ -1,9 +1,10 @@
 """Counts what nodes weigh, by device and by the library that owns the bytes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from letgo._model import _graph
 from letgo._model.graph import FINALIZER, OPAQUE, Node
 from letgo._model.units import KIB
 
@@ -30,11 +31,11 @@ def weight(node: Node) -> tuple[Pool, int] | None:
     return None
 
 
-def tally_of(nodes: Sequence[Node], chosen: Iterable[int]) -> Tally:
+def tally_of(nodes: tuple[Node, ...], chosen: Iterable[int]) -> Tally:
     tally = Tally()
-    for at in chosen:
-        if found := weight(nodes[at]):
-            tally[found[0]] += found[1]
+    for like, members, size in _graph.alike(nodes, chosen):
+        if found := weight(like):
+            tally[found[0]] += size if like.label.role == "buffer" else found[1] * len(members)
     return tally
 
 

@@ -13,11 +13,21 @@ def walk(
     baseline: object,
     wants_census: bool,
     /,
-) -> tuple[tuple[list[tuple[int, Any, Any, int, int, int, int]], list[tuple[int, int, int, Any]]], int, bool, object]:
-    """((vertices, edges), garbage bytes, whether the graph was cut short, census). See native/heap/export.c."""
+) -> tuple[tuple[tuple[list[Any], ...], tuple[list[Any], ...]], int, bool, object]:
+    """((vertices, edges), garbage bytes, whether the graph was cut short, census).
+
+    The vertices' columns are address, type, detail, refcount, excess, flags and size; the edges' are source, target,
+    via and name. See native/heap/export.c.
+    """
 
 def peek(address: int, count: int, /) -> tuple[int, ...]:
     """The machine words at an address that the caller knows to be valid."""
+
+def tensor_storages(owners: list[Any], to_impl: int, are_tensors: bool, /) -> tuple[list[int], ...]:
+    """For torch's tensors, or its storages' Python objects: columns of handles, addresses, sizes, devices and uses."""
+
+def tensor_traits(tensors: list[Any], to_impl: int, to_sizes: int, to_dtype: int, /) -> tuple[list[int], ...]:
+    """Columns: the first row with the same class, dtype, shape and device; uses; whether autograd has a record."""
 
 def pointees(vector: int, /) -> list[tuple[int, ...]]:
     """The first two words of each object in a std::vector of pointers."""

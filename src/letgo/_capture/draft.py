@@ -1,9 +1,11 @@
 """A graph under construction, to which backends add what the collector does not see."""
 
-from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
+from itertools import compress
 from typing import Any
 
+from letgo._model import _graph
 from letgo._model.graph import Edge, Graph, Label, Node, Via
 from letgo._model.report import Limit
 
@@ -40,9 +42,19 @@ class Draft:
                 unnamed.setdefault((edge.source, edge.target), []).append(position)
         return unnamed
 
-    def owned(self, *kinds: type) -> Iterator[tuple[int, Any]]:
+    @cached_property
+    def _owner_types(self) -> dict[int, type]:
+        kinds = list(map(type, self.owners.values()))
+        return dict(zip(map(id, kinds), kinds, strict=True))
+
+    def owned(self, *kinds: type) -> Iterable[tuple[int, Any]]:
         """The nodes and objects of these types. Unlike isinstance, this does not ask the object for its class."""
-        return ((node, item) for node, item in self.owners.items() if issubclass(type(item), kinds))
+        return self.owned_if(lambda kind: issubclass(kind, kinds)).items()
+
+    def owned_if(self, is_wanted: Callable[[type], bool]) -> dict[int, Any]:
+        wanted = {address for address, kind in self._owner_types.items() if is_wanted(kind)}
+        chosen = map(wanted.__contains__, map(id, map(type, self.owners.values())))
+        return dict(compress(self.owners.items(), chosen)) if wanted else {}
 
     def add(self, label: Label, address: int, references: int = 0, size: int = 0) -> int:
         """A node for something the walk did not reach, with as many references as are known to exist."""
@@ -57,6 +69,31 @@ class Draft:
     def add_buffer(self, library: str, device: str, address: int, size: int, references: int = 0) -> int:
         self.buffers.append(self.add(_buffer_label(library, device), address, references, size))
         return self.buffers[-1]
+
+    def add_buffers(
+        self, library: str, devices: list[str], addresses: Iterable[int], sizes: Iterable[int], flags: int
+    ) -> list[int]:
+        """Many at once, each with one reference."""
+        nodes = list(range(len(self.labels), len(self.labels) + len(devices)))
+        labels = {device: _buffer_label(library, device) for device in set(devices)}
+        self.labels += map(labels.__getitem__, devices)
+        self.addresses += addresses
+        self.refcounts += [1] * len(nodes)
+        self.excess += [1] * len(nodes)
+        self.flags += [flags] * len(nodes)
+        self.sizes += sizes
+        self.buffers += nodes
+        return nodes
+
+    def link_unseen(self, sources: list[int], targets: list[int], name: str = "", via: Via = "native") -> None:
+        """Many references at once, none of which the walk can have seen."""
+        self.edges += _graph.rows(Edge, sources, targets, via, name, True)
+        excess = self.excess
+        for target in targets:
+            if excess[target]:
+                excess[target] -= 1
+            else:
+                self.refcounts[target] += 1
 
     def link(self, source: int, target: int, name: str = "", via: Via = "native") -> None:
         """Name a reference that the walk saw, or add one that it could not see."""
@@ -83,4 +120,4 @@ class Draft:
         for node, bound in self.bounds.items():
             bounds[node] = bound
         columns = self.labels, self.addresses, self.refcounts, self.excess, self.flags, self.sizes, bounds
-        return Graph(tuple(map(partial(tuple.__new__, Node), zip(*columns, strict=True))), tuple(self.edges))
+        return Graph(_graph.rows(Node, *columns), tuple(self.edges))

@@ -35,33 +35,33 @@ def walk(
     draft = Draft()
     if truncated:
         draft.limit("heap_truncated", "Over four million unreachable objects lead to buffers; some were left out.")
-    if vertices:
-        addresses, kinds, details, refcounts, excess, flags, sizes = map(list, zip(*vertices, strict=True))
-        draft.addresses, draft.refcounts, draft.excess, draft.sizes = addresses, refcounts, excess, sizes
-        draft.flags = [flag & _SHARED_FLAGS for flag in flags]
-        blobs = _label(draft, kinds, details, flags)
-        draft.edges, registries = name_edges(edges, draft.labels, details, sizes)
-        for node in registries:
-            draft.flags[node] |= REGISTRY
-        _pass_bounds_down(draft)
-        for node in blobs:
-            buffer = draft.add_buffer(draft.labels[node].type, "cpu", details[node], sizes[node])
-            draft.link(node, buffer, via="storage")
+    draft.addresses, kinds, details, draft.refcounts, draft.excess, flags, draft.sizes = vertices
+    draft.flags = [flag & _SHARED_FLAGS for flag in flags]
+    blobs = _label(draft, kinds, details, flags)
+    draft.edges, registries = name_edges(edges, draft.labels, details, draft.sizes)
+    for node in registries:
+        draft.flags[node] |= REGISTRY
+    _pass_bounds_down(draft)
+    for node in blobs:
+        buffer = draft.add_buffer(draft.labels[node].type, "cpu", details[node], draft.sizes[node])
+        draft.link(node, buffer, via="storage")
     return Walk(draft, garbage_bytes, census)
 
 
 def _label(draft: Draft, kinds: Sequence[Any], details: Sequence[Any], flags: Sequence[int]) -> list[int]:
     """Label each vertex, and return those that are large strings or bytes."""
     labeller, bounded, blobs = Labeller(), bounded_types(), []
+    last: object = None
     for node, (kind, detail, flag) in enumerate(zip(kinds, details, flags, strict=True)):
-        if flag & _OWNER:
-            draft.owners[node] = detail
-            label = labeller.of_class(kind)
+        if flag & _OWNER or (detail is None and not flag & _ANCHOR):
+            if kind is not last:
+                last, plain = kind, labeller.of_class(kind)
+            if flag & _OWNER:
+                draft.owners[node] = detail
+            label = plain
         elif flag & _BLOB:
             blobs.append(node)
             label = labeller.of_class(kind)._replace(role="array", name="")
-        elif detail is None and not flag & _ANCHOR:
-            label = labeller.of_class(kind)
         else:
             label = labeller.label(kind, detail, bool(flag & _ANCHOR))
             if label.role == "running" and label.file.startswith(OWN_FOLDER):

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+from letgo._model import _graph
 from letgo._model.graph import Edge, Label, Via
 
-# In the order of Via in native/heap/heap.h.
+# In the order of Via in native/heap/heap.h, and then the two of export.c.
 VIAS: tuple[Via, ...] = (
     *("plumbing", "attribute", "local", "context", "item"),
-    *("value", "key", "member", "field", "internal", "chain"),
+    *("value", "key", "member", "field", "internal", "chain", "item"),
 )
-_PLUMBING, _ATTRIBUTE, _LOCAL, _CONTEXT, _ITEM, _VALUE, _KEY, _MEMBER, _FIELD, _INTERNAL, _CHAIN = range(len(VIAS))
+_PLUMBING, _ATTRIBUTE, _LOCAL, _CONTEXT, _ITEM, _VALUE, _KEY, _MEMBER, _FIELD, _INTERNAL, _CHAIN, _LISTED = range(12)
 _NAME = re.compile(r"[\w.<> -]{0,100}")
 _SHAREABLE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,31}")
 _LIKE_A_SECRET = re.compile(r"(?=(?:[A-Za-z]*[0-9]){3})[A-Za-z0-9]{12}|[A-Za-z0-9]{20}")
@@ -28,13 +29,19 @@ def shareable_key(key: str) -> str:
 
 
 def name_edges(
-    raw: Sequence[RawEdge], labels: Sequence[Label], details: Sequence[Any], sizes: Sequence[int]
+    columns: Sequence[list[Any]], labels: Sequence[Label], details: Sequence[Any], sizes: Sequence[int]
 ) -> tuple[list[Edge], set[int]]:
     """Return the edges, and the dicts in which an object registers its parts."""
+    sources, targets, codes, given = columns
+    # An item of a list is just that, and there may be a million.
+    vias: list[Via] = ["item"] * len(codes)
+    names = list(map(str, given))
+    places = [at for at, code in enumerate(codes) if code != _LISTED]
+    raw = [(sources[at], targets[at], codes[at], given[at]) for at in places]
     parts = _Parts(raw, labels, details, sizes)
-    meanings, variables, edges, new = parts.meanings, parts.variables, [], tuple.__new__
+    meanings, variables = parts.meanings, parts.variables
     earlier: dict[tuple[int, int], tuple[Via, str]] = {}
-    for source, target, code, name in raw:
+    for at, (source, target, code, name) in zip(places, raw, strict=True):
         via, meaning = VIAS[code], meanings.get(source)
         if (target in meanings and (code == _PLUMBING or target in parts.inner)) or (
             target in variables and code in (_LOCAL, _ITEM, _VALUE)
@@ -57,8 +64,8 @@ def name_edges(
             name = ""
         if code == _KEY:
             earlier[source, target] = via, name
-        edges.append(new(Edge, (source, target, via, name, False)))
-    return edges, parts.inner
+        vias[at], names[at] = via, name
+    return list(_graph.rows(Edge, sources, targets, vias, names, False)), parts.inner
 
 
 class _Parts:

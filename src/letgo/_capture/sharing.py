@@ -1,13 +1,14 @@
 """Counts once a buffer that two libraries share, through DLPack, `.numpy()` or the buffer protocol."""
 
 from collections import defaultdict
+from operator import gt, sub
 
 from letgo._capture.draft import Draft
 from letgo._model.graph import Label
 
 
 def merge_shared_buffers(draft: Draft) -> None:
-    groups = _overlapping(draft)
+    groups = _overlapping(draft) if _any_overlap(draft) else []
     if not groups:
         return
     referrers = defaultdict(list)
@@ -27,6 +28,13 @@ def merge_shared_buffers(draft: Draft) -> None:
         for node in group:
             draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
             draft.link(node, whole, via="storage")
+
+
+def _any_overlap(draft: Draft) -> bool:
+    """A quick look, which pays no heed to devices."""
+    order = sorted(draft.buffers, key=draft.addresses.__getitem__)
+    starts = list(map(draft.addresses.__getitem__, order))
+    return any(map(gt, map(draft.sizes.__getitem__, order), map(sub, starts[1:], starts)))
 
 
 def _overlapping(draft: Draft) -> list[list[int]]:

@@ -16,6 +16,7 @@ class Reference(NamedTuple):
     target: Node
     hidden: bool = False
     cut: bool = False
+    repeats: int = 1  # how many like references in a row it stands for
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """PyTorch's autograd graph: references that live in C++, to tensors that may have no Python object."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any
 
 from letgo._capture.backends.torch_private import Internals
@@ -15,18 +16,18 @@ class AutogradReader:
         self._draft, self._internals, self._tensor_node = draft, internals, tensor_node
         self._labeller = Labeller()
         self._labels: dict[int, Label] = {}
-        self._nodes: dict[int, int] = {}
-        self._functions: list[tuple[int, Any]] = []  # held to the end: a saved tensor is valid only while its node is
+        # By node, and held to the end: a saved tensor is valid only while its autograd node is.
+        self._functions = draft.owned_if(internals.is_node)
+        self._nodes = dict(zip(map(id, self._functions.values()), self._functions, strict=True))
+        self._plain: set[int] = set()  # the ids of types that refer only to other nodes
         self._unpack_hooks: set[int] = set()
-        self.pending: list[tuple[int, Any]] = []
+        self.pending = list(self._functions)
         self._grad, self._grad_fn, self._is_leaf, self._retains_grad = (
             getattr(internals.tensor_type, name).__get__ for name in ("grad", "grad_fn", "is_leaf", "retains_grad")
         )
-        for node, owner in draft.owners.items():
-            if internals.is_node(type(owner)):
-                draft.labels[node] = self._label(owner)
-                draft.discount(node)  # the C++ node's hold on its Python object
-                self._register(node, owner)
+        for node, function in self._functions.items():
+            draft.labels[node] = self._labels.get(id(type(function))) or self._label(function)
+            draft.discount(node)  # the C++ node's hold on its Python object
 
     def read_tensor(self, node: int, tensor: Any, is_view: bool) -> None:
         leaf = self._is_leaf(tensor)
@@ -43,31 +44,46 @@ class AutogradReader:
                 self._draft.link(node, self._node_of(function), "grad_fn")
 
     def read_pending(self) -> None:
-        draft, internals = self._draft, self._internals
-        while self.pending:
-            node, function = self.pending.pop()
-            is_context = issubclass(type(function), internals.context_type)
-            try:
-                inputs = (
-                    internals.context_type.next_functions.__get__(function) if is_context else function.next_functions
-                )
-            except RuntimeError:
-                inputs = ()  # a context that has outlived its node
-            for following, _ in inputs:
-                if following is not None:
-                    draft.link(node, self._node_of(following), "next_functions")
-            if type(function) is internals.node_type:
-                draft.link(node, self._tensor_node(function.variable), "variable")
-            elif internals.reads_saved:
-                self._read_saved(node, function)
+        pending, functions, nodes = self.pending, self._functions, self._nodes
+        sources, targets = [], []
+        while pending:
+            node = pending.pop()
+            function = functions[node]
+            is_plain = id(type(function)) in self._plain
+            if not is_plain and issubclass(type(function), self._internals.context_type):
+                self._read_context(node, function)
+            else:
+                for following, _ in function.next_functions:
+                    if following is not None:
+                        sources.append(node)
+                        targets.append(nodes.get(id(following)) or self._node_of(following))
+            if not is_plain:
+                self._read_tensors_of(node, function)
+        self._draft.link_unseen(sources, targets, "next_functions")
 
-    def finish(self, tensors: Sequence[tuple[int, Any]]) -> None:
+    def _read_tensors_of(self, node: int, function: Any) -> None:
+        if type(function) is self._internals.node_type:
+            self._draft.link(node, self._tensor_node(function.variable), "variable")
+        elif self._internals.can_save(function):
+            self._read_saved(node, function)
+        elif not issubclass(type(function), self._internals.context_type):
+            self._plain.add(id(type(function)))
+
+    def _read_context(self, node: int, context: Any) -> None:
+        try:
+            inputs = self._internals.context_type.next_functions.__get__(context)
+        except RuntimeError:
+            return  # it has outlived its node
+        for following, _ in inputs:
+            if following is not None:
+                self._draft.link(node, self._node_of(following), "next_functions")
+
+    def finish(self, tensors: Iterable[tuple[int, Any]]) -> None:
         draft = self._draft
-        labels = draft.labels
-        if any(extra and labels[node].type in ("dict", "OrderedDict") for node, extra in enumerate(draft.excess)):
+        if any(label.type in ("dict", "OrderedDict") for label in compress(draft.labels, draft.excess)):
             self._read_hooks(tensors)
         self._find_pack_hooks()
-        for node, _ in self._functions:
+        for node in self._functions:
             if not draft.refcounts[node]:
                 draft.refcounts[node] = draft.excess[node] = 1
                 draft.flags[node] |= NATIVE_HELD
@@ -78,15 +94,13 @@ class AutogradReader:
             self._labels[id(kind)] = self._labeller.of_class(kind)._replace(role="autograd")
         return self._labels[id(kind)]
 
-    def _register(self, node: int, function: Any) -> None:
-        self._nodes[id(function)] = node
-        self._functions.append((node, function))
-        self.pending.append((node, function))
-
     def _node_of(self, function: Any) -> int:
-        if id(function) not in self._nodes:
-            self._register(self._draft.add(self._label(function), id(function)), function)
-        return self._nodes[id(function)]
+        node = self._nodes.get(id(function))
+        if node is None:
+            node = self._nodes[id(function)] = self._draft.add(self._label(function), id(function))
+            self._functions[node] = function
+            self.pending.append(node)
+        return node
 
     def _read_saved(self, node: int, function: Any) -> None:
         draft, saved = self._draft, self._internals.saved(function)
@@ -101,9 +115,9 @@ class AutogradReader:
                 draft.link(node, hook, "unpack_hook")
                 self._unpack_hooks.add(hook)
 
-    def _read_hooks(self, tensors: Sequence[tuple[int, Any]]) -> None:
+    def _read_hooks(self, tensors: Iterable[tuple[int, Any]]) -> None:
         draft, internals = self._draft, self._internals
-        for node, function in self._functions:
+        for node, function in self._functions.items():
             for address in (
                 () if issubclass(type(function), internals.context_type) else internals.hook_tables(function)
             ):

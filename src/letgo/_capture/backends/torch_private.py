@@ -6,23 +6,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, repeat
 from operator import attrgetter
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from letgo._capture import _heap
+from letgo._capture.backends.torch_layout import PeekedLayout, UnknownLayout
 from letgo._capture.backends.torch_origins import inductor_left_alone
 from letgo._capture.labels import class_namespace, lineage, loaded
 
 _HEAD = object.__basicsize__
 _WORD = 8
 _SAVED = attrgetter("data", "unpack_hook")
-_DEVICE_TYPES = {0: "cpu", 1: "cuda"}
-
-
-class Storage(NamedTuple):
-    device: str  # "" for one that must be asked of the tensor
-    address: int
-    size: int
-    uses: int
 
 
 def keep_from_compiler(code: CodeType) -> None:
@@ -68,15 +61,17 @@ class Internals:
         engine = loaded("torch.autograd.graph").get("_engine_run_backward")
         self._engine_code = getattr(engine, "__code__", None)
         with self.unobserved(), torch.inference_mode(False), torch.enable_grad():
-            self._in_place = self._probe("storage fields", self._storage_is_readable)
-            self._counts = self._probe("tensor use counts", self._counts_tensor_uses)
-            self.reads_saved = self._probe("saved tensors", lambda: hasattr(self._c._autograd.SavedTensor, "data"))
+            self.layout: UnknownLayout = self._probe("storage fields", lambda: PeekedLayout(torch)) or UnknownLayout(
+                torch
+            )
+            self.counts_uses = self._probe("tensor use counts", self._counts_tensor_uses)
+            self._reads_saved = self._probe("saved tensors", lambda: hasattr(self._c._autograd.SavedTensor, "data"))
             self._hook_lists = self._probe("autograd hooks", self._find_hook_lists) or {}
 
     def _probe(self, what: str, probe: Any) -> Any:
         try:
             result = probe()
-        except (AttributeError, RuntimeError, TypeError, StopIteration):
+        except (AttributeError, RuntimeError, LookupError, TypeError, ValueError, StopIteration):
             result = None
         if not result:
             self.missing.append(what)
@@ -91,41 +86,7 @@ class Internals:
                     stack.enter_context(getattr(self._c, name)())
             yield
 
-    # Storages. untyped_storage() would leave a wrapper that adds a use, and data_ptr() would copy a lazy clone.
-
-    def _storage_is_readable(self) -> bool:
-        probe = self._torch.empty(4099, dtype=self._torch.uint8, device="cpu")
-        return self._peek_storage(self._c._storage_address(probe)) == ("cpu", probe.data_ptr(), 4099, 1)
-
-    def _peek_storage(self, handle: int) -> Storage:
-        _, _, data, _, _, device, size = _heap.peek(handle, 7)
-        kind, index = _DEVICE_TYPES.get(device & 0xFF, ""), device >> 8 & 0xFF
-        name = f"cuda:{index}" if kind == "cuda" else kind
-        return Storage(name, data, size if size < 1 << 62 else 0, self._c._storage_Use_Count(handle))
-
-    def storage_handle(self, tensor: Any) -> int:
-        """Identifies the tensor's storage; 0 if it has none of its own."""
-        if not self._c._has_storage(tensor):
-            return 0
-        try:
-            return int(self._c._storage_address(tensor) if self._in_place else self._wrapper(tensor)._cdata)
-        except RuntimeError:
-            return 0
-
-    def wrapper_handle(self, wrapper: Any) -> int:
-        return int(self.storage_type._cdata.__get__(wrapper))
-
-    def storage(self, handle: int, owner: Any) -> Storage:
-        if self._in_place:
-            return self._peek_storage(handle)
-        wrapper = owner if issubclass(type(owner), self.storage_type) else self._wrapper(owner)
-        try:
-            return Storage(str(wrapper.device), wrapper.data_ptr(), wrapper.nbytes(), 0)
-        except RuntimeError:
-            return Storage("meta", 0, 0, 0)
-
-    def _wrapper(self, tensor: Any) -> Any:
-        return self.tensor_type.untyped_storage(tensor)
+    # Tensors.
 
     def sparse_parts(self, tensor: Any, layout: str) -> list[Any]:
         base = self.tensor_type
@@ -136,18 +97,12 @@ class Internals:
                 return [base.crow_indices(tensor), base.col_indices(tensor), base.values(tensor)]
             return [base.ccol_indices(tensor), base.row_indices(tensor), base.values(tensor)]
 
-    # Tensors.
-
     def _counts_tensor_uses(self) -> bool:
         """Whether C++ holds one reference to a tensor's Python object while it uses the tensor (2.10 and later)."""
         probe = self._torch.empty(2, device="cpu")
         before = sys.getrefcount(probe)
         view = probe.view(2)
         return bool(sys.getrefcount(probe) == before + 1 and probe._use_count() == 2 and view._base is probe)
-
-    def native_uses(self, tensor: Any) -> int:
-        """How many C++ references the tensor has, besides its Python object's; 0 if that is unknown."""
-        return int(self.tensor_type._use_count(tensor)) - 1 if self._counts else 0
 
     def base_of(self, tensor: Any) -> Any:
         return self.tensor_type._base.__get__(tensor)
@@ -183,6 +138,10 @@ class Internals:
         """Drain an iterator that is all C, or give None while another thread's backward frees what it reads."""
         inside = self._c._current_graph_task_id() != -1
         return _heap.drain_unless_running(values, self._engine_code, int(inside))
+
+    def can_save(self, node: Any) -> bool:
+        """Whether nodes of its type have saved tensors that can be read."""
+        return bool(self._reads_saved) and any(self._saved_attributes(node))
 
     def saved(self, node: Any) -> list[tuple[str, Any, Any]] | None:
         """(name, tensor or packed object, unpack hook). The caller holds the node: without it, this would crash."""
