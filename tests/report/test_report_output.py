@@ -1,5 +1,6 @@
 """What a report quotes, and where it goes."""
 
+import json
 import subprocess
 import sys
 
@@ -33,3 +34,23 @@ def test_output_to_a_stream_keeps_the_log_behind_it(tmp_path, name):
         subprocess.run(command, stdout=log, stderr=log, cwd=tmp_path, check=True)
         log.write(b"after\n")
     assert (tmp_path / "log").read_text() == "before\nno leak patterns in 1 file\nafter\n"
+
+
+ATTACHES = """
+import sys, types
+
+def attach(error):
+    message = str(error)
+    error.with_traceback(types.TracebackType(None, sys._getframe(), 0, 1))
+    return message
+
+def step():
+    batch = bytearray(1 << 20)
+    attach(KeyError())
+"""
+
+
+def test_an_argument_joins_a_loop_at_the_line_that_gives_it_a_traceback(tmp_path):
+    (tmp_path / "work.py").write_text(ATTACHES)
+    done = run_python("-m", "letgo", "check", "work.py:step", "--calls", 12, "--format", "json", cwd=tmp_path)
+    assert json.loads(done.stdout)["findings"][0]["culprits"][0]["line"] == 6

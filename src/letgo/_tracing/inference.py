@@ -1,5 +1,6 @@
 """Names lines from bytecode, for references that were not seen being made."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
@@ -14,6 +15,7 @@ from letgo._tracing.sources import Sources
 
 Executed = Mapping[int, tuple[CodeType, set[int]]]  # by the id of the code: the lines of it that ran
 _MAX_GUESSES = 2
+_ATTACHING = re.compile("with_traceback")
 
 
 class Inference:
@@ -28,6 +30,9 @@ class Inference:
         files = [file for file in dict.fromkeys(files) if file][:4]
         if pattern := native_keeper([cut.name, *(reference.name for reference in way[: cut.via not in NAMED])]):
             return self._search(partial(lines_that_name, pattern=pattern), [f for f in files if not library_of(f)])
+        is_error = [reference.name for reference in path[at + 1 : at + 2]] == ["__traceback__"]
+        if cut.via == "local" and is_error and (attaching := self._attaching(cut)):
+            return attaching
         if cut.via in NAMED:
             strangers = {reference.holder.label.name for reference in (*path, *suspect.path)} - {cut.holder.label.name}
             return self._stores(cut, files, strangers - {""})
@@ -47,8 +52,16 @@ class Inference:
 
     def definition(self, label: Label) -> list[Culprit]:
         """The `class` or `def` line."""
-        codes = [code for code in self._sources.codes_in(label.file) if code.co_qualname == label.name]
-        return [_guess(code, code.co_firstlineno) for code in _nearest(codes, label.line)]
+        return [_guess(code, code.co_firstlineno) for code in self._code_of(label)]
+
+    def _code_of(self, label: Label) -> list[CodeType]:
+        codes = self._sources.codes_in(label.file)
+        return _nearest([code for code in codes if code.co_qualname == label.name], label.line)
+
+    def _attaching(self, local: Reference) -> list[Culprit]:
+        """An exception that came as an argument leads back to the frame from the line that gives it a traceback."""
+        codes = (code for code in self._code_of(local.holder.label) if not lines_that_store(code, "local", local.name))
+        return [_guess(code, line) for code in codes for line in lines_that_name(code, _ATTACHING)[-1:]]
 
     def _stores(self, reference: Reference, files: Sequence[str], strangers: Collection[str] = ()) -> list[Culprit]:
         """`strangers` are other classes on the path, whose attribute of this name is another attribute."""
@@ -64,7 +77,7 @@ class Inference:
                 partial(lines_that_store, via="attribute", name=reference.name), ()
             )
         if reference.via == "local":
-            codes = _nearest([code for code in codes if code.co_qualname == label.name], label.line)
+            codes = self._code_of(label)
         else:
             codes = [code for code in codes if f"{label.name}.".startswith(f"{code.co_qualname}.")]
         found = self._best([(code, line) for code in codes for line in find(code)], "", label.line)
