@@ -150,7 +150,7 @@ class Growth:
         slight = trend.rate <= rules.slight and not lead.through_native and lead.finding.kind != "unknown_holder"
         if slight and lasts:
             details += (slight_note(rules),)
-        error = lasts and not slight and not rules.too_short and trend.rate >= rules.floor
+        error = lasts and not slight and rules.is_error(trend.rate)
         lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
         unsettled = not slight and (lead.unsettled or (lasts and rules.too_short))
         return replace(lead.with_finding(details=details), unsettled=unsettled)

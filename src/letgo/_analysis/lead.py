@@ -19,6 +19,10 @@ class Rules:
     slight: int = 4096  # bytes per call up to which kept results, such as each step's loss, are a record and not a leak
     floor: int = 0  # bytes per call below which growth is a note
 
+    def is_error(self, rate: int, garbage: bool = False) -> bool:
+        """For bytes that pile up at each call. Garbage cannot be part of a pattern, so a short run settles it."""
+        return (garbage or not self.too_short) and rate >= self.floor
+
 
 @dataclass(frozen=True)
 class Lead:

@@ -108,7 +108,7 @@ def account_for(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules, overhea
     source = "malloc" if gap.allocator == "malloc" else f"{gap.allocator}'s allocator"
     finding = Finding(
         kind="unknown_holder" if lasting else "retained",
-        severity="error" if lasting and _is_error(rate, rules) else "note",
+        severity="error" if lasting and rules.is_error(rate) else "note",
         device=gap.device,
         bytes_held=max(0, gap.held),
         summary=f"taken from {source} and owned by no object that letgo can see",
@@ -136,16 +136,12 @@ def _tie_to_arrays(gap: Gap, leads: list[Lead], clock: Clock, rules: Rules) -> l
             amount = f"{format_bytes(rate)} per {rules.unit if clock.counted else 'capture'}"
             detail = f"Apart from their data, so many arrays take {amount} of host memory."
             if finding.severity == "error" or finding.device != gap.device:
-                lead = lead.with_finding(severity="error" if _is_error(rate, rules) else finding.severity)
+                lead = lead.with_finding(severity="error" if rules.is_error(rate) else finding.severity)
             else:
                 lead = _credit(lead, gap, rate, held, clock, rules)
             lead = lead.with_finding(details=(*(one for one in finding.details if one != slight_note(rules)), detail))
         tied.append(lead)
     return tied
-
-
-def _is_error(rate: int, rules: Rules) -> bool:
-    return not rules.too_short and rate >= rules.floor
 
 
 def _tie(
@@ -181,7 +177,7 @@ def _credit(lead: Lead, gap: Gap, rate: int, held: int, clock: Clock, rules: Rul
     else:
         detail = f"The allocator shows {amount} of native memory, which these objects probably free when they die."
     total = finding.bytes_held + held
-    error = not lead.room and (finding.kind == "cycle" or not rules.too_short) and rate >= rules.floor
+    error = not lead.room and rules.is_error(rate, garbage=finding.kind == "cycle")
     return lead.with_finding(
         device=gap.device,
         severity="error" if error else finding.severity,

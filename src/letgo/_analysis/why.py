@@ -1,6 +1,6 @@
 """Why one object is alive: a note for each way in which it is held."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from letgo._analysis.cycles import explain_pile
@@ -10,9 +10,11 @@ from letgo._analysis.paths import describe
 from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
 from letgo._analysis.tally import HANDLES, Scale, scale_for, tally_of, weight
-from letgo._model.graph import OPAQUE, OWN, TARGET, Edge, Graph
+from letgo._model.graph import OPAQUE, OWN, ROOT_ROLES, TARGET, Edge, Graph, Node
+from letgo._model.suspect import Suspect
 
 _MAX_HOLDERS = 8
+_ON_THE_STACK = "A statement that is still running, such as a `for` over the object, holds it in the same unseen way."
 
 
 def weighted(graph: Graph) -> Graph:
@@ -87,7 +89,7 @@ def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
         if cause not in seen and not root.flags & OWN:
             seen.add(cause)
             lead = explain_site(Site(reach, [entry], [target]), cause, scale, grows=False)
-            yield lead.with_finding(details=(), kind="retained" if target in reach.named else "unknown_holder")
+            yield _reworded(lead, root, path)
         if not path or len(seen) == _MAX_HOLDERS:
             return
         last = assigned[-1] if assigned else path[-1]
@@ -95,3 +97,18 @@ def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
             edge for edge in links.outgoing[last.source] if edge.target == last.target and edge[2:] == last[2:]
         )
         reach = Reach(links, without)
+
+
+def _reworded(lead: Lead, root: Node, path: Sequence[Edge]) -> Lead:
+    """One object may be held in ways that no buffer is."""
+    role = root.label.role
+    if role not in ROOT_ROLES:
+        return lead.with_finding(kind="unknown_holder", details=() if path else (_ON_THE_STACK,))
+    if role == "module" and all(edge.via == "plumbing" for edge in path):
+        holder = f"{describe(root)}, as its globals" if path else "`sys.modules`, as every imported module is"
+    elif role == "running" and [edge[2:4] for edge in path] == [("field", "<frame>")]:
+        holder = "its thread, until it returns"
+    else:
+        return lead.with_finding(details=())
+    lead = lead.with_finding(summary=f"kept by {holder}", path=(), fix="", details=(), bytes_freed_by_cut=None)
+    return replace(lead, suspect=Suspect(lead.suspect.fingerprint, "rooted"))
