@@ -1,7 +1,7 @@
 """Follows a value along every path through a function, to see which locals still hold it at the end."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from letgo._lint.scopes import Scope
@@ -12,7 +12,6 @@ NOTHING: Held = frozenset()
 MAX_STATES = 64
 _PROCESS_EXITS = ("sys.exit", "os._exit", "os.abort", "exit", "quit")
 _INERT = (ast.Assign, ast.Delete, ast.Pass, ast.Return, ast.Name, ast.Constant, ast.Compare, ast.Is, ast.IsNot)
-_EMPTIERS = ("clear", "pop", "popleft", "popitem")
 
 # "error" is an exception from a call, which the source does not show; "raise" is a raise statement.
 Way = Literal["next", "break", "continue", "return", "raise", "error"]
@@ -47,10 +46,7 @@ class Trail:
         }
         if isinstance(statement, ast.AugAssign) and any(additions(statement)):
             return held
-        emptied = {
-            dotted(node.value) for node in walk(statement) if isinstance(node, ast.Attribute) and node.attr in _EMPTIERS
-        }
-        return held - rebound(statement) - emptied | copies
+        return held - rebound(statement) - set(_emptied(statement)) | copies
 
     def summary(self, statement: ast.stmt, held: Held) -> Held | None:
         """The holders after a statement that is to be taken whole, or None to follow the paths in it."""
@@ -169,6 +165,8 @@ class Trail:
 
 
 def holds(value: ast.expr, held: Held) -> bool:
+    while isinstance(value, ast.IfExp) and (truth := _truth(value.test, held)) is not None:
+        value = value.body if truth else value.orelse
     return any(dotted(part) in held for part in carried(value))
 
 
@@ -180,6 +178,14 @@ def rebound(*nodes: ast.AST) -> set[str]:
     return names | {part.name for part in parts if isinstance(part, Definition)}
 
 
+def _emptied(statement: ast.stmt) -> Iterator[str]:
+    """The containers that lose an item, which is trusted to be the one that matters."""
+    for node in walk(statement):
+        match node:
+            case ast.Attribute(box, "clear" | "pop" | "popleft" | "popitem") | ast.Subscript(box, _, ast.Del()):
+                yield dotted(box)
+
+
 def _truth(test: ast.expr, held: Held) -> bool | None:
     """What a condition comes to, given that the holders are neither None nor empty. None if that does not settle it."""
     match test:
@@ -187,11 +193,13 @@ def _truth(test: ast.expr, held: Held) -> bool | None:
             return bool(value)
         case ast.Name(name) | ast.Call(ast.Name("len"), [ast.Name(name)]) if name in held:
             return True
+        case ast.Attribute(ast.Name(name), "f_back") if name in held:  # a function has a caller
+            return True
         case ast.UnaryOp(ast.Not(), operand):
             truth = _truth(operand, held)
             return None if truth is None else not truth
-        case ast.Compare(ast.Name(name), [operator], [other]) if name in held and is_none(other):
-            return isinstance(operator, ast.IsNot | ast.NotEq)
+        case ast.Compare(ast.Name() | ast.Attribute() as left, [operator], [other]) if is_none(other):
+            return isinstance(operator, ast.IsNot | ast.NotEq) if _truth(left, held) else None
         case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Gt() as operator], [ast.Constant(0)]):
             return not isinstance(operator, ast.Eq) if _truth(left, held) else None
         case ast.BoolOp(operator, operands):

@@ -98,6 +98,8 @@ def carried(node: ast.expr) -> Iterator[ast.expr]:
     pending = [node]
     while pending:
         match node := pending.pop():
+            case ast.BoolOp(ast.And(), parts):  # an earlier operand is the result only if it is empty
+                pending.append(parts[-1])
             case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts) | ast.BoolOp(values=parts):
                 pending.extend(parts)
             case ast.Dict():

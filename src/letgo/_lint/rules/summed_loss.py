@@ -1,6 +1,7 @@
 """A loss that is summed, or collected, together with its graph."""
 
 import ast
+import math
 import re
 from collections.abc import Iterator
 
@@ -80,20 +81,18 @@ def _is_trained_elsewhere(attribute: str, scope: Scope) -> bool:
 
 
 def _is_attached(loss: str, statement: ast.stmt, scope: Scope) -> bool:
-    """Whether the name still has its graph here: `loss = loss.item()` may come first."""
-    earlier = [
-        value
-        for node in scope.statements
-        if node.lineno < statement.lineno
-        for target, value in assignments(node)
-        if dotted(target) == loss
-    ]
+    """Whether the name's value here is the one that is backpropagated: `loss = loss.item()` may come first."""
     if any(dotted(call.func) == f"{loss}.detach_" and call.lineno < statement.lineno for call in scope.calls):
         return False
-    if not earlier:
-        return True
+    start, end = 0, math.inf  # the lines between which the name has this value
+    for node in scope.statements:
+        for value in (value for target, value in assignments(node) if dotted(target) == loss):
+            if node.lineno < statement.lineno:
+                start = start if loss in map(dotted, graph_sources(value)) else value.lineno
+            elif loss not in map(dotted, walk(value)):
+                end = min(end, value.lineno)
     backwards = [call.lineno for call in scope.calls if "backward" in last_name(call.func)]
-    return not backwards or earlier[-1].lineno <= max(backwards) or loss in map(dotted, graph_sources(earlier[-1]))
+    return not backwards or any(start <= line <= end for line in backwards)
 
 
 def _is_untrained_loss(source: ast.expr, fed: set[str], name: str, statement: ast.stmt, scope: Scope) -> bool:
