@@ -187,6 +187,14 @@ def join_each_epoch(job, state, step, output, loss):
         state.clear()
 
 
+def test_outputs_that_each_evaluation_replaces_are_no_pile(examine):
+    def evaluate(job, state, step, output, loss):
+        if step % 8 == 7:
+            state[:] = [job.infer() for _ in range(10)]
+
+    assert examine(training(evaluate, steps=24, layers=1)).verdict == "pass"  # the history ends with the last burst
+
+
 def keep_the_best_weights(job, state, step, output, loss):
     if step in (0, 1, 2, 5, 11, 20):
         state[:] = [weight.detach().clone() for weight in job.model.parameters()]

@@ -86,7 +86,9 @@ class _Boundaries:
 
     def explain(self, bursts: dict[int, list[int]]) -> bool:
         trace, loop = self._trace, self._loop
-        sample = list(bursts)[:: max(len(bursts) // _SAMPLES, 1)]
+        # After the loop's last step, the history may end before the outer loop turns again.
+        turns = [step for step in bursts if step < len(loop.marks)] or list(bursts)
+        sample = turns[:: max(len(turns) // _SAMPLES, 1)]
         updates = {loop.step(event) for event in trace.history.optimizer_steps}
         if len(updates) <= len(loop.marks) / 2 and all(updates & {step - 1, step, step + 1} for step in sample):
             return True
