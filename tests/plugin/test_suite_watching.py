@@ -105,6 +105,64 @@ def test_a_test_that_collects_hides_neither_earlier_cycles_nor_its_own(project):
     assert run.listed == [(f"LEAK  3.0 MiB on cpu, {CYCLE}", {f"test_n[{n}]": ONE for n in range(3)})]
 
 
+AGING = """
+from letgo._plugin import allowance
+allowance.perf_counter = lambda: 0.0  # so that a slow machine looks as often as a quick one
+
+class Small(library.arrays.ndarray): ...  # the collector tracks it, as it does a tensor
+
+@pytest.mark.parametrize("make", [batch, lambda: Small(8192)] * 2, ids="abcd")
+def test_in_use(make):
+    knot = library.Knot(make())
+    gc.collect()
+
+@pytest.mark.parametrize("make", [batch, lambda: Small(8192)], ids="ef")
+def test_many_objects(make):
+    gc.collect()
+    knot, young = weakref.ref(library.Knot(make())), gc.get_stats()[0]["collections"]
+    others = [[] for _ in range(50_000)]
+    assert knot() and (gc.get_stats()[0]["collections"] > young or sys.version_info >= (3, 14))
+
+def test_asks_for_a_young_collection():
+    gc.collect()
+    knot = weakref.ref(library.Knot(batch()))
+    gc.collect(0)
+    assert not knot()
+
+@pytest.mark.parametrize("threshold", [None, 20_000])
+def test_waits_for_the_collector(threshold):
+    knot = weakref.ref(library.Knot(batch()))
+    if threshold:
+        gc.set_threshold(threshold)
+    others = [[] for _ in range(2 * threshold if threshold else 2_100_000)]
+    assert not knot() or sys.version_info >= (3, 14)
+"""
+
+
+def test_cycles_outlast_automatic_collections_and_are_seen_when_old(project):
+    project.write("aging.py", "import sys\n" + HEAD + AGING)
+    run = project.run("aging.py", "--letgo", "-vv")
+    assert not any(run.results.values())
+    left = [*(f"test_in_use[{name}]" for name in "abcd"), "test_many_objects[e]", "test_many_objects[f]"]
+    assert [sorted(tests) for _, tests in run.listed] == [left]
+
+
+def test_when_time_is_short_it_goes_to_the_looks_that_serve_several_tests(project):
+    tests = """
+from letgo._plugin import allowance, watcher
+looks, take_capture = [], watcher.take_capture
+watcher.take_capture = lambda **options: looks.append(1) or take_capture(**options)
+allowance.perf_counter = lambda: 1.2 * len(looks)  # a clock that only looks move
+
+@pytest.mark.parametrize("name", ["first", "collect", "alone", "collect", "a", "b", "c", "collect"])
+def test_n(name): gc.collect() if name == "collect" else library.Knot(batch())
+"""
+    project.write("collecting.py", HEAD + tests)
+    run = project.run("collecting.py", "--letgo")
+    assert [sorted(tests) for _, tests in run.listed] == [[f"test_n[{name}]" for name in ("a", "b", "c", "first")]]
+    assert "ran the collector too often" in run.section
+
+
 def test_a_suppressed_file_and_a_hostile_name(project):
     project.write("odd.py", HEAD + "@pytest.mark.parametrize('n', ['\\x1b[2J'])\ndef test_n(n): library.Knot(batch())")
     raw = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"

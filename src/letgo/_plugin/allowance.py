@@ -11,9 +11,9 @@ class Allowance:
         self._seconds, self._share = seconds, share
         self._began, self._spent = perf_counter(), 0.0
 
-    @property
-    def open(self) -> bool:
-        return self._spent < max(self._seconds, self._share * (perf_counter() - self._began))
+    def is_open(self, worth: int = 1) -> bool:
+        """Work that is worth several times as much may go on until that many times the allowance is spent."""
+        return self._spent < worth * max(self._seconds, self._share * (perf_counter() - self._began))
 
     @contextmanager
     def spending(self) -> Iterator[None]:

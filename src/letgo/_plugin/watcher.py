@@ -26,11 +26,12 @@ from letgo._plugin.failures import Failures
 from letgo._plugin.gauge import Gauge
 from letgo._plugin.harness import sift
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
+from letgo._plugin.restraint import Restraint
 
 MAX_RISE = 256 * MIB  # on any device, between collections
-_THRESHOLD = 2_000_000  # new objects, at which the collector runs all the same
 _PERIOD = 180.0  # seconds; garbage may hold files and threads too
 _SUSPECT_RISE = 256 * KIB  # it stands for arrays that the collector does not track
+_MOST_WORTH = 3  # of a look, in tests that it serves
 _MISSED = Limit(
     "tests_collect",
     "The tests ran the collector too often for letgo to look before each time, so some cycles may have gone unseen. "
@@ -58,8 +59,10 @@ class Watcher:
         self._limits: dict[str, Limit] = {}
         self._busy = False
         self._pending = False  # a finished test may have left garbage that no capture has seen
+        self._waiting = 0  # those of them that ended with new arrays
+        self._aged = False  # the running test had arrays at a collection, after which they no longer look new
         self._mark, self._rise = _Mark(), 0
-        self._thresholds = gc.get_threshold()
+        self._restraint = Restraint()
         self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), perf_counter()
         self._gauge, self._failures = Gauge(), Failures()
 
@@ -76,8 +79,7 @@ class Watcher:
                 self._look()
             self._running, self._mark = len(self._tests) if judged else NOBODY, _Mark()
             self._tests.append(test)
-            # Not gc.disable(): tests read and reset that switch, and one that waits for a collection still gets it.
-            gc.set_threshold(_THRESHOLD)
+            self._restraint.renew()
 
     def raised(self, error: BaseException) -> None:
         """The running test, or one of its fixtures, has failed or been skipped."""
@@ -87,12 +89,13 @@ class Watcher:
     def after(self) -> None:
         with self._working():
             judged, self._running = self._running != NOBODY, NOBODY
-            before, self._rise = self._rise, self._gauge.rise()
-            if judged and not self._pending:
-                self._pending = self._thorough or self._rise - before >= _SUSPECT_RISE or _has_young_arrays()
+            if self._has_risen() or (self._waiting < _MOST_WORTH and _has_young_arrays()):
+                self._waiting += judged
+            self._pending |= judged and (self._thorough or self._aged or self._waiting > 0)
+            self._aged = False
             if self._rise > MAX_RISE:
                 self._collect()
-            elif perf_counter() - self._looked > _PERIOD and self._allowance.open:
+            elif perf_counter() - self._looked > _PERIOD and self._allowance.is_open():
                 with self._allowance.spending():
                     self._collect()
 
@@ -104,22 +107,34 @@ class Watcher:
         with self._working():
             self._look(last=True)
             entries = entries_of(list(self._found.values()), self._tests)
-        gc.set_threshold(*self._thresholds)
+        self._restraint.end()
         _heap.set_stamp(None)
         return entries, list(self._limits.values())
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         """A collection that a test runs would free the garbage of those before it."""
-        if self._busy or self._running == NOBODY or (phase == "start" and not self._pending):
+        harmless = self._restraint.disarms(phase, info["generation"])
+        if self._busy or self._running == NOBODY:
             return
         with self._working():
-            if phase == "stop":  # what it freed must not hide what the test goes on to leave
+            if phase == "start":
+                self._aged = self._aged or _has_young_arrays() or (not harmless and self._has_risen())
+                if self._pending and not harmless:
+                    self._look_if_affordable()
+            elif not harmless:  # what it freed must not hide what the test goes on to leave
                 self._rise = self._gauge.rise()
-            elif self._allowance.open:
-                with self._allowance.spending():
-                    self._look()
-            else:
-                self._pending, self._limits[_MISSED.code] = False, _MISSED
+
+    def _look_if_affordable(self) -> None:
+        if self._allowance.is_open(worth=min(self._waiting, _MOST_WORTH) or 1):
+            with self._allowance.spending():
+                self._look()
+        else:
+            self._pending, self._waiting, self._limits[_MISSED.code] = False, 0, _MISSED
+
+    def _has_risen(self) -> bool:
+        """Since the last reading, which this one replaces."""
+        before, self._rise = self._rise, self._gauge.rise()
+        return self._rise - before >= _SUSPECT_RISE
 
     def _look(self, last: bool = False) -> None:
         capture = take_capture(since=self._census)
@@ -128,7 +143,7 @@ class Watcher:
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
         failed = self._failures.frames_in(capture.graph)
         self._limits |= {limit.code: limit for limit in capture.limits}
-        self._pending, self._looked = False, perf_counter()
+        self._pending, self._waiting, self._looked = False, 0, perf_counter()
         if not makers or not (last or reach.garbage):
             return
         capture = sift(capture, reach=reach, failed=failed)

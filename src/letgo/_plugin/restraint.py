@@ -1,0 +1,47 @@
+"""Keeps automatic collection from freeing anything, so that the tests' cycles are still there to be seen.
+
+It is not turned off, for two reasons. Tests read and reset that switch, and one that waits for a collection must get
+it in the end. And young collections put the collector's lists in an order that suits the cache: after a large import
+without them, every full collection that the tests run is a fifth slower. So they do run, with all objects pinned.
+"""
+
+import gc
+import sys
+
+from letgo._capture import _heap
+
+_OBJECTS = 2_000_000  # new ones, at which the collector frees garbage all the same
+_BATCH = 10_000  # of those, to a young collection
+_DEPTH = 30  # of the lists around the pins
+_HAS_GENERATIONS = sys.version_info < (3, 14)
+
+
+class _Absent:
+    """No object is of this class, so all young ones were born since the last that is."""
+
+
+class Restraint:
+    def __init__(self) -> None:
+        self._original = gc.get_threshold()
+        young = (_BATCH, _OBJECTS // _BATCH) if _HAS_GENERATIONS else (_OBJECTS,)
+        self._thresholds = (*young, *self._original[len(young) :])
+        self._pins: list[object] | None = None
+
+    def renew(self) -> None:
+        gc.set_threshold(*self._thresholds)
+
+    def end(self) -> None:
+        gc.set_threshold(*self._original)
+
+    def disarms(self, phase: str, generation: int) -> bool:
+        """From a collector's callback: whether this collection frees nothing. One that a test asked for is let be."""
+        if phase == "stop":
+            pinned, self._pins = self._pins is not None, None
+            return pinned
+        due = _HAS_GENERATIONS and generation == 0 and gc.get_count()[0] > _BATCH
+        if not due or not gc.isenabled() or gc.get_threshold() != self._thresholds:
+            return False
+        self._pins = _heap.newborn(_Absent, object)
+        for _ in range(_DEPTH):  # the collector then comes to the pins last, and orders objects by their real holders
+            self._pins = [self._pins]
+        return True
