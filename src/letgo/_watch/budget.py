@@ -1,12 +1,12 @@
 """How many calls `check` can afford between captures."""
 
-import os
 import time
 from collections.abc import Sequence
 
 from letgo._capture.backends.registry import active_backends
 from letgo._model.capture import Counter
 from letgo._model.units import GIB
+from letgo._watch.host import free_host_memory
 
 # Lengths of three intervals. No pattern with a period of up to 16 calls can rise through all three.
 PLANS = ((5, 6, 7), (12, 16, 17), (26, 32, 32), (48, 60, 77))
@@ -70,16 +70,3 @@ def _by_device(counters: Sequence[Counter]) -> dict[str, int]:
     for counter in counters:
         totals[counter.device] = totals.get(counter.device, 0) + counter.allocated
     return totals
-
-
-def free_host_memory() -> int:
-    """What the machine has left, or the container if that is less."""
-    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    try:
-        with open("/proc/meminfo") as lines:
-            room = next((int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable")), room)
-        with open("/sys/fs/cgroup/memory.max") as most, open("/sys/fs/cgroup/memory.stat") as lines:
-            used = next((int(line.split()[1]) for line in lines if line.startswith("anon ")), 0)
-            return min(room, int(most.read()) - used)
-    except (OSError, ValueError):
-        return room

@@ -1,7 +1,6 @@
 """The cheap counters: how much is allocated on each device."""
 
 import math
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
+from letgo._watch.host import resident_memory
 from letgo._watch.job.shield import is_the_programs
 
 Levels = dict[str, int]
@@ -58,7 +58,7 @@ class Meter:
         for backend in self._backends:
             if type(backend) is MallocBackend:
                 counters = backend.counters()
-                return {"cpu": counters[0].allocated} if counters else _resident()
+                return {"cpu": counters[0].allocated} if counters else resident_memory()
         return {}
 
     def _devices(self) -> Levels:
@@ -74,13 +74,3 @@ class Meter:
                 if counter.device != "cpu":
                     levels[counter.device] = levels.get(counter.device, 0) + counter.allocated
         return levels
-
-
-def _resident() -> Levels:
-    """For when jemalloc or tcmalloc has taken malloc's place."""
-    try:
-        with open("/proc/self/statm", "rb") as file:
-            _, resident, shared = file.read().split()[:3]
-    except OSError:
-        return {}
-    return {"cpu": (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")}

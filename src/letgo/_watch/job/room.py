@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from letgo._capture.process import read_counters
-from letgo._watch.budget import free_host_memory
+from letgo._watch.host import free_host_memory
 
 
 def room_on(devices: Iterable[str], torch: Any) -> dict[str, int]:
     """Asks the driver, so it is for the program's own thread, outside a CUDA graph capture."""
-    room = {"cpu": max(0, free_host_memory())}
+    room = {"cpu": free_host_memory()}
     for counter in read_counters():
         if counter.allocator == "torch" and counter.device in devices and torch is not None:
             index = int(counter.device.partition(":")[2])
