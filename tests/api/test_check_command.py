@@ -37,6 +37,14 @@ def test_the_status_is_the_verdict(job):
     assert run_letgo("check", "job.py:leaky", "--max-bytes-per-call", "2MiB").returncode == 0
 
 
+@pytest.mark.parametrize("words", ["job.py:fixed", "job:fixed", "other:fixed", "gc:isenabled --control job.py:fixed"])
+def test_the_programs_source_is_not_overwritten(job, words):
+    (job / "other.py").write_text("from job import fixed")
+    done = run_letgo("check", *words.split(), "--output", "job.py")
+    assert done.returncode == 2 and "would overwrite" in done.stderr
+    assert (job / "job.py").read_text() == JOB
+
+
 def test_json_is_alone_on_stdout(job):
     done = run_letgo("check", "job.py:leaky", "--format", "json")
     (finding,) = json.loads(done.stdout)["findings"]

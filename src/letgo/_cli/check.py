@@ -1,16 +1,18 @@
 """letgo check: `check` from the shell."""
 
 import argparse
+import importlib
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import TextIO
 
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.labels import OWN_FOLDER
-from letgo._cli.output import add_output_options, emit_report
+from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._cli.target import ProgramError, load_function
 from letgo._model.errors import InputError
 from letgo._model.units import parse_bytes
@@ -38,6 +40,7 @@ def execute(args: argparse.Namespace) -> int:
         try:
             function = load_function(args.target, folder)
             level = _blaming(load_function(control, folder), control) if control else None
+            protect_inputs(args.output, _loaded_files())
             report = check(
                 _blaming(function, args.target), args.calls, level, allowance, name, suppressions=suppressions
             )
@@ -55,6 +58,11 @@ def _working_folder() -> str:
         return os.getcwd()
     except OSError:  # it has been deleted
         return ""
+
+
+def _loaded_files() -> Iterator[str]:
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return (file for file in files if type(file) is str)
 
 
 def _blaming(function: Callable[[], object], name: str) -> Callable[[], object]:
@@ -88,9 +96,8 @@ def _shown(error: ProgramError) -> InputError:
     cause = error.__cause__
     assert cause is not None
     frames = cause.__traceback__
-    while frames and (
-        frames.tb_frame.f_code.co_filename.startswith(OWN_FOLDER) or "importlib" in frames.tb_frame.f_code.co_filename
-    ):
+    loaders = OWN_FOLDER, "<frozen importlib", importlib.__file__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(loaders):
         frames = frames.tb_next
     traceback.print_exception(type(cause), cause, frames)
     return InputError(f"{error} raised {type(cause).__name__}")
