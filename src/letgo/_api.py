@@ -13,10 +13,11 @@ from letgo._capture.process import collector_off, take_capture
 from letgo._formats.capture_file import read_capture, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
+from letgo._model.logbook import OUTCOME
 from letgo._report import Report
 from letgo._watch import check as _check
 from letgo._watch import why as _why
-from letgo._watch.job.conclusion import explain_process
+from letgo._watch.job.conclusion import explain_process, reports_to_merge
 from letgo._watch.job.guard import DEFAULT_BUDGET, Guard
 from letgo._watch.project import project_suppressions
 from letgo._watch.scope import Block
@@ -114,9 +115,13 @@ def analyze(*captures: Capture) -> Report:
     _require_captures(*captures)
     processes = defaultdict(list)
     for each in sorted(captures, key=lambda each: each.time):
-        processes[each.process.host, each.process.pid].append(each)
+        if each.reason != OUTCOME:
+            processes[each.process.host, each.logbook.key if each.logbook else each.process.pid].append(each)
+    if not processes:
+        raise InputError("this capture only says how the command ended; analyze() needs the others of its folder too")
     with collector_off():
-        reports = [explain_process(series) for series in processes.values()]
+        explained = [(explain_process(series), series[-1]) for series in processes.values()]
+    reports = reports_to_merge(explained, (each for each in captures if each.reason == OUTCOME))
     return Report._of(suppress(merge(reports) if reports[1:] else reports[0], project_suppressions()))
 
 

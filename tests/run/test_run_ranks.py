@@ -53,6 +53,13 @@ def test_the_rank_that_leaks_is_named_with_its_line(torchrun):
     assert job.offline().report == done.report
 
 
+def test_analyze_reads_a_jobs_files_as_report_does(torchrun):
+    job, done = torchrun
+    assert letgo.analyze(*map(letgo.load, job.files())).to_dict() == done.report
+    with pytest.raises(ValueError, match="how the command ended"):
+        letgo.analyze(*map(letgo.load, job.files("outcome")))
+
+
 def copy_of(job, folder, keep):
     copy = Job(folder, RANKS)
     copy.captures.mkdir()

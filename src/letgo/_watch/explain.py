@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from letgo._analysis.captures import Analysis, examine, stored_culprits
 from letgo._analysis.lead import Rules
 from letgo._model.capture import Capture
-from letgo._model.report import Report
+from letgo._model.report import Culprit, Report
+from letgo._model.suspect import Suspect
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_sources
 
@@ -17,19 +18,21 @@ _DEFAULT_RULES = Rules()
 def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Report:
     """For one process's captures, oldest first."""
     analysis = examine(captures, rules)
-    culprits = stored_culprits(captures)
     # The holders in a single capture are an inventory, which blames no line.
     blamed = {
         lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"
     }
-    blamed -= culprits.keys()
-    unnamed = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed]
-    if unnamed:
-        process = captures[-1].process
-        culprits |= infer_culprits(
-            unnamed[:_MAX_INFERRED], (process.pid, process.host) == (os.getpid(), os.uname().nodename)
-        )
-    return with_sources(analysis.report(culprits))
+    suspects = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed]
+    return with_sources(analysis.report(culprits_for(suspects, captures)))
+
+
+def culprits_for(suspects: Sequence[Suspect], captures: Sequence[Capture]) -> dict[str, tuple[Culprit, ...]]:
+    """By fingerprint: the lines that the captures have, and for the other suspects those that bytecode can give."""
+    culprits, process = stored_culprits(captures), captures[-1].process
+    if unnamed := [suspect for suspect in suspects if suspect.fingerprint not in culprits]:
+        live = (process.pid, process.host) == (os.getpid(), os.uname().nodename)
+        culprits |= infer_culprits(unnamed[:_MAX_INFERRED], live)
+    return culprits
 
 
 def with_inferred_lines(analysis: Analysis) -> Report:

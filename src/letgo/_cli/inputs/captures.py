@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import replace
 
-from letgo._analysis.job.merging import Member, reports_of_runs
 from letgo._capture.process import collector_off
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats.capture_file import MAGIC, SUFFIX, read_capture, read_front
@@ -17,7 +16,7 @@ from letgo._model.errors import InputError
 from letgo._model.logbook import OUTCOME
 from letgo._model.report import Limit, Report
 from letgo._tracing.sources import with_sources
-from letgo._watch.job.conclusion import explain_process
+from letgo._watch.job.conclusion import explain_process, reports_to_merge
 
 _POOL_FROM, _MAX_WORKERS = 32, 16  # processes to analyse; workers
 
@@ -38,14 +37,8 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
                 (path, front)
             )
     groups = [sorted(files, key=lambda file: file[1].time) for files in processes.values()]
-    members = []
-    for files, report in zip(groups, _explain_all(groups, whole, batch), strict=True):
-        if report and (log := files[-1][1].logbook):
-            members.append(Member(report, log, files[-1][1].time))
-        elif report:
-            yield report
-    statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
-    yield from reports_of_runs(members, statuses)
+    explained = zip(_explain_all(groups, whole, batch), groups, strict=True)
+    yield from reports_to_merge([(report, files[-1][1]) for report, files in explained if report], outcomes)
     if outcomes:
         message = (
             "No Python process wrote a capture, and no other program used CUDA. Python must be 3.11 to 3.14, be run "

@@ -1,17 +1,14 @@
-"""The report on one watched process. The process and `letgo report` both get it here, so they agree."""
+"""The reports on watched processes. The process, `letgo report` and `analyze` all get them here, so they agree."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from letgo._analysis.captures import Analysis, stored_culprits
+from letgo._analysis.captures import Analysis
+from letgo._analysis.job.merging import Member, reports_of_runs
 from letgo._analysis.job.process import Examination
 from letgo._model.capture import Capture
 from letgo._model.report import Report
-from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_sources
-from letgo._watch.explain import explain
-
-_MAX_INFERRED = 12
+from letgo._watch.explain import culprits_for, explain
 
 
 def explain_process(captures: Sequence[Capture]) -> Report:
@@ -21,11 +18,14 @@ def explain_process(captures: Sequence[Capture]) -> Report:
 
 def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Report:
     """For captures with logbooks, oldest first."""
-    latest = captures[-1]
-    if latest.conclusion is not None:
-        return with_sources(latest.conclusion)
-    examination, culprits = Examination(captures, judged), stored_culprits(captures)
-    if unnamed := [suspect for suspect in examination.suspects if suspect.fingerprint not in culprits]:
-        live = (latest.process.pid, latest.process.host) == (os.getpid(), os.uname().nodename)
-        culprits |= infer_culprits(unnamed[:_MAX_INFERRED], live)
-    return with_sources(examination.report(culprits))
+    if (conclusion := captures[-1].conclusion) is not None:
+        return with_sources(conclusion)
+    examination = Examination(captures, judged)
+    return with_sources(examination.report(culprits_for(examination.suspects, captures)))
+
+
+def reports_to_merge(processes: Sequence[tuple[Report, Capture]], outcomes: Iterable[Capture]) -> list[Report]:
+    """From each process's report and last capture. Of those that were watched, the ranks of the latest job count."""
+    members = [Member(report, last.logbook, last.time) for report, last in processes if last.logbook]
+    statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
+    return [*(report for report, last in processes if not last.logbook), *reports_of_runs(members, statuses)]
