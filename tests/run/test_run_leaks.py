@@ -39,7 +39,7 @@ def test_a_local_of_main_is_found_and_warned_of_while_the_job_runs(tmp_path):
 
     import letgo
 
-    again = letgo.analyze(*(letgo.load(path) for path in job.files() if "outcome" not in path.name))
+    again = letgo.analyze(*(letgo.load(path) for path in job.files()))
     assert again.to_dict() == done.report
 
 
@@ -208,6 +208,36 @@ def test_a_named_function_marks_the_steps(tmp_path, imported):
     done = job.letgo("run", "--step", "server:Engine.generate", "start.py" if imported else "server.py")
     (finding,) = done.errors
     assert done.status == 0 and finding["bytes_per_call"] == MIB and job.blames_the_line(finding)
+
+
+STREAM = """
+import asyncio, inspect
+async def stream(log):
+    try:
+        log.append((yield 1))
+        yield 2
+    except KeyError:
+        yield "caught"
+        yield "more"
+    finally:
+        await asyncio.sleep(0.01)
+        log.append("closed")
+async def serve():
+    log = []
+    tokens = stream(log)
+    seen = [await anext(tokens), await tokens.asend("sent"), await tokens.athrow(KeyError())]
+    await tokens.aclose()
+    print(inspect.isasyncgenfunction(stream), seen, list(log), [token async for token in stream(log)])
+    await anext(abandoned)
+abandoned = stream([])
+asyncio.run(serve())
+"""
+
+
+def test_a_step_function_that_streams_is_still_an_async_generator(tmp_path):
+    done = Job(tmp_path, STREAM).run(options=["--step", "job:stream"])
+    assert done.stdout == "True [1, 2, 'caught'] ['sent', 'closed'] [1, 2]\n"
+    assert "step_not_called" not in done.limits and "Error" not in done.stderr
 
 
 def test_a_step_function_that_is_never_called_is_said(tmp_path):

@@ -4,7 +4,8 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -93,6 +94,34 @@ def _announcing(function: Callable[..., Any]) -> Callable[..., Any]:
         step()
         return (yield from function(*args, **kwargs))
 
+    async def stream(*args: Any, **kwargs: Any) -> Any:
+        step()
+        async with aclosing(function(*args, **kwargs)) as inner:  # there is no `yield from` for these
+            ahead = [_start_unseen(inner)]
+            while True:
+                try:
+                    ahead = [await ahead.pop()]
+                except StopAsyncIteration:
+                    return
+                try:
+                    ahead = [inner.asend((yield ahead.pop()))]  # popped, so that this frame keeps no item alive
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    ahead = [inner.athrow(error)]
+
+    if inspect.isasyncgenfunction(function):
+        return stream
     if inspect.iscoroutinefunction(function):
         return coroutine
     return generator if inspect.isgeneratorfunction(function) else call
+
+
+def _start_unseen(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """The event loop closes the wrapper, which closes this. If the loop knew of both, it would close them at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=hooks.finalizer and (lambda generator: None))
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
