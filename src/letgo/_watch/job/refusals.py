@@ -46,7 +46,7 @@ def fatal_refusal(levels: Mapping[str, int]) -> Refusal | None:
         if device:
             allocated, reserved = _totals(device)
             stack = _lines(reversed(list(traceback.walk_tb(error.__traceback__))))
-            size = _size(str(error) if "_ArrayMemoryError" in kinds or "MemoryError" in kinds else text)
+            size = _size(str(error) if "MemoryError" in kinds else text)
             return Refusal(device, size, allocated, allocated if device == "cpu" else reserved, stack=stack)
     return None
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._model.units import MIB
+from letgo._watch.budget import PLANS
 
-# No pattern with a period of up to 16 can rise through the first three, or the next. Round ones cancel round periods.
-_LENGTHS = (5, 6, 7, 12, 16, 17, 36, 60, 96, 160, 240, 400, 640, 1000, 1600)
+# A job opens as the shortest checks do. It has no end to plan for, so round lengths follow, which cancel round periods.
+_LENGTHS = (*PLANS[0], *PLANS[1], 36, 60, 96, 160, 240, 400, 640, 1000, 1600)
 _BURST = 3
 _WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kept
 RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB

@@ -7,14 +7,14 @@ import sys
 import traceback
 
 from letgo._capture.identity import this_process
+from letgo._render.terminal import printable
 
 
 def say(*lines: str) -> None:
     """Write to stderr in one piece, past whatever the program has put in place of sys.stderr."""
     process = this_process()
-    text = f"letgo: {f'rank {process.rank}: ' if process.world_size > 1 else ''}" + "\n       ".join(
-        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
-    )
+    rank = f"rank {process.rank}: " if process.world_size > 1 else ""
+    text = f"letgo: {rank}" + "\n       ".join(map(printable, lines))
     if sys.__stderr__ is not None:
         with contextlib.suppress(OSError):
             os.write(2, f"{text}\n".encode(errors="backslashreplace"))
