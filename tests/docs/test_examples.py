@@ -1,8 +1,12 @@
+import gc
 import json
+import multiprocessing
 import re
 
 import pytest
 from support import MIB, ROOT, run_letgo, run_python
+
+from letgo._cli.main import main
 
 EXAMPLES = {
     "frame_cycle": ("cycle", ["current_frame = inspect.currentframe()"]),
@@ -25,16 +29,31 @@ def test_every_example_is_listed():
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == EXAMPLES.keys()
 
 
+@pytest.fixture
+def check(tmp_path):
+    """Each command gets a process of its own, forked from one that has paid for importing torch."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "letgo._api"])  # as the cases do, which share the server
+
+    def run(*words):
+        output = tmp_path / "report.json"
+        with context.Pool(1, gc.freeze) as pool:  # collections then pass over torch's own objects
+            command = ["check", *words, "--calls", "19", "--format", "json", "--output", str(output)]
+            return pool.apply_async(main, [command]).get(300), json.loads(output.read_text())
+
+    return run
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_leaks_at_its_line_and_its_fixed_form_passes(name):
+def test_an_example_leaks_at_its_line_and_its_fixed_form_passes(check, name):
     file, (kind, sources) = ROOT / "examples" / f"{name}.py", EXAMPLES[name]
-    done = run_letgo("check", f"{file}:leaky", "--control", "fixed", "--calls", 19, "--format", "json")
-    finding = json.loads(done.stdout)["findings"][0]
-    assert (done.returncode, finding["kind"]) == (1, kind)
+    status, report = check(f"{file}:leaky", "--control", "fixed")
+    finding = report["findings"][0]
+    assert (status, finding["kind"]) == (1, kind)
     assert finding["bytes_per_call"] == pytest.approx(4 * MIB, rel=0.01)
     lines = file.read_text().splitlines()
     assert sorted(lines[culprit["line"] - 1].strip() for culprit in finding["culprits"][: len(sources)]) == sources
-    assert run_letgo("check", f"{file}:fixed", "--calls", 19).returncode == 0
+    assert check(f"{file}:fixed")[0] == 0
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
