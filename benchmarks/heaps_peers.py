@@ -20,7 +20,7 @@ from torch.utils.viz import _cycles
 
 import letgo
 
-LIMIT = 20  # collections' worth of CPU time
+LIMIT = 60  # collections' worth of CPU time
 
 
 def is_tensor(each: object) -> bool:
