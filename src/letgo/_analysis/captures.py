@@ -50,7 +50,8 @@ class Analysis:
         return any(lead.unsettled for lead in self.leads)
 
     def report(self, culprits: Mapping[str, tuple[Culprit, ...]]) -> Report:
-        findings = attribute([lead.finding for lead in self.leads], culprits)
+        versions = self.base.processes[0].versions if self.base.processes else None
+        findings = attribute([lead.finding for lead in self.leads], culprits, versions)
         ranks = tuple(process.rank for process in self.base.processes)
         worded = findings if self.worded else map(headline, findings)
         return replace(self.base, findings=ranked(replace(finding, ranks=ranks) for finding in worded))
@@ -78,7 +79,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
         claimed = growth.claimed if clock.positions[-1:] == [len(captures) - 1] else ()
         leads += find_retained(captures[0], reaches[-1], claimed, rules)
     leads = [_apply(rules, lead) for lead in with_origins(leads, captures) if lead.finding.bytes_held]
-    leads = with_shell_named(leads, captures[-1].graph)
+    leads = with_shell_named(leads, reaches[-1].links)
     base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))
     exhibits = Exhibits(timelines=timelines_of(captures, reaches, rules.unit))
     if len(captures) > 1 and captures[0].reason == "manual":
@@ -90,7 +91,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
 def examine_target(capture: Capture) -> Analysis:
     capture = replace(capture, graph=weighted(capture.graph))
     reach = Reach(Links(capture.graph))
-    leads = with_shell_named(with_origins(explain_target(reach), [capture]), capture.graph, one_object=True)
+    leads = with_shell_named(with_origins(explain_target(reach), [capture]), reach.links, one_object=True)
     return Analysis(_base([capture], reach, []), tuple(leads), worded=True)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from letgo._analysis.lead import Lead
+from letgo._analysis.links import Links
 from letgo._catalogue.fixes import FIXES
-from letgo._model.graph import Graph
 from letgo._model.places import library_of
 from letgo._model.report import fingerprint
 from letgo._model.suspect import Reference, Suspect
@@ -22,9 +22,9 @@ _SUMMARIES = {
 }
 
 
-def with_shell_named(leads: Iterable[Lead], graph: Graph, one_object: bool = False) -> list[Lead]:
+def with_shell_named(leads: Iterable[Lead], links: Links, one_object: bool = False) -> list[Lead]:
     """With `one_object`, all the leads are about the same bytes, and their summaries begin with what it is."""
-    in_shell = any(library_of(file) in _SHELLS for file in {node.label.file for node in graph.nodes})
+    in_shell = any(library_of(file) in _SHELLS for file in {like.label.file for like, _, _ in links.alike})
     found: dict[object, Lead] = {}
     for lead in leads:
         keeper = _keeper(lead.suspect, in_shell)

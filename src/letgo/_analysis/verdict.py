@@ -15,11 +15,13 @@ _LEVEL = 0.05  # of the control's rate: closer than this is no excess
 _MAX_DETAILS = 4
 
 
-def attribute(findings: Sequence[Finding], culprits: Mapping[str, tuple[Culprit, ...]]) -> list[Finding]:
+def attribute(
+    findings: Sequence[Finding], culprits: Mapping[str, tuple[Culprit, ...]], versions: Mapping[str, str] | None = None
+) -> list[Finding]:
     """Add the lines. Findings that one line makes are one cause, and become one finding."""
     merged: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda finding: -finding.bytes_held):
-        finding = _with_lines(finding, culprits.get(finding.fingerprint, ()))
+        finding = _with_lines(finding, culprits.get(finding.fingerprint, ()), versions or {})
         first = finding.culprits[0] if finding.culprits else None
         line = (first.file, first.line) if first and first.evidence == "observed" else finding.fingerprint
         key = line, finding.kind, finding.severity, finding.device
@@ -27,7 +29,7 @@ def attribute(findings: Sequence[Finding], culprits: Mapping[str, tuple[Culprit,
     return list(merged.values())
 
 
-def _with_lines(finding: Finding, culprits: tuple[Culprit, ...]) -> Finding:
+def _with_lines(finding: Finding, culprits: tuple[Culprit, ...], versions: Mapping[str, str]) -> Finding:
     traced = {(culprit.file, culprit.line, culprit.evidence == "allocation") for culprit in culprits}
     recorded = (one for one in finding.culprits if (one.file, one.line, not one.caller) not in traced)
     finding = replace(finding, culprits=(*culprits, *recorded))
@@ -38,8 +40,8 @@ def _with_lines(finding: Finding, culprits: tuple[Culprit, ...]) -> Finding:
         name = fingerprint(finding.fingerprint, os.path.basename(first.file), first.function)
         finding = replace(finding, fingerprint=name)
     leak = next(filter(None, (known_leak(culprit.file, culprit.function) for culprit in culprits)), None)
-    if leak and finding.kind != "retained":
-        detail = f"This is a known leak in {leak.package} {leak.versions}. {leak.remedy}"
+    if leak and finding.kind != "retained" and leak.may_be_in(versions):
+        detail = f"There is a known leak here in {leak.package} {leak.versions}. {leak.remedy}"
         finding = replace(finding, details=(*finding.details, detail))
     return finding
 

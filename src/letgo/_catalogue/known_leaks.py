@@ -1,5 +1,7 @@
 """Leaks in released libraries. Each was confirmed by running the release."""
 
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -10,6 +12,11 @@ class KnownLeak(NamedTuple):
     file: str  # the end of the path of the function whose frame or object is in the leak
     function: str  # its qualified name, or the start of it
     remedy: str
+    fixed: tuple[int, ...] = ()  # the release from which none leaks, if there is one
+
+    def may_be_in(self, versions: Mapping[str, str]) -> bool:
+        release = re.match(r"\d{1,9}(\.\d{1,9})*", versions.get(self.module, ""))
+        return not (self.fixed and release) or tuple(map(int, release[0].split("."))) < self.fixed
 
 
 KNOWN_LEAKS = (
@@ -28,8 +35,9 @@ KNOWN_LEAKS = (
         "cutlass/cutlass_dsl/cutlass.py",
         "CuTeDSL.",
         "It is fixed in 4.6.3 and 4.7.1.",
+        (4, 7, 1),
     ),
-    KnownLeak("apache-tvm-ffi", "tvm_ffi", "0.1.5", "tvm_ffi/error.py", "", "It is fixed in 0.1.6."),
+    KnownLeak("apache-tvm-ffi", "tvm_ffi", "0.1.5", "tvm_ffi/error.py", "", "It is fixed in 0.1.6.", (0, 1, 6)),
     KnownLeak(
         "tilelang",
         "tilelang",
@@ -37,6 +45,7 @@ KNOWN_LEAKS = (
         "tilelang/3rdparty/tvm/python/tvm/script/parser/core/utils.py",
         "inspect_function_capture",
         "It is fixed in 0.1.7.",
+        (0, 1, 7),
     ),
     KnownLeak(
         "torchmetrics",

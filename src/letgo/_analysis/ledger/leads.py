@@ -79,8 +79,7 @@ class NativeLeads:
             f"{amount} on {flow.device} is from {flow.origin.name}, and {certainty}freed when these objects die."
         ]
         if flow.trend.state == "lasting":
-            settled = finding.kind == "cycle" or not rules.too_short
-            error = settled and not lead.room and flow.trend.rate >= rules.floor
+            error = not lead.room and rules.is_error(flow.trend.rate, garbage=finding.kind == "cycle")
         else:
             error = finding.kind == "cycle" and self._is_one_off_error(flow)
         changes = {"severity": "error" if error else finding.severity, "culprits": finding.culprits + _culprits(flow)}
@@ -106,10 +105,10 @@ class NativeLeads:
         kind: Kind
         if flow.collected:
             kind, fate, fix = "cycle", "that only gc.collect() frees", FIXES["native_finalizer"]
-            error = flow.trend.rate >= rules.floor if lasting else self._is_one_off_error(flow)
+            error = rules.is_error(flow.trend.rate, garbage=True) if lasting else self._is_one_off_error(flow)
         elif lasting and not cache:
             kind, fate, fix = "unknown_holder", "and never freed", FIXES["native_allocation"]
-            error = not rules.too_short and flow.trend.rate >= rules.floor
+            error = rules.is_error(flow.trend.rate)
         else:
             kind, fate, fix, error = "retained", "in a bounded cache" if cache else "and still held", "", False
         name = fingerprint(NATIVE, kind, *origin.identity)
