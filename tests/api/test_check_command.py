@@ -32,9 +32,10 @@ def job(tmp_path, monkeypatch):
 
 
 def test_the_status_is_the_verdict(job):
-    arguments = ["job.py:leaky"], ["job:fixed"], ["job.py:leaky", "--calls", 2], ["job.py:leaky", "--control", "leaky"]
-    assert [run_letgo("check", *words).returncode for words in arguments] == [1, 0, 3, 0]
-    assert run_letgo("check", "job.py:leaky", "--max-bytes-per-call", "2MiB").returncode == 0
+    arguments = ["job.py:leaky"], ["job:fixed"], ["job.py:leaky", "--calls", 2]
+    assert [run_letgo("check", *words).returncode for words in arguments] == [1, 0, 3]
+    for excuse in ["--control", "leaky"], ["--max-bytes-per-call", "2MiB"]:
+        assert run_letgo("check", "job.py:leaky", "--calls", 19, *excuse).returncode == 0
 
 
 @pytest.mark.parametrize("words", ["job.py:fixed", "job:fixed", "other:fixed", "gc:isenabled --control job.py:fixed"])
