@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, thread_time
 
 
 class Allowance:
     def __init__(self, seconds: float, share: float) -> None:
-        """So many seconds, or this share of the time since now if that is more."""
+        """So many seconds of CPU, or this share of the time since now. A busy machine shrinks neither."""
         self._seconds, self._share = seconds, share
-        self._began, self._spent = perf_counter(), 0.0
+        self._began, self._spent, self._cpu_spent = perf_counter(), 0.0, 0.0
 
     def is_open(self, worth: int = 1) -> bool:
         """Work that is worth several times as much may go on until that many times the allowance is spent."""
-        return self._spent < worth * max(self._seconds, self._share * (perf_counter() - self._began))
+        earned = self._share * (perf_counter() - self._began)
+        return self._cpu_spent < worth * self._seconds or self._spent < worth * earned
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        began = perf_counter()
+        began, cpu_began = perf_counter(), thread_time()
         yield
         self._spent += perf_counter() - began
+        self._cpu_spent += thread_time() - cpu_began
