@@ -92,10 +92,8 @@ static PyObject *describe(PyObject *object, uint16_t flags, PyObject *described_
     else if (PyCFunction_Check(object)) return PyUnicode_FromString(((PyCFunctionObject *)object)->m_ml->ml_name);
     else if (PyModule_Check(object) && PyModule_GetDict(object)) detail = module_name(PyModule_GetDict(object));
     else if (PyDict_Check(object)) detail = module_name(object);
-    else if (flags & BLOB) {
-        if (PyUnicode_CheckExact(object)) return PyLong_FromVoidPtr(PyUnicode_DATA(object));
-        return PyLong_FromVoidPtr(PyBytes_CheckExact(object) ? PyBytes_AS_STRING(object) : PyByteArray_AS_STRING(object));
-    }
+    else if (flags & BLOB && PyUnicode_CheckExact(object)) return PyLong_FromVoidPtr(PyUnicode_DATA(object));
+    else if (flags & BLOB) return native_blob_address(NULL, object);
     return Py_NewRef(detail ? detail : Py_None);
 }
 

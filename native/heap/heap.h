@@ -262,12 +262,14 @@ bool is_new(const Heap *heap, PyObject *object);
 /* ---- native.c: for backends ---- */
 
 PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *native_blob_address(PyObject *module, PyObject *object);
 PyObject *native_pointees(PyObject *module, PyObject *vector);
 PyObject *native_drain_unless_running(PyObject *module, PyObject *args);
 
 /* ---- tensors.c: for the PyTorch backend ---- */
 
 PyObject *tensor_storages(PyObject *module, PyObject *args);
+PyObject *tensor_lenders(PyObject *module, PyObject *args);
 PyObject *tensor_traits(PyObject *module, PyObject *args);
 
 /* ---- live.c and tracer.c: for finding the line ---- */

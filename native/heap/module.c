@@ -41,6 +41,8 @@ static PyMethodDef functions[] = {
     {"peek", (PyCFunction)(void (*)(void))native_peek, METH_FASTCALL, NULL},
     {"tensor_storages", tensor_storages, METH_VARARGS, NULL},
     {"tensor_traits", tensor_traits, METH_VARARGS, NULL},
+    {"tensor_lenders", tensor_lenders, METH_VARARGS, NULL},
+    {"blob_address", native_blob_address, METH_O, NULL},
     {"pointees", native_pointees, METH_O, NULL},
     {"drain_unless_running", native_drain_unless_running, METH_VARARGS, NULL},
     {"references", live_references, METH_O, NULL},

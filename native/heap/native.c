@@ -18,6 +18,11 @@ PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count)
     return PyErr_Occurred() ? NULL : words_at(address, length);
 }
 
+PyObject *native_blob_address(PyObject *module, PyObject *object) {
+    if (!(PyBytes_CheckExact(object) || PyByteArray_CheckExact(object)) || !is_large(object)) return PyLong_FromLong(0);
+    return PyLong_FromVoidPtr(PyBytes_CheckExact(object) ? PyBytes_AS_STRING(object) : PyByteArray_AS_STRING(object));
+}
+
 PyObject *native_pointees(PyObject *module, PyObject *vector) {
     const uintptr_t ***bounds = PyLong_AsVoidPtr(vector);
     PyObject *heads = PyErr_Occurred() ? NULL : PyList_New(0);

@@ -1,5 +1,4 @@
-/* Reads PyTorch's TensorImpl and StorageImpl in place. torch_layout.py finds and checks the offsets.
- * Each read is one call, so that no other Python thread can swap a storage in the middle of it. */
+/* Reads PyTorch's TensorImpl and StorageImpl in place. torch_layout.py finds and checks the offsets. */
 #include "heap.h"
 
 #define INLINE_DIMENSIONS 5 /* the sizes of more are kept elsewhere */
@@ -7,7 +6,7 @@
 typedef struct {
     void *methods;
     uint32_t uses, weak_uses;
-    void *data, *context, *deleter;
+    void *data, *deleter, *context; /* the last two in the order of libstdc++ */
     uint16_t device;
     int64_t size; /* it is negative, and a pointer, if it is symbolic */
 } Storage;
@@ -19,6 +18,13 @@ typedef struct {
     void *autograd;
 } Tensor;
 
+/* The context of a storage whose deleter is a std::function, in libstdc++. */
+typedef struct {
+    void *data;
+    PyObject *captured;
+    void *unused, *manager; /* each lambda has its own manager */
+} Closure;
+
 /* What decides a tensor's description. */
 typedef struct {
     void *kind, *methods;
@@ -27,6 +33,17 @@ typedef struct {
 } Form;
 
 static inline const void *impl_of(PyObject *owner, Py_ssize_t offset) { return *(void **)((char *)owner + offset); }
+
+/* set_() swaps a tensor's storage without the GIL, so a copy counts only if the tensor has that storage afterwards. */
+static const Storage *copy_storage(const Tensor *tensor, Storage *copy) {
+    const Storage *storage;
+    do {
+        storage = tensor ? __atomic_load_n(&tensor->storage, __ATOMIC_ACQUIRE) : NULL;
+        *copy = storage ? *storage : (Storage){NULL};
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    } while (storage && storage != __atomic_load_n(&tensor->storage, __ATOMIC_RELAXED));
+    return storage;
+}
 
 /* Neighbours often have the same value, and then share its object. */
 static bool put(PyObject *table, int field, Py_ssize_t row, size_t value, size_t *last) {
@@ -47,8 +64,8 @@ PyObject *tensor_storages(PyObject *module, PyObject *args) {
     PyObject *table = new_table(Py_ARRAY_LENGTH(last), count);
     for (Py_ssize_t row = 0; table && row < count; row++) {
         const void *impl = impl_of(PyList_GET_ITEM(owners, row), to_impl);
-        const Storage *storage = impl && are_tensors ? ((const Tensor *)impl)->storage : impl;
-        Storage s = storage ? *storage : (Storage){NULL};
+        Storage s = impl && !are_tensors ? *(const Storage *)impl : (Storage){NULL};
+        const Storage *storage = are_tensors ? copy_storage(impl, &s) : impl;
         /* Meta, fake and wrapper tensors claim a size, but have no address. */
         size_t values[] = {(size_t)storage, (size_t)s.data, s.data && s.size > 0 ? (size_t)s.size : 0, s.device, s.uses};
         for (int field = 0; table && field < (int)Py_ARRAY_LENGTH(values); field++) {
@@ -56,6 +73,25 @@ PyObject *tensor_storages(PyObject *module, PyObject *args) {
         }
     }
     return table;
+}
+
+/* A lender's deleter needs the GIL, so the closure and the lender outlive this call. */
+PyObject *tensor_lenders(PyObject *module, PyObject *args) {
+    PyObject *tensors;
+    Py_ssize_t to_impl;
+    unsigned long long deleter, managers[2];
+    if (!PyArg_ParseTuple(args, "O!nKKK", &PyList_Type, &tensors, &to_impl, &deleter, &managers[0], &managers[1])) return NULL;
+    PyObject *found = PyList_New(0);
+    for (Py_ssize_t row = 0; found && row < PyList_GET_SIZE(tensors); row++) {
+        Storage s;
+        const Storage *storage = copy_storage(impl_of(PyList_GET_ITEM(tensors, row), to_impl), &s);
+        const Closure *closure = (uintptr_t)s.deleter == deleter ? s.context : NULL;
+        if (!closure || ((uintptr_t)closure->manager != managers[0] && (uintptr_t)closure->manager != managers[1])) continue;
+        PyObject *pair = Py_BuildValue("KN", (unsigned long long)(uintptr_t)storage, Py_NewRef(closure->captured));
+        if (!pair || PyList_Append(found, pair) < 0) Py_CLEAR(found);
+        Py_XDECREF(pair);
+    }
+    return found;
 }
 
 /* The first row with this form, or -1 with an exception. */

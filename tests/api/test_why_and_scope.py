@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from support import MIB, culprit_source, errors_of
@@ -109,3 +110,13 @@ def test_a_scope_lets_an_exception_through_and_has_no_report_before_its_end():
             str(block.report)
         raise KeyError
     assert (block.report.verdict, gc.isenabled()) == ("pass", True)
+
+
+def test_a_scope_sees_a_new_buffer_where_garbage_was(collector_off):
+    trainer, dead = Trainer(), Trainer()
+    dead.batch, dead.itself = np.empty(64 * MIB, np.uint8), dead  # so large that the next gets the same pages
+    del dead
+    with letgo.scope() as block:
+        gc.collect()
+        trainer.record(np.empty(64 * MIB, np.uint8))
+    assert [finding.bytes_held for finding in block.report.findings] == [64 * MIB]

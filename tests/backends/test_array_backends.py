@@ -5,6 +5,8 @@ import pytest
 import torch
 from support import MIB, kept_by, run_letgo
 
+import letgo
+
 
 def shared(borrow):
     def make():
@@ -43,6 +45,41 @@ def boxed():
 def test_a_numpy_buffer_is_counted_once(make):
     make()
     assert kept_by(make) == pytest.approx(MIB, abs=64)
+
+
+PARTS = {
+    "row": lambda: np.ones(MIB // 8, "f4,i4")[0],
+    "record": lambda: np.ones(MIB // 8, "f4,i4").view(np.recarray)[0],
+    "numpy over bytes": lambda: np.frombuffer(bytes(MIB), np.uint8, count=4),
+    "numpy over a bytearray": lambda: np.frombuffer(bytearray(MIB), np.uint8, count=4),
+    "torch over a bytearray": lambda: torch.frombuffer(bytearray(MIB), dtype=torch.uint8, count=4),
+    "torch over a memoryview": lambda: torch.frombuffer(memoryview(bytearray(MIB))[:4], dtype=torch.uint8),
+    "from_numpy": lambda: torch.from_numpy(np.ones(MIB, np.uint8)[:4]),
+    "as_tensor": lambda: torch.as_tensor(np.ones((MIB // 4, 4), np.uint8)[7]),
+    "there and back": lambda: torch.from_numpy(torch.ones(MIB, dtype=torch.uint8).numpy()[:4]),
+}
+
+
+@pytest.mark.parametrize("make", PARTS.values(), ids=PARTS)
+def test_a_part_that_borrows_its_memory_keeps_the_whole(make):
+    kept = [make()]
+    with letgo.scope() as block:
+        kept.append(make())
+    (finding,) = block.report.findings
+    assert (finding.bytes_held, finding.bytes_freed_by_cut) == (MIB, MIB), str(block.report)
+    assert "keeps a buffer of 1.0 MiB" in finding.details[0]
+
+
+def test_a_flat_iterator_keeps_its_array():
+    assert kept_by(lambda: np.ones(MIB, np.uint8).flat) == MIB
+
+
+def test_a_tensor_over_a_mapped_file_is_counted_once(tmp_path):
+    assert kept_by(lambda: torch.from_numpy(np.memmap(tmp_path / "data", np.uint8, "w+", shape=MIB))) == MIB
+
+
+def test_a_broadcast_may_claim_more_bytes_than_there_are_addresses():
+    assert kept_by(lambda: torch.ones(MIB, dtype=torch.uint8).view(torch.int64)[0].expand(1 << 31, 1 << 31)) == MIB
 
 
 def test_a_mapped_file_is_not_memory(tmp_path):

@@ -350,3 +350,4 @@ def test_no_oom_is_forecast_that_the_guard_will_prevent(tmp_path, options, argum
     done = job_of(tmp_path, GUARDED).run(*arguments, options=options)
     assert "letgo: cpu grows 4.0 MiB a step" in done.stderr
     assert ("out of memory" in done.stderr) == forecast
+    assert ("unless it is collected" in done.stderr) == forecast

@@ -77,7 +77,7 @@ def examine(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Analy
         leads += largest_holders(reaches[0])
     else:
         claimed = growth.claimed if clock.positions[-1:] == [len(captures) - 1] else ()
-        leads += find_retained(captures[0], reaches[-1], claimed, rules)
+        leads += find_retained(reaches[0], reaches[-1], claimed, rules)
     leads = [_apply(rules, lead) for lead in with_origins(leads, captures) if lead.finding.bytes_held]
     leads = with_shell_named(leads, reaches[-1].links)
     base = _base(captures, reaches[-1], _evidence_limits(captures, leads, clock, rules))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from letgo._catalogue.fixes import FIXES
-from letgo._model.graph import VIEW
+from letgo._model.graph import ROOT_ROLES, VIEW
 from letgo._model.suspect import Reference
 
 _CALLABLES = ("function", "method", "partial", "builtin_function_or_method")
@@ -69,7 +69,8 @@ def fix_for_holder(path: Sequence[Reference], grows: bool, many: int) -> str:
     at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
     variables = (one for one in path[: at + 1] if one.via in ("attribute", "global", "local", "closure"))
     named = [reference.name for reference in variables if reference.name != "*"]
-    return FIXES[_holder_pattern(path, at, grows, many)].format(name=named[-1] if named else "the container")
+    fix = FIXES[_holder_pattern(path, at, grows, many)]
+    return fix.format(name=named[-1]) if named else fix.replace("`{name}`", "the container")
 
 
 def _is_optimizer_state(reference: Reference) -> bool:
@@ -106,7 +107,9 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("task", "Task" in held and "coroutine" in held),
         ("generator", not held.isdisjoint(_SUSPENDED)),
         ("future", bool(held & {"Future", "Task"})),
+        ("stray", at == 0 and cut.holder.label.role not in ROOT_ROLES and cut.via in _ENTRIES),
         ("default", any(reference.via == "default" for reference in before)),
+        ("stale_state", grows and at > 0 and _is_optimizer_state(path[at - 1])),
         ("key", grows and cut.via == "key"),
         ("table", grows and (cut.via == "value" or cut.name == "*")),
         ("optimizer_state", not grows and any(map(_is_optimizer_state, before))),

@@ -7,16 +7,16 @@ from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.reach import Reach
 from letgo._analysis.sites import Site, cause_of, explain_site
 from letgo._analysis.tally import GRAPH, scale_for, tally_of
-from letgo._model.capture import Capture
 from letgo._model.graph import NEW, Node
 from letgo._model.units import MIB
 
 _MAX_NOTES = 20
 
 
-def find_retained(first: Capture, reach: Reach, claimed: Collection[int], rules: Rules) -> Iterator[Lead]:
+def find_retained(first: Reach, reach: Reach, claimed: Collection[int], rules: Rules) -> Iterator[Lead]:
     nodes = reach.links.nodes
-    old = {_identity(node) for node in first.graph.nodes}
+    # What was garbage may have been collected since, and its address used again.
+    old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
     unseen = {at for at in reach.parent if _identity(nodes[at]) not in old}
     counted = {at for at, node in enumerate(nodes) if node.flags & NEW}
     sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)

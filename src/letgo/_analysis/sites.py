@@ -80,6 +80,8 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         freed = _freed(reach, cut, held, scale)
 
     many = len(site.entries) if first and first.via not in _NAMED else 0
+    if first and first.via in ("key", "value") and (keys := sum(edge.via == "key" for edge in cut)):
+        many = max(keys, many - keys)  # a key and its value are one entry
     siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
     traced = path
     if grows and first and first.via == "attribute" and len({e.name for e in cut if e.source == first.source}) > 2:

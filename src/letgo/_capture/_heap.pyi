@@ -26,6 +26,12 @@ def peek(address: int, count: int, /) -> tuple[int, ...]:
 def tensor_storages(owners: list[Any], to_impl: int, are_tensors: bool, /) -> tuple[list[int], ...]:
     """For torch's tensors, or its storages' Python objects: columns of handles, addresses, sizes, devices and uses."""
 
+def tensor_lenders(tensors: list[Any], to_impl: int, deleter: int, one: int, other: int, /) -> list[tuple[int, Any]]:
+    """(storage, object) where a storage's deleter is a lambda with one of these managers, and holds the object."""
+
+def blob_address(candidate: object, /) -> int:
+    """Where the data of a large bytes or bytearray is; 0 for anything else."""
+
 def tensor_traits(tensors: list[Any], to_impl: int, to_sizes: int, to_dtype: int, /) -> tuple[list[int], ...]:
     """Columns: the first row with the same class, dtype, shape and device; uses; whether autograd has a record."""
 

@@ -1,10 +1,12 @@
 """A graph under construction, to which backends add what the collector does not see."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from itertools import compress
 from typing import Any
 
+from letgo._capture import _heap
+from letgo._capture.labels import Labeller, is_subclass
 from letgo._model import _graph
 from letgo._model.graph import Edge, Graph, Label, Node, Via
 from letgo._model.report import Limit
@@ -16,7 +18,8 @@ def _buffer_label(library: str, device: str) -> Label:
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, owner_types: Sequence[type] = ()) -> None:
+        self._wanted, self._labeller = owner_types, Labeller()
         self.labels: list[Label] = []
         self.addresses: list[int] = []
         self.refcounts: list[int] = []
@@ -26,6 +29,7 @@ class Draft:
         self.bounds: dict[int, int] = {}
         self.edges: list[Edge] = []
         self.owners: dict[int, Any] = {}  # node → the live object, for the types that backends asked for
+        self._adopted: list[object] = []  # held, so that no other object gets the same id
         self.buffers: list[int] = []
         self.limits: dict[str, Limit] = {}
 
@@ -65,6 +69,32 @@ class Draft:
         self.flags.append(0)
         self.sizes.append(size)
         return len(self.labels) - 1
+
+    def adopt(self, item: Any) -> int | None:
+        """The node of an object that native code refers to; None if it leads to no buffer.
+
+        One that the walk could not reach gets a node now, and is among the `owners` of the backends that read later.
+        """
+        node, kind = self.walked.get(id(item)), type(item)
+        if node is not None:
+            return node
+        label = self._labeller.of_class(kind)
+        if start := _heap.blob_address(item):
+            node = self.add(label._replace(role="array", name=""), id(item), size=len(item))
+            self.link(node, self.add_buffer(label.type, "cpu", start, len(item)), via="storage")
+        elif is_subclass(kind, self._wanted):
+            node = self.add(label, id(item))
+            self.owners[node], self._owner_types[id(kind)] = item, kind
+        else:
+            return None
+        self.walked[id(item)] = node
+        self._adopted.append(item)
+        return node
+
+    def release(self) -> None:
+        """Let go of the program's objects."""
+        self.owners.clear()
+        self._adopted.clear()
 
     def add_buffer(self, library: str, device: str, address: int, size: int, references: int = 0) -> int:
         self.buffers.append(self.add(_buffer_label(library, device), address, references, size))

@@ -32,7 +32,7 @@ def walk(
     (vertices, edges), garbage_bytes, truncated, census = _heap.walk(
         tuple(owner_types), tuple(kin_types), bounded_types(), targets, _finalized(), since, wants_census
     )
-    draft = Draft()
+    draft = Draft(owner_types)
     if truncated:
         draft.limit("heap_truncated", "Over four million unreachable objects lead to buffers; some were left out.")
     draft.addresses, kinds, details, draft.refcounts, draft.excess, flags, draft.sizes = vertices

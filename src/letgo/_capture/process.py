@@ -67,7 +67,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
                     )
                     draft.limit(f"{backend.module}_unreadable", message)
         finally:
-            draft.owners.clear()
+            draft.release()
         merge_shared_buffers(draft)
         graph, origins = draft.finish(), []
         for backend in () if census else backends:  # nothing in a baseline is blamed

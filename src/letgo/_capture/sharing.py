@@ -3,6 +3,7 @@
 from collections import defaultdict
 from operator import gt, sub
 
+from letgo._capture.backends.base import mark_if_view
 from letgo._capture.draft import Draft
 from letgo._model.graph import Label
 
@@ -11,7 +12,7 @@ def merge_shared_buffers(draft: Draft) -> None:
     groups = _overlapping(draft) if _any_overlap(draft) else []
     if not groups:
         return
-    referrers = defaultdict(list)
+    referrers, borrowers = defaultdict(list), {edge.source for edge in draft.edges if edge.name == "lender"}
     for edge in draft.edges:
         if edge.via == "storage" or edge.name in ("base", "_base"):
             referrers[edge.target].append(edge.source)
@@ -19,7 +20,7 @@ def merge_shared_buffers(draft: Draft) -> None:
         start = draft.addresses[group[0]]
         end = max(draft.addresses[node] + draft.sizes[node] for node in group)
         largest = draft.labels[max(group, key=lambda node: (draft.sizes[node], draft.labels[node].type == "torch"))]
-        _link_to_lender(draft, group, referrers)
+        _link_to_lender(draft, [node for node in group if node not in borrowers], referrers)
         _link_slices(draft, group, end - start)
         whole = draft.add_buffer(largest.type, largest.name, start, end - start)
         # Any of the libraries may be the one whose allocator counts it.
@@ -28,6 +29,8 @@ def merge_shared_buffers(draft: Draft) -> None:
         for node in group:
             draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
             draft.link(node, whole, via="storage")
+            for array in referrers[node]:
+                mark_if_view(draft, array, whole)
 
 
 def _any_overlap(draft: Draft) -> bool:

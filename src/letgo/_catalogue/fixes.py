@@ -47,6 +47,7 @@ FIXES = {
     "slot": "If it is not needed, set `{name}` to None after use.",
     "gradient": "If they are not needed between steps, `zero_grad()` after the optimizer's step frees them.",
     "optimizer_state": "None while training goes on: the optimizer needs its state. Drop the optimizer afterwards.",
+    "stale_state": "When a parameter is replaced, `del optimizer.state[old]`, or change the old one in place.",
     "entry": "If it is not needed, remove it from `{name}` after use.",
     # Interactive shells.
     "shell_output": "`%xdel NAME` drops it everywhere (cell 3's result is _3). A cell that ends in ; keeps none.",
@@ -54,7 +55,8 @@ FIXES = {
     "shell_traceback": "Replace it with another error, such as `1 / 0`, and then run `gc.collect()`.",
     "shell_old_traceback": "Run `gc.collect()`.",
     # Holders that cannot be seen.
-    "stray": "Find the native code that takes a reference at this line, and have it give the reference back.",
+    "stray": "Native code keeps what this line gives it. Undo that when done (unregister, or leave the context), or "
+    "give it a weakref. In your own extension, look for a missing `Py_DECREF`.",
     "native_held": "C++ keeps what this line gives it. Look for an open autocast region, a cache or a hook to release.",
     "native_finalizer": "Free the memory by a `close()` or a `with` when done with it, and not in a finalizer.",
     "native_allocation": "Free the allocation on every path, errors included: a `finally` block, or a finalizer.",

@@ -16,7 +16,7 @@ _SETTERS = re.compile(r"__set(attr|item)?__")  # anyone's
 _STORES = re.compile(
     r"_*(add|append|appendleft|push|put|insert|extend|update|set|setdefault|store|save|record|log|emit|write|submit)"
     r"(_\w+)?"
-    r"|__init__|__enter__|__iadd__|\w*backward"
+    r"|__init__|__enter__|__iadd__|\w*backward|impl|fallback"
 )
 # A library's decorator, which only passes the call on.
 _WRAPS = re.compile(r".*<locals>\._*(\w*wrap\w*|inner\w*|decorate\w*|fn)")
@@ -31,6 +31,8 @@ def is_keeper(file: str, function: str, of_callback: bool = True) -> bool:
     # All of the standard library counts: it keeps only what it is told to.
     if library == "python" or (file.startswith("<") and not file.startswith(("<ipython", "<stdin", "<python-input"))):
         return True  # and generated code has no line to change
+    if "/torch/optim/" in file:
+        return True  # an optimizer keeps state for whatever it is stepped on
     patterns = [_SETTERS, *([_REGISTERS, _STORES] if library else [_REGISTERS] if of_callback else [])]
     return any(pattern.fullmatch(name) for pattern in patterns)
 

@@ -7,6 +7,8 @@ from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
 from letgo._model.graph import VIEW, Graph
 
+_LARGEST = 1 << 62  # a broadcast array may claim more bytes than an integer of C holds
+
 
 class Backend:
     """Reads one library's buffers. It is made once the program has imported the library, and never imports it."""
@@ -45,7 +47,7 @@ class Backend:
 def describe_array(draft: Draft, node: int, dtype: str, shape: Sequence[int], device: str, size: int) -> None:
     label = draft.labels[node]
     draft.labels[node] = label._replace(role="array", name=f"{dtype}{list(shape)} {device}".strip())
-    draft.sizes[node] = size
+    draft.sizes[node] = min(size, _LARGEST)
 
 
 def mark_if_view(draft: Draft, node: int, buffer: int) -> None:

@@ -9,6 +9,7 @@ from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from letgo._capture import _heap
+from letgo._capture.labels import loaded
 
 _HEAD, _WORD = object.__basicsize__, 8
 _CPU, _CUDA = 0, 1
@@ -58,6 +59,10 @@ class UnknownLayout:
                 column.append(value)
         return Storages(*columns)
 
+    def lenders(self, tensors: list[Any]) -> list[tuple[int, Any]]:
+        """(handle, object) for each storage that from_numpy() or frombuffer() made over that object's memory."""
+        return []
+
     def _wrapper(self, tensor: Any) -> Any:
         with suppress(RuntimeError):
             return self._tensor.untyped_storage(tensor) if self._c._has_storage(tensor) else None
@@ -84,6 +89,7 @@ class PeekedLayout(UnknownLayout):
         probes = [plain, view, *others, others[0].clone().requires_grad_()]
         if self.traits(probes) != ([0, 0, 2, 3, 2], super().traits(probes).uses, [0, 1, 0, 0, 1]):
             raise ValueError("another layout of tensors")
+        self._borrowing = _deleter_and_managers(torch)
 
     def traits(self, tensors: list[Any]) -> Traits:
         return Traits(*_heap.tensor_traits(tensors, self._to_impl, self._to_sizes, self._to_dtype))
@@ -93,6 +99,25 @@ class PeekedLayout(UnknownLayout):
 
     def wrapped(self, wrappers: list[Any]) -> Storages:
         return _named(_heap.tensor_storages(wrappers, self._to_storage, False), wrappers, self._c.StorageBase)
+
+    def lenders(self, tensors: list[Any]) -> list[tuple[int, Any]]:
+        return _heap.tensor_lenders(tensors, self._to_impl, *self._borrowing) if self._borrowing else []
+
+
+def _deleter_and_managers(torch: Any) -> tuple[int, int, int] | None:
+    """How to tell the storages that borrow from an object. None where a std::function is laid out otherwise."""
+    memory = bytearray(8)
+    probes = [(torch.frombuffer(memory, dtype=torch.uint8), memory)]
+    with suppress(KeyError, RuntimeError):  # torch runs without NumPy, and with one that it cannot use
+        array = loaded("numpy")["zeros"](1)
+        probes.append((torch.from_numpy(array), array))
+    found = []
+    for tensor, lender in probes:
+        data, deleter, context = _heap.peek(tensor.untyped_storage()._cdata, 5)[2:]
+        closure = _heap.peek(context, 4) if context != data else ()
+        if closure[:2] == (data, id(lender)):
+            found.append((deleter, closure[3]))
+    return (*found[0], found[-1][1]) if found else None
 
 
 def _offset_of_impl(owner: Any) -> int:

@@ -20,6 +20,7 @@ class TensorReader:
         self._nodes, self._tensors = list(owned), list(owned.values())
         self._numbers: dict[int, int] = {}  # id() → node, made when it is first needed
         self._buffers: dict[int, int] = {}  # by handle
+        self._borrowers: set[int] = set()
         self._labeller = Labeller()
         self._dispatches: dict[int, bool] = {}
         self._autograd = AutogradReader(draft, internals, self.node_of)
@@ -68,6 +69,8 @@ class TensorReader:
         draft, storages = self._draft, self._layout.storages(tensors)
         buffers = self._buffers_of(storages)
         draft.link_unseen(list(compress(nodes, buffers)), list(filter(None, buffers)), via="storage")
+        if lenders := self._layout.lenders(tensors):
+            self._link_lenders(lenders, dict(zip(storages.handles, buffers, strict=True)))
         labels, sizes, described = draft.labels, draft.sizes, dict[int, tuple[Label, int]]()
         for row, (node, like, buffer) in enumerate(zip(nodes, traits.likes, buffers, strict=True)):
             if buffer and like in described:
@@ -102,6 +105,13 @@ class TensorReader:
                 draft.flags[known[handles[row]]] |= NATIVE_HELD
             buffers[row] = known[handles[row]]
         return buffers
+
+    def _link_lenders(self, lenders: list[tuple[int, Any]], buffers: dict[int, int]) -> None:
+        for handle, lender in lenders:
+            if (buffer := buffers.get(handle)) and buffer not in self._borrowers:
+                self._borrowers.add(buffer)
+                if (node := self._draft.adopt(lender)) is not None:
+                    self._draft.link(buffer, node, "lender")
 
     def _dtype_name(self, tensor: Any) -> str:
         return str(self._dtype(tensor)).removeprefix("torch.")
