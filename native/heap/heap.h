@@ -214,6 +214,7 @@ typedef struct {
     uint32_t *indegree, *parent, *chosen;
     uint32_t chosen_count;
     size_t garbage_bytes;
+    bool has_garbage;
     bool truncated, failed;
     PyObject *owner_types, *kin_types;
     const Census *baseline; /* or NULL */

@@ -28,8 +28,8 @@ static PyObject *walk(PyObject *module, PyObject *args) {
     PyObject *graph = NULL, *result = NULL;
     if (walk_heap(heap, targets, finalized) == 0 && select_vertices(heap) == 0) graph = export_graph(heap, described);
     if (graph) {
-        result = Py_BuildValue("NnON", graph, (Py_ssize_t)heap->garbage_bytes, heap->truncated ? Py_True : Py_False,
-                               wants_census ? take_census(heap) : Py_NewRef(Py_None));
+        result = Py_BuildValue("NOnON", graph, heap->has_garbage ? Py_True : Py_False, (Py_ssize_t)heap->garbage_bytes,
+                               heap->truncated ? Py_True : Py_False, wants_census ? take_census(heap) : Py_NewRef(Py_None));
     }
     close_heap(heap);
     if (enabled) PyGC_Enable();

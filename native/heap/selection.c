@@ -84,7 +84,10 @@ static void choose_seeds(Heap *heap) {
     for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
         uint16_t flags = heap->flags[vertex];
         bool garbage = !(flags & (ROOTED | HELD));
-        if (garbage && heap->refcount[vertex]) heap->garbage_bytes += malloc_size(heap->objects[vertex]);
+        if (garbage && heap->refcount[vertex]) {
+            heap->garbage_bytes += malloc_size(heap->objects[vertex]);
+            heap->has_garbage = true;
+        }
         if (flags & SEED ? !is_fixture(heap, vertex) : garbage && flags & OPAQUE) choose(heap, vertex);
     }
 }

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import torch
-from support import MIB, culprit_source, errors_of
+from support import MIB, culprit_source, errors_of, run_python
 
 import letgo
 
@@ -254,3 +254,22 @@ def test_a_fingerprint_survives_a_shift_of_lines_and_another_folder(tmp_path):
 def test_wrong_usage_names_its_cause(function, options, cause):
     with pytest.raises(ValueError, match=cause):
         letgo.check(function, **options)
+
+
+DROPS_AN_OLD_LOOP = """
+import gc, weakref, letgo
+
+class Loop:
+    def __init__(self):
+        self.itself = self
+
+old, generations = [Loop()], []
+alive = weakref.ref(old[0])
+gc.callbacks.append(lambda phase, info: phase == "start" and generations.append(info["generation"]))
+letgo.check(old.clear, calls=19).assert_pass()
+print(alive(), generations.count(2))
+"""
+
+
+def test_a_full_collection_comes_only_at_the_start_and_after_a_capture_that_saw_garbage():
+    assert run_python("-c", DROPS_AN_OLD_LOOP).stdout == "None 2\n"

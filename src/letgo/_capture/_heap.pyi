@@ -13,8 +13,8 @@ def walk(
     baseline: object,
     wants_census: bool,
     /,
-) -> tuple[tuple[tuple[list[Any], ...], tuple[list[Any], ...]], int, bool, object]:
-    """((vertices, edges), garbage bytes, whether the graph was cut short, census).
+) -> tuple[tuple[tuple[list[Any], ...], tuple[list[Any], ...]], bool, int, bool, object]:
+    """((vertices, edges), whether there is garbage, its bytes, whether the graph was cut short, census).
 
     The vertices' columns are address, type, detail, refcount, excess, flags and size; the edges' are source, target,
     via and name. See native/heap/export.c.

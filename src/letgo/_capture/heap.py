@@ -18,6 +18,7 @@ _SHARED_FLAGS, _OWNER, _BLOB, _ANCHOR = 31, 1 << 5, 1 << 6, 1 << 8
 @dataclass(frozen=True)
 class Walk:
     draft: Draft
+    has_garbage: bool
     garbage_bytes: int
     census: object
 
@@ -29,7 +30,7 @@ def walk(
     since: object = None,
     wants_census: bool = False,
 ) -> Walk:
-    (vertices, edges), garbage_bytes, truncated, census = _heap.walk(
+    (vertices, edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
         tuple(owner_types), tuple(kin_types), bounded_types(), targets, _finalized(), since, wants_census
     )
     draft = Draft(owner_types)
@@ -45,7 +46,7 @@ def walk(
     for node in blobs:
         buffer = draft.add_buffer(draft.labels[node].type, "cpu", details[node], draft.sizes[node])
         draft.link(node, buffer, via="storage")
-    return Walk(draft, garbage_bytes, census)
+    return Walk(draft, has_garbage, garbage_bytes, census)
 
 
 def _label(draft: Draft, kinds: Sequence[Any], details: Sequence[Any], flags: Sequence[int]) -> list[int]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
 from letgo._capture.backends.registry import active_backends
-from letgo._capture.heap import walk
+from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
 from letgo._capture.sharing import merge_shared_buffers
 from letgo._model.capture import Capture, Counter
@@ -35,7 +35,14 @@ def take_capture(
 def take_baseline(step: int | None = 0) -> tuple[Capture, object]:
     """A capture, and a census of every object, against which later captures tell old from new."""
     start_ledger()
-    return _take("baseline", step, None, [], True)
+    capture, heap = _take("baseline", step, None, [], True)
+    return capture, heap.census
+
+
+def take_before_collection(reason: str, step: int, since: object) -> tuple[Capture, bool]:
+    """A capture, and whether any object at all was garbage, with or without a buffer."""
+    capture, heap = _take(reason, step, since, [], False)
+    return capture, heap.has_garbage
 
 
 def read_counters() -> tuple[Counter, ...]:
@@ -49,7 +56,7 @@ def read_counters() -> tuple[Counter, ...]:
     return tuple(counters)
 
 
-def _take(reason: str, step: int | None, since: object, targets: list[object], census: bool) -> tuple[Capture, object]:
+def _take(reason: str, step: int | None, since: object, targets: list[object], census: bool) -> tuple[Capture, Walk]:
     with collector_off():
         backends = active_backends()
         counters = read_counters()
@@ -95,4 +102,4 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             garbage_bytes=heap.garbage_bytes,
             limits=tuple(draft.limits.values()),
         )
-        return capture, heap.census
+        return capture, heap

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from letgo._capture.backends.ledger.backend import unrecorded_counters
 from letgo._capture.backends.ledger.recording import after_collection
-from letgo._capture.process import read_counters, take_baseline, take_capture
+from letgo._capture.process import read_counters, take_baseline, take_before_collection
 from letgo._model.capture import Capture, Counter
 
 Sieve = Callable[[Capture], Capture]  # takes out what is none of the program's doing
@@ -39,9 +39,11 @@ class Recorder:
         return (*counters, *unrecorded_counters(counters))
 
     def capture(self, step: int, reason: str) -> None:
-        capture = take_capture(reason, step, self._census)
+        capture, has_garbage = take_before_collection(reason, step, self._census)
         before = {(counter.allocator, counter.device): counter.requested for counter in read_counters()}
-        gc.collect()
+        # A full collection costs more than the capture. The young one checks the walk's word that there is no need.
+        if has_garbage or gc.collect(1):
+            gc.collect()
         freed = {key: before.get(key, 0) - c.requested for c in read_counters() for key in [(c.allocator, c.device)]}
         counters = [replace(c, released=freed.get((c.allocator, c.device), 0)) for c in self._own(capture.counters)]
         capture = replace(capture, ledger=after_collection(capture.ledger, capture.graph))
