@@ -1,12 +1,21 @@
 """What many test files need."""
 
+import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
+
+
+def needs(library):
+    """For one that only a child process uses: importing it here would slow every later capture."""
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"needs {library}")
 
 
 def run_python(*words, env=None, timeout=300, **options):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import MIB, kept_by, run_letgo
+from support import MIB, kept_by, needs, run_letgo
 
 import letgo
 
@@ -120,7 +120,7 @@ def fixed():
     [("grows", "growth", 9), ("cycles", "cycle", 13), ("shares", "growth", 16), ("fixed", "", 0)],
 )
 def test_a_leak_of_another_librarys_arrays_is_named(tmp_path, module, device, function, kind, line):
-    pytest.importorskip(module.partition(".")[0])
+    needs(module.partition(".")[0])
     program = PROGRAM.format(module=module)
     (tmp_path / "job.py").write_text(program if function == "shares" else program.replace("import torch", ""))
     env = {"JAX_PLATFORMS": device.partition(":")[0], "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

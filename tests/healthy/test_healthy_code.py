@@ -1,10 +1,9 @@
-import importlib.util
 import json
 from pathlib import Path
 
 import pytest
 import torch
-from support import run_python
+from support import needs, run_python
 
 import letgo
 
@@ -31,8 +30,7 @@ print(json.dumps([report.verdict, str(report)]))
     ],
 )
 def test_real_code_passes_from_its_first_call(name, library):
-    if importlib.util.find_spec(library) is None:
-        pytest.skip(f"needs {library}")
+    needs(library)
     done = run_python("-c", CHECK, WORKLOADS, name, timeout=900)
     assert done.returncode == 0, done.stderr
     verdict, text = json.loads(done.stdout.splitlines()[-1])

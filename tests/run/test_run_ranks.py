@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from jobs import ENV, Job
-from support import MIB, run_python
+from support import MIB, needs, run_python
 
 import letgo
 
@@ -134,7 +134,7 @@ RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 
 
 
 def test_rays_workers_are_watched_through_the_setup_hook(tmp_path):
-    pytest.importorskip("ray")
+    needs("ray")
     job = Job(tmp_path, RAY)
     # Without this file in its home, Ray asks the clouds' metadata services where it is, usage statistics or not.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
