@@ -1,4 +1,7 @@
-"""Real training and serving code that does not leak. Each function builds a step and returns it."""
+"""Real training and serving code that does not leak. Each function builds a step and returns it.
+
+The activations of the checkpointed and compiled steps are 1 MiB or more: a one-off cycle with less is no error.
+"""
 
 import itertools
 
@@ -88,7 +91,7 @@ def _checkpointed(reentrant):
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9)
 
     def step():
-        hidden = torch.randn(64, 512, requires_grad=True)
+        hidden = torch.randn(512, 512, requires_grad=True)
         for layer in network:
             hidden = checkpoint(layer, hidden, use_reentrant=reentrant)
         hidden.square().mean().backward()
@@ -109,7 +112,7 @@ def reentrant_checkpointing():
 def compiled():
     network = _network()
     forward, optimizer = torch.compile(network, backend="aot_eager"), torch.optim.Adam(network.parameters())
-    sizes = itertools.cycle([64, 80, 96])
+    sizes = itertools.cycle([512, 640, 768])
 
     def step():
         forward(torch.randn(next(sizes), 512)).square().mean().backward()
