@@ -28,9 +28,15 @@ def read_case(path):
     return ast.literal_eval(expect.value), marked
 
 
-def check_in_child(path, function, device, calls):
+def torch_forks():
+    """A process has one fork server, so all who use it must ask for the same imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "letgo._api"])
+    return context
+
+
+def check_in_child(path, function, device, calls):
+    context = torch_forks()
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_check, args=(path, function, device, calls, sender))
     child.start()

@@ -1,9 +1,9 @@
 import gc
 import json
-import multiprocessing
 import re
 
 import pytest
+from case_runner import torch_forks
 from support import MIB, ROOT, run_letgo, run_python
 
 from letgo._cli.main import main
@@ -32,12 +32,10 @@ def test_every_example_is_listed():
 @pytest.fixture
 def check(tmp_path):
     """Each command gets a process of its own, forked from one that has paid for importing torch."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "letgo._api"])  # as the cases do, which share the server
 
     def run(*words):
         output = tmp_path / "report.json"
-        with context.Pool(1, gc.freeze) as pool:  # collections then pass over torch's own objects
+        with torch_forks().Pool(1, gc.freeze) as pool:  # collections then pass over torch's own objects
             command = ["check", *words, "--calls", "19", "--format", "json", "--output", str(output)]
             return pool.apply_async(main, [command]).get(300), json.loads(output.read_text())
 

@@ -78,12 +78,12 @@ class Draft:
         node, kind = self.walked.get(id(item)), type(item)
         if node is not None:
             return node
-        label = self._labeller.of_class(kind)
         if start := _heap.blob_address(item):
+            label = self._labeller.of_class(kind)
             node = self.add(label._replace(role="array", name=""), id(item), size=len(item))
             self.link(node, self.add_buffer(label.type, "cpu", start, len(item)), via="storage")
         elif is_subclass(kind, self._wanted):
-            node = self.add(label, id(item))
+            node = self.add(self._labeller.of_class(kind), id(item))
             self.owners[node], self._owner_types[id(kind)] = item, kind
         else:
             return None

@@ -12,10 +12,12 @@ def merge_shared_buffers(draft: Draft) -> None:
     groups = _overlapping(draft) if _any_overlap(draft) else []
     if not groups:
         return
-    referrers, borrowers = defaultdict(list), {edge.source for edge in draft.edges if edge.name == "lender"}
+    referrers, borrowers = defaultdict(list), set()
     for edge in draft.edges:
         if edge.via == "storage" or edge.name in ("base", "_base"):
             referrers[edge.target].append(edge.source)
+        if edge.name == "lender":
+            borrowers.add(edge.source)
     for group in groups:
         start = draft.addresses[group[0]]
         end = max(draft.addresses[node] + draft.sizes[node] for node in group)

@@ -1,11 +1,8 @@
 """A header cut from a message keeps the message. fixed() clones it."""
 
-import os
-
 import numpy
 import torch
 
-DEVICE = os.environ.get("CASE_DEVICE", "cpu")
 EXPECT = {
     "kind": "growth",
     "bytes_per_call": 4194304,

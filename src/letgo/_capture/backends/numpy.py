@@ -28,8 +28,9 @@ class NumpyBackend(Backend):
         views = []
 
         def node_of(item: Any) -> int | None:
-            count, node = len(draft.owners), draft.adopt(item)
-            if node is not None and len(draft.owners) > count and is_subclass(type(item), self.owner_types):
+            is_new = id(item) not in draft.walked
+            node = draft.adopt(item)
+            if is_new and node is not None and is_subclass(type(item), self.owner_types):
                 owners.append((node, item))
             return node
 

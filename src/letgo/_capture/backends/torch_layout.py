@@ -36,9 +36,8 @@ class Traits(NamedTuple):
 class UnknownLayout:
     """Asks torch, where its objects do not look as expected."""
 
-    def __init__(self, torch: Any) -> None:
-        self._c = torch._C
-        self._tensor = getattr(self._c, "TensorBase", None) or self._c._TensorBase
+    def __init__(self, torch: Any, tensor_type: Any) -> None:
+        self._c, self._tensor = torch._C, tensor_type
 
     def traits(self, tensors: list[Any]) -> Traits:
         uses = list(map(getattr(self._tensor, "_use_count", lambda _: 1), tensors))
@@ -69,9 +68,9 @@ class UnknownLayout:
 
 
 class PeekedLayout(UnknownLayout):
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, tensor_type: Any) -> None:
         """Raises a ValueError unless peeking at some probes gives what torch says of them."""
-        super().__init__(torch)
+        super().__init__(torch, tensor_type)
         shapes_and_types = ((3, 11), torch.uint8), ((3, 11), torch.float32), ((11, 3), torch.uint8)
         plain, *others = (torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in shapes_and_types)
         view, wrapper = plain.view(3, 11), plain.untyped_storage()

@@ -61,9 +61,8 @@ class Internals:
         engine = loaded("torch.autograd.graph").get("_engine_run_backward")
         self._engine_code = getattr(engine, "__code__", None)
         with self.unobserved(), torch.inference_mode(False), torch.enable_grad():
-            self.layout: UnknownLayout = self._probe("storage fields", lambda: PeekedLayout(torch)) or UnknownLayout(
-                torch
-            )
+            peeked = self._probe("storage fields", lambda: PeekedLayout(torch, self.tensor_type))
+            self.layout: UnknownLayout = peeked or UnknownLayout(torch, self.tensor_type)
             self.counts_uses = self._probe("tensor use counts", self._counts_tensor_uses)
             self._reads_saved = self._probe("saved tensors", lambda: hasattr(self._c._autograd.SavedTensor, "data"))
             self._hook_lists = self._probe("autograd hooks", self._find_hook_lists) or {}

@@ -16,7 +16,7 @@ from letgo._model.graph import NATIVE_HELD, Label
 class TensorReader:
     def __init__(self, draft: Draft, torch: Any, internals: Internals) -> None:
         self._draft, self._torch, self._internals, self._layout = draft, torch, internals, internals.layout
-        owned = draft.owned_if(lambda kind: issubclass(kind, internals.tensor_type))
+        owned = dict(draft.owned(internals.tensor_type))
         self._nodes, self._tensors = list(owned), list(owned.values())
         self._numbers: dict[int, int] = {}  # id() → node, made when it is first needed
         self._buffers: dict[int, int] = {}  # by handle
@@ -40,7 +40,7 @@ class TensorReader:
             nodes, tensors = self._nodes[done:], self._tensors[done:]
             traits = self._layout.traits(tensors)
         self._autograd.finish(zip(self._nodes, self._tensors, strict=True))
-        self._read_wrappers(self._draft.owned_if(lambda kind: issubclass(kind, self._internals.storage_type)))
+        self._read_wrappers(dict(self._draft.owned(self._internals.storage_type)))
 
     def node_of(self, tensor: Any) -> int:
         """The tensor's node. One that had no Python object gets a node now."""
