@@ -1,6 +1,8 @@
 /* letgo._capture._heap. The functions are documented in _heap.pyi. */
 #include "heap.h"
 
+#include <sys/mman.h>
+
 static bool all_types(PyObject *tuple) {
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); at++) {
         if (!PyType_Check(PyTuple_GET_ITEM(tuple, at))) return false;
@@ -36,8 +38,18 @@ static PyObject *walk(PyObject *module, PyObject *args) {
     return result;
 }
 
+/* Not by malloc: freeing a large block would raise glibc's mmap threshold for the rest of the program. */
+static PyObject *can_map(PyObject *module, PyObject *bytes) {
+    size_t size = PyLong_AsSize_t(bytes);
+    if (PyErr_Occurred()) return NULL;
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (start != MAP_FAILED) munmap(start, size);
+    return PyBool_FromLong(start != MAP_FAILED);
+}
+
 static PyMethodDef functions[] = {
     {"walk", walk, METH_VARARGS, NULL},
+    {"can_map", can_map, METH_O, NULL},
     {"peek", (PyCFunction)(void (*)(void))native_peek, METH_FASTCALL, NULL},
     {"tensor_storages", tensor_storages, METH_VARARGS, NULL},
     {"tensor_traits", tensor_traits, METH_VARARGS, NULL},

@@ -191,28 +191,46 @@ def among_eight_threads(compute, witness):
     return compute(nothing)
 
 
-def with_memory_nearly_gone(compute, witness):
-    """The limit rises until a capture fits. Each one before it has to fail with a MemoryError."""
+def refusals_until_a_capture_fits(step):
+    """The limit rises until a capture fits, whole. Each one before it has to be refused while there still is room."""
     limits, refused = resource.getrlimit(resource.RLIMIT_AS), []
+    for room in range(0, 1 << 30, step):
+        with open("/proc/self/statm") as status:
+            used = int(status.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + room, limits[1]))
+        try:
+            capture = letgo.capture()
+            break
+        except MemoryError as error:
+            refused.append(str(error))
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+    assert not [limit for limit in capture.limits if limit.code.endswith("unreadable")], capture.limits
+    # An allocation that really failed has no message. With no room at all, even the refusal's may fail.
+    assert all("host memory" in message for message in refused[1:]), refused
+    return refused
 
+
+def with_memory_nearly_gone(compute, witness):
     def squeeze():
-        for room in range(0, 1 << 30, 3 << 18) if not refused else ():
-            with open("/proc/self/statm") as status:
-                used = int(status.read().split()[0]) * resource.getpagesize()
-            resource.setrlimit(resource.RLIMIT_AS, (used + room, limits[1]))
-            try:
-                letgo.capture()
-                break
-            except MemoryError:
-                refused.append(room)
-            finally:
-                resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert witness.count or refusals_until_a_capture_fits(3 << 19)
         witness()
 
     result = compute(squeeze)
-    assert refused
     assert gc.isenabled()
     return result
+
+
+def with_no_room_for_the_autograd_graph(compute, witness):
+    """The walk fits, and memory would run out inside torch's accessors, some of which crash if it does."""
+    import torch
+
+    chain = torch.ones(2, requires_grad=True)
+    for _ in range(20_000):
+        chain = chain.tanh()  # which saves a tensor that has no Python object, so the walk sees none of this
+    assert refusals_until_a_capture_fits(6 << 20)
+    del chain
+    return compute(witness)
 
 
 def when_any_allocation_fails(compute, witness):

@@ -36,3 +36,9 @@ def test_the_walker_survives_any_failed_allocation():
 def test_captures_around_and_inside_backward():
     pytest.importorskip("torch")
     assert lines_of("torch", *MOMENTS, *ON_LINUX, "at_exit") == MOMENTS + ON_LINUX + AT_EXIT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_capture_refuses_before_memory_runs_out_inside_torch():
+    pytest.importorskip("torch")
+    assert lines_of("torch", "with_no_room_for_the_autograd_graph") == ["with_no_room_for_the_autograd_graph"]

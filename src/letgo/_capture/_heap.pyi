@@ -20,6 +20,9 @@ def walk(
     via and name. See native/heap/export.c.
     """
 
+def can_map(size: int, /) -> bool:
+    """Whether the process may take this many more bytes. No page is touched."""
+
 def peek(address: int, count: int, /) -> tuple[int, ...]:
     """The machine words at an address that the caller knows to be valid."""
 

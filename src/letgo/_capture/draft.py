@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 from letgo._capture import _heap
+from letgo._capture.headroom import require_headroom
 from letgo._capture.labels import Labeller, is_subclass
 from letgo._model import _graph
 from letgo._model.graph import Edge, Graph, Label, Node, Via
@@ -32,6 +33,7 @@ class Draft:
         self._adopted: list[object] = []  # held, so that no other object gets the same id
         self.buffers: list[int] = []
         self.limits: dict[str, Limit] = {}
+        self._room_for = 0  # nodes
 
     @cached_property
     def walked(self) -> dict[int, int]:
@@ -60,8 +62,15 @@ class Draft:
         chosen = map(wanted.__contains__, map(id, map(type, self.owners.values())))
         return dict(compress(self.owners.items(), chosen)) if wanted else {}
 
+    def require_headroom(self) -> None:
+        """Asked again as the graph grows, since the walk cannot tell how large an autograd graph is."""
+        require_headroom(len(self.labels) + len(self.edges))
+        self._room_for = len(self.labels) * 5 // 4 + 1024
+
     def add(self, label: Label, address: int, references: int = 0, size: int = 0) -> int:
         """A node for something the walk did not reach, with as many references as are known to exist."""
+        if len(self.labels) >= self._room_for:
+            self.require_headroom()
         self.labels.append(label)
         self.addresses.append(address)
         self.refcounts.append(references)

@@ -7,6 +7,7 @@ from typing import Any
 from letgo._capture import _heap
 from letgo._capture.bounds import attributes_of, bound_of, bounded_types
 from letgo._capture.draft import Draft
+from letgo._capture.headroom import NO_ROOM, require_headroom
 from letgo._capture.labels import OWN_FOLDER, Labeller, is_subclass, loaded
 from letgo._capture.naming import name_edges
 from letgo._model.graph import OWN, REGISTRY
@@ -30,9 +31,13 @@ def walk(
     since: object = None,
     wants_census: bool = False,
 ) -> Walk:
-    (vertices, edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
-        tuple(owner_types), tuple(kin_types), bounded_types(), targets, _finalized(), since, wants_census
-    )
+    try:
+        (vertices, edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
+            tuple(owner_types), tuple(kin_types), bounded_types(), targets, _finalized(), since, wants_census
+        )
+    except MemoryError:
+        raise MemoryError(NO_ROOM) from None
+    require_headroom(len(vertices[0]) + len(edges[0]))
     draft = Draft(owner_types)
     if truncated:
         draft.limit("heap_truncated", "Over four million unreachable objects lead to buffers; some were left out.")

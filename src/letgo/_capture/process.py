@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.headroom import require_headroom
 from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
 from letgo._capture.sharing import merge_shared_buffers
@@ -57,6 +58,7 @@ def read_counters() -> tuple[Counter, ...]:
 
 
 def _take(reason: str, step: int | None, since: object, targets: list[object], census: bool) -> tuple[Capture, Walk]:
+    require_headroom()
     with collector_off():
         backends = active_backends()
         counters = read_counters()
@@ -68,6 +70,9 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             for backend in backends:
                 try:
                     backend.read(draft)
+                    draft.require_headroom()
+                except MemoryError:
+                    raise
                 except Exception as error:
                     message = (
                         f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."

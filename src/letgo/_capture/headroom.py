@@ -1,0 +1,17 @@
+"""Refuses a capture before the host's memory runs out.
+
+Catching a MemoryError is not enough: where a small allocation fails, pybind11 uses the null pointer, some of torch's
+accessors abort, and CPython can overflow its stack as it unwinds. Only the walker is made to survive that.
+"""
+
+from letgo._capture import _heap
+
+NO_ROOM = "There is too little host memory left for a capture."
+_MARGIN = 8 << 20
+_BYTES_PER_PART = 512  # twice what a node or an edge costs at a capture's peak
+
+
+def require_headroom(parts: int = 0) -> None:
+    """For the work on a graph with this many nodes and edges."""
+    if not _heap.can_map(_MARGIN + parts * _BYTES_PER_PART):
+        raise MemoryError(NO_ROOM)
