@@ -3,6 +3,7 @@
 
 #include "internal/pycore_code.h"
 #include "internal/pycore_frame.h"
+#include "opcode.h"
 #if PY_AT_LEAST(14)
 #include "internal/pycore_genobject.h"
 #include "internal/pycore_interpframe.h"
@@ -66,6 +67,21 @@ PyObject *frame_position(Frame *frame) {
     return Py_BuildValue("Oi", code_of(frame), PyCode_Addr2Line(code_of(frame), offset));
 }
 
+/* The name that the frame's current instruction sets or deletes, borrowed; NULL if it does something else. */
+PyObject *assigned_attribute(Frame *frame) {
+    PyObject *plain = PyCode_GetCode(code_of(frame)), *name = NULL; /* neither specialised nor instrumented */
+    if (!plain) return NULL;
+    const uint8_t(*units)[2] = (const void *)PyBytes_AS_STRING(plain);
+    int at = _PyInterpreterFrame_LASTI(frame);
+    if (at >= 0 && (units[at][0] == STORE_ATTR || units[at][0] == DELETE_ATTR)) {
+        size_t number = units[at][1];
+        for (int shift = 8; at && units[--at][0] == EXTENDED_ARG; shift += 8) number |= (size_t)units[at][1] << shift;
+        name = PyTuple_GET_ITEM(code_of(frame)->co_names, number);
+    }
+    Py_DECREF(plain);
+    return name;
+}
+
 #if PY_AT_LEAST(14)
 /* A borrowed reference holds nothing. */
 static PyObject *owned(_PyStackRef slot) {
@@ -82,6 +98,16 @@ static int slots_in_use(Frame *frame) {
 #else
     return frame->stacktop >= 0 ? frame->stacktop : code_of(frame)->co_nlocalsplus;
 #endif
+}
+
+/* A __del__, or a callback that has been given a dead weak reference, perhaps after `self`. */
+bool is_finalizer(Frame *frame) {
+    PyCodeObject *code = code_of(frame);
+    for (int at = 0; at < 2 && at < code->co_argcount && at < slots_in_use(frame); at++) {
+        PyObject *argument = owned(frame->localsplus[at]);
+        if (argument && PyWeakref_CheckRef(argument) && ((PyWeakReference *)argument)->wr_object == Py_None) return true;
+    }
+    return !PyUnicode_CompareWithASCIIString(code->co_name, "__del__");
 }
 
 /* A generator's traversal reports the borrowed references on its stack to all but the collector. */

@@ -157,6 +157,8 @@ Frame *frame_of(PyObject *object);
 PyObject *generator_of(Frame *frame);
 PyCodeObject *code_of(Frame *frame);
 PyObject *frame_position(Frame *frame);
+PyObject *assigned_attribute(Frame *frame);
+bool is_finalizer(Frame *frame);
 void read_frame(Frame *frame, Reader *reader);
 void read_borrowed(PyObject *generator, Reader *reader);
 
@@ -265,7 +267,10 @@ bool is_new(const Heap *heap, PyObject *object);
 PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *native_blob_address(PyObject *module, PyObject *object);
 PyObject *native_pointees(PyObject *module, PyObject *vector);
-PyObject *native_drain_unless_running(PyObject *module, PyObject *args);
+
+/* ---- races.c: for the PyTorch backend ---- */
+
+PyObject *drain_unless_racing(PyObject *module, PyObject *args);
 
 /* ---- tensors.c: for the PyTorch backend ---- */
 

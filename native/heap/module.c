@@ -56,7 +56,7 @@ static PyMethodDef functions[] = {
     {"tensor_lenders", tensor_lenders, METH_VARARGS, NULL},
     {"blob_address", native_blob_address, METH_O, NULL},
     {"pointees", native_pointees, METH_O, NULL},
-    {"drain_unless_running", native_drain_unless_running, METH_VARARGS, NULL},
+    {"drain_unless_racing", drain_unless_racing, METH_VARARGS, NULL},
     {"references", live_references, METH_O, NULL},
     {"objects_at", live_objects_at, METH_O, NULL},
     {"instances", live_instances, METH_O, NULL},

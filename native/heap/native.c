@@ -33,15 +33,3 @@ PyObject *native_pointees(PyObject *module, PyObject *vector) {
     }
     return heads;
 }
-
-PyObject *native_drain_unless_running(PyObject *module, PyObject *args) {
-    PyObject *iterator, *code;
-    int allowed;
-    if (!PyArg_ParseTuple(args, "OOi", &iterator, &code, &allowed)) return NULL;
-    PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-    for (; thread; thread = PyThreadState_Next(thread)) {
-        Frame *frame = thread_frame(thread);
-        if (frame && (PyObject *)code_of(frame) == code && allowed-- == 0) Py_RETURN_NONE;
-    }
-    return PySequence_List(iterator);
-}

@@ -38,6 +38,14 @@ def test_captures_around_and_inside_backward():
     assert lines_of("torch", *MOMENTS, *ON_LINUX, "at_exit") == MOMENTS + ON_LINUX + AT_EXIT
 
 
+def test_a_capture_reads_no_pointer_that_torch_is_clearing():
+    pytest.importorskip("torch")
+    overwriting = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}
+    result = run_python("-Xfaulthandler", PROGRAM.with_name("races.py"), env=overwriting)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert len(result.stdout.split()) == 8
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
 def test_a_capture_refuses_before_memory_runs_out_inside_torch():
     pytest.importorskip("torch")

@@ -41,8 +41,14 @@ def tensor_traits(tensors: list[Any], to_impl: int, to_sizes: int, to_dtype: int
 def pointees(vector: int, /) -> list[tuple[int, ...]]:
     """The first two words of each object in a std::vector of pointers."""
 
-def drain_unless_running(items: Iterator[_T], code: CodeType | None, allowed: int, /) -> list[_T] | None:
-    """list(items), or None if more than `allowed` threads are executing this code."""
+def drain_unless_racing(
+    items: Iterator[_T], code: CodeType | None, allowed: int, attributes: tuple[str, ...], methods: tuple[str, ...], /
+) -> list[_T] | None:
+    """list(items), with no switch of threads if the iterator is all C.
+
+    None if a frame is setting or deleting one of these attributes, or may be calling one of these methods, or if more
+    than `allowed` frames of this code are in a call to C. Inside a finalizer, none is allowed.
+    """
 
 def references(holder: object, /) -> list[tuple[int, str | int, object]]:
     """(via, name, object) for each reference that has a name."""

@@ -1,5 +1,6 @@
 """PyTorch's autograd graph: references that live in C++, to tensors that may have no Python object."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import compress
@@ -9,6 +10,8 @@ from letgo._capture.backends.torch_private import Internals
 from letgo._capture.draft import Draft
 from letgo._capture.labels import Labeller
 from letgo._model.graph import NATIVE_HELD, Label
+
+_TURNS, _TURN_SECONDS = 10, 0.001
 
 
 class AutogradReader:
@@ -22,26 +25,47 @@ class AutogradReader:
         self._plain: set[int] = set()  # the ids of types that refer only to other nodes
         self._unpack_hooks: set[int] = set()
         self.pending = list(self._functions)
-        self._grad, self._grad_fn, self._is_leaf, self._retains_grad = (
-            getattr(internals.tensor_type, name).__get__ for name in ("grad", "grad_fn", "is_leaf", "retains_grad")
+        self._turns = _TURNS
+        self._is_leaf, self._retains_grad = (
+            getattr(internals.tensor_type, name).__get__ for name in ("is_leaf", "retains_grad")
         )
         for node, function in self._functions.items():
             draft.labels[node] = self._labels.get(id(type(function))) or self._label(function)
             draft.discount(node)  # the C++ node's hold on its Python object
 
-    def read_tensor(self, node: int, tensor: Any, is_view: bool) -> None:
-        leaf = self._is_leaf(tensor)
-        if leaf or self._retains_grad(tensor):
-            grads = self._internals.read_between_backwards(map(self._grad, [tensor]))
-            if grads is None:
-                self._note_backward()
-            elif grads[0] is not None:
-                self._draft.link(node, self._tensor_node(grads[0]), "grad")
-        # After a change in place, asking a view for its node would rebuild it. The base leads to the same graph.
-        if not leaf and not (is_view and self._internals.version(tensor)):
-            function = self._grad_fn(tensor)
-            if function is not None:
+    def read_tensors(self, tensors: dict[int, Any]) -> None:
+        """Link each, by its node, to its base, its gradient and its grad_fn."""
+        internals, bases, may_have_grad, computed = self._internals, {}, {}, {}
+        for node, tensor in tensors.items():
+            base = bases[node] = internals.base_of(tensor)
+            leaf = self._is_leaf(tensor)
+            if leaf or self._retains_grad(tensor):
+                may_have_grad[node] = tensor
+            # After a change in place, asking a view for its node would rebuild it. The base leads to the same graph.
+            if not leaf and not (base is not None and internals.version(tensor)):
+                computed[node] = tensor
+        grads = self._read_at_rest(internals.grads, may_have_grad)
+        functions = self._read_at_rest(internals.grad_fns, computed)
+        for node, base in bases.items():
+            if base is not None:
+                self._draft.link(node, self._tensor_node(base), "_base")
+            if (grad := grads.get(node)) is not None:
+                self._draft.link(node, self._tensor_node(grad), "grad")
+            if (function := functions.get(node)) is not None:
                 self._draft.link(node, self._node_of(function), "grad_fn")
+
+    def _read_at_rest(self, read: Callable[[list[Any]], list[Any] | None], tensors: dict[int, Any]) -> dict[int, Any]:
+        """A thread that is clearing a field needs only the GIL to finish, so it is given some turns."""
+        if not tensors:
+            return {}
+        subjects = list(tensors.values())
+        while (values := read(subjects)) is None:
+            if not self._turns:
+                self._note_race()
+                return {}
+            self._turns -= 1
+            time.sleep(_TURN_SECONDS)
+        return dict(zip(tensors, values, strict=True))
 
     def read_pending(self) -> None:
         pending, functions, nodes = self.pending, self._functions, self._nodes
@@ -105,7 +129,7 @@ class AutogradReader:
     def _read_saved(self, node: int, function: Any) -> None:
         draft, saved = self._draft, self._internals.saved(function)
         if saved is None:
-            self._note_backward()
+            self._note_race()
         for name, data, unpack in saved or ():
             is_tensor = issubclass(type(data), self._internals.tensor_type)
             target = self._tensor_node(data) if is_tensor else draft.walked.get(id(data))
@@ -146,6 +170,6 @@ class AutogradReader:
                 for _ in range(extra if unpack != node else 0):
                     draft.link(unpack, node, "pack_hook")
 
-    def _note_backward(self) -> None:
-        message = "Another thread was in backward(), so some gradients and saved tensors were not read."
-        self._draft.limit("backward_running", message)
+    def _note_race(self) -> None:
+        message = "A backward(), zero_grad() or detach_() was under way, so some of autograd's tensors were not read."
+        self._draft.limit("autograd_busy", message)

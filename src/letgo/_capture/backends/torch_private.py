@@ -1,5 +1,6 @@
 """Every private PyTorch API that a capture uses. Each is probed once; what a version lacks goes into `missing`."""
 
+import _thread
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -47,6 +48,13 @@ def is_capturing_graph() -> bool:
 
 def is_loader_worker() -> bool:
     return loaded("torch.utils.data._utils.worker").get("_worker_info") is not None
+
+
+def _is_foreign_thread() -> bool:
+    """Whether `threading` did not start it. current_thread() would leave a record of it behind."""
+    threading = loaded("threading")
+    thread = threading["_active"].get(_thread.get_ident())
+    return thread is None or type(thread) is threading["_DummyThread"]
 
 
 class Internals:
@@ -116,8 +124,16 @@ class Internals:
         """Changes with the tensor or its gradient. It is read after every line, so it has to be quick."""
         with self._c.DisableTorchFunction():
             is_leaf = self.tensor_type.is_leaf.__get__(tensor)
-            grads = self.read_between_backwards(map(self.tensor_type.grad.__get__, [tensor] * is_leaf)) or []
+            grads = self.grads([tensor] * is_leaf) or []
             return self.version(tensor), *(grad._cdata + self.version(grad) for grad in grads if grad is not None)
+
+    def grads(self, tensors: list[Any]) -> list[Any] | None:
+        """None while a backward pass or an assignment may be freeing one."""
+        return self._between_backwards(map(self.tensor_type.grad.__get__, tensors), ("grad", "_grad"))
+
+    def grad_fns(self, tensors: list[Any]) -> list[Any] | None:
+        """None while another thread may be freeing one."""
+        return _heap.drain_unless_racing(map(self.tensor_type.grad_fn.__get__, tensors), None, 0, (), ("detach_",))
 
     def tensor_hooks(self, tensor: Any) -> list[Any]:
         names = "_backward_hooks", "_post_accumulate_grad_hooks"
@@ -133,10 +149,11 @@ class Internals:
             return True
         return "_register_hook_dict" in class_namespace(kind)
 
-    def read_between_backwards(self, values: Iterator[Any]) -> list[Any] | None:
+    def _between_backwards(self, values: Iterator[Any], attributes: tuple[str, ...] = ()) -> list[Any] | None:
         """Drain an iterator that is all C, or give None while another thread's backward frees what it reads."""
-        inside = self._c._current_graph_task_id() != -1
-        return _heap.drain_unless_running(values, self._engine_code, int(inside))
+        # On a device's thread, one of the threads in backward() is only waiting for this one.
+        awaited = self._c._current_graph_task_id() != -1 and _is_foreign_thread()
+        return _heap.drain_unless_racing(values, self._engine_code, int(awaited), attributes, ())
 
     def can_save(self, node: Any) -> bool:
         """Whether nodes of its type have saved tensors that can be read."""
@@ -149,7 +166,7 @@ class Internals:
         for name in singles + lists:
             raw: Iterator[Any] = map(getattr, repeat(node), [name])
             try:
-                pairs = self.read_between_backwards(map(_SAVED, chain.from_iterable(raw) if name in lists else raw))
+                pairs = self._between_backwards(map(_SAVED, chain.from_iterable(raw) if name in lists else raw))
             except RuntimeError:
                 continue  # freed by a backward pass
             if pairs is None:

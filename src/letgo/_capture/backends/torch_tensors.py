@@ -85,11 +85,7 @@ class TensorReader:
                 self._read_without_storage(node, tensors[row])
             if buffer and sizes[node] != storages.sizes[row]:
                 mark_if_view(draft, node, buffer)
-        for node, tensor in compress(zip(nodes, tensors, strict=True), traits.in_autograd):
-            base = self._internals.base_of(tensor)
-            if base is not None:
-                draft.link(node, self.node_of(base), "_base")
-            self._autograd.read_tensor(node, tensor, is_view=base is not None)
+        self._autograd.read_tensors(dict(compress(zip(nodes, tensors, strict=True), traits.in_autograd)))
 
     def _buffers_of(self, storages: Storages) -> list[int]:
         """Each row's node, or 0. Only a storage with several uses can come up again."""
