@@ -150,6 +150,51 @@ def test_a_loss_keeps_what_its_graph_holds(forward, mebibytes):
     assert kept_by(lambda: forward(weight)) == pytest.approx(mebibytes * MIB, rel=0.02)
 
 
+def piece_of_a_split(base):
+    return base.split(1)[0]
+
+
+def made_without_grad(base):
+    with torch.no_grad():
+        return base[:1]
+
+
+def retaining_its_grad(base):
+    view = base[:1]
+    view.retain_grad()
+    return view
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("detached", [False, True])
+@pytest.mark.parametrize("view_of", [piece_of_a_split, made_without_grad, retaining_its_grad])
+def test_a_view_whose_base_changed_in_place_is_not_asked_for_its_node(view_of, detached):
+    """torch would rebuild the node, or raise."""
+    base = torch.ones(FLOATS, requires_grad=True) * 2
+    view = view_of(base)
+    base.add_(1)
+    if detached:
+        base.detach_()
+    sequence = torch._C._autograd._get_sequence_nr()
+    capture = letgo.capture()
+    assert not [limit for limit in capture.limits if limit.code.startswith("torch")]
+    assert detached or torch._C._autograd._get_sequence_nr() == sequence
+    assert [edge.name for edge in capture.graph.edges if capture.graph.nodes[edge.source].address == id(view)].count(
+        "_base"
+    ) == 1
+
+
+def test_a_view_that_is_a_weight_keeps_its_gradient():
+    def updated():
+        weight = torch.ones(FLOATS).view(2, -1).requires_grad_()
+        weight.square().sum().backward()
+        with torch.no_grad():
+            weight -= weight.grad
+        return weight
+
+    assert kept_by(updated) == 2 * MIB
+
+
 def test_a_chain_of_ten_thousand_nodes_is_one_line():
     with letgo.scope() as block:
         total = (torch.ones(1, requires_grad=True) + torch.ones(64 * FLOATS)).tanh().sum()

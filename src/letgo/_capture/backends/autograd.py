@@ -26,46 +26,41 @@ class AutogradReader:
         self._unpack_hooks: set[int] = set()
         self.pending = list(self._functions)
         self._turns = _TURNS
-        self._is_leaf, self._retains_grad = (
-            getattr(internals.tensor_type, name).__get__ for name in ("is_leaf", "retains_grad")
-        )
+        self._retains_grad = internals.tensor_type.retains_grad.__get__
         for node, function in self._functions.items():
             draft.labels[node] = self._labels.get(id(type(function))) or self._label(function)
             draft.discount(node)  # the C++ node's hold on its Python object
 
     def read_tensors(self, tensors: dict[int, Any]) -> None:
         """Link each, by its node, to its base, its gradient and its grad_fn."""
-        internals, bases, may_have_grad, computed = self._internals, {}, {}, {}
-        for node, tensor in tensors.items():
-            base = bases[node] = internals.base_of(tensor)
-            leaf = self._is_leaf(tensor)
+        internals, bases, may_have_grad = self._internals, list(map(self._internals.base_of, tensors.values())), []
+        computed: list[Any] = []
+        views: list[Any] = []
+        for tensor, base in zip(tensors.values(), bases, strict=True):
+            leaf = internals.is_leaf(tensor, base)
             if leaf or self._retains_grad(tensor):
-                may_have_grad[node] = tensor
-            # After a change in place, asking a view for its node would rebuild it. The base leads to the same graph.
-            if not leaf and not (base is not None and internals.version(tensor)):
-                computed[node] = tensor
-        grads = self._read_at_rest(internals.grads, may_have_grad)
-        functions = self._read_at_rest(internals.grad_fns, computed)
-        for node, base in bases.items():
+                may_have_grad.append(tensor)
+            if not leaf:
+                (computed if base is None else views).append(tensor)
+        grads = self._at_rest(lambda: internals.grads(may_have_grad)) if may_have_grad else {}
+        functions = self._at_rest(lambda: internals.grad_fns(computed, views)) if computed or views else {}
+        for (node, tensor), base in zip(tensors.items(), bases, strict=True):
             if base is not None:
                 self._draft.link(node, self._tensor_node(base), "_base")
-            if (grad := grads.get(node)) is not None:
+            if (grad := grads.get(id(tensor))) is not None:
                 self._draft.link(node, self._tensor_node(grad), "grad")
-            if (function := functions.get(node)) is not None:
+            if (function := functions.get(id(tensor))) is not None:
                 self._draft.link(node, self._node_of(function), "grad_fn")
 
-    def _read_at_rest(self, read: Callable[[list[Any]], list[Any] | None], tensors: dict[int, Any]) -> dict[int, Any]:
+    def _at_rest(self, read: Callable[[], list[tuple[int, Any]] | None]) -> dict[int, Any]:
         """A thread that is clearing a field needs only the GIL to finish, so it is given some turns."""
-        if not tensors:
-            return {}
-        subjects = list(tensors.values())
-        while (values := read(subjects)) is None:
+        while (pairs := read()) is None:
             if not self._turns:
                 self._note_race()
                 return {}
             self._turns -= 1
             time.sleep(_TURN_SECONDS)
-        return dict(zip(tensors, values, strict=True))
+        return dict(pairs)
 
     def read_pending(self) -> None:
         pending, functions, nodes = self.pending, self._functions, self._nodes

@@ -2,9 +2,9 @@
 
 import _thread
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, repeat
+from itertools import chain, filterfalse, repeat, tee
 from operator import attrgetter
 from types import CodeType
 from typing import Any
@@ -55,6 +55,11 @@ def _is_foreign_thread() -> bool:
     threading = loaded("threading")
     thread = threading["_active"].get(_thread.get_ident())
     return thread is None or type(thread) is threading["_DummyThread"]
+
+
+def _with_ids(field: Any, tensors: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    first, second = tee(tensors)
+    return zip(map(id, first), map(field.__get__, second), strict=False)
 
 
 class Internals:
@@ -114,6 +119,15 @@ class Internals:
     def base_of(self, tensor: Any) -> Any:
         return self.tensor_type._base.__get__(tensor)
 
+    def is_leaf(self, tensor: Any, base: Any) -> bool:
+        """torch answers by asking for the grad_fn, which a view of a base that requires grad is not asked for here."""
+        if base is not None and self.tensor_type.requires_grad.__get__(base):
+            return False
+        try:
+            return bool(self.tensor_type.is_leaf.__get__(tensor))
+        except RuntimeError:  # its base was changed in place, and then detached
+            return False
+
     def version(self, tensor: Any) -> int:
         try:
             return int(self.tensor_type._version.__get__(tensor))
@@ -123,17 +137,22 @@ class Internals:
     def revision(self, tensor: Any) -> tuple[int, ...]:
         """Changes with the tensor or its gradient. It is read after every line, so it has to be quick."""
         with self._c.DisableTorchFunction():
-            is_leaf = self.tensor_type.is_leaf.__get__(tensor)
-            grads = self.grads([tensor] * is_leaf) or []
-            return self.version(tensor), *(grad._cdata + self.version(grad) for grad in grads if grad is not None)
+            pairs = self.grads([tensor] * self.is_leaf(tensor, self.base_of(tensor))) or []
+            return self.version(tensor), *(grad._cdata + self.version(grad) for _, grad in pairs if grad is not None)
 
-    def grads(self, tensors: list[Any]) -> list[Any] | None:
-        """None while a backward pass or an assignment may be freeing one."""
-        return self._between_backwards(map(self.tensor_type.grad.__get__, tensors), ("grad", "_grad"))
+    def grads(self, tensors: list[Any]) -> list[tuple[int, Any]] | None:
+        """(id, gradient) for each, or None while a backward pass or an assignment may be freeing one."""
+        return self._between_backwards(_with_ids(self.tensor_type.grad, tensors), ("grad", "_grad"))
 
-    def grad_fns(self, tensors: list[Any]) -> list[Any] | None:
-        """None while another thread may be freeing one."""
-        return _heap.drain_unless_racing(map(self.tensor_type.grad_fn.__get__, tensors), None, 0, (), ("detach_",))
+    def grad_fns(self, tensors: list[Any], views: list[Any]) -> list[tuple[int, Any]] | None:
+        """(id, node) for each, or None while another thread may be freeing one.
+
+        After a change in place, torch rebuilds a view's node or raises, under a lock whose holder may want the GIL.
+        So a view is asked only straight after its version is seen to be 0. Its base leads to the same graph.
+        """
+        unchanged = filterfalse(self.tensor_type._version.__get__, views)
+        pairs = _with_ids(self.tensor_type.grad_fn, chain(tensors, unchanged))
+        return _heap.drain_unless_racing(pairs, None, 0, (), ("detach_",))
 
     def tensor_hooks(self, tensor: Any) -> list[Any]:
         names = "_backward_hooks", "_post_accumulate_grad_hooks"
