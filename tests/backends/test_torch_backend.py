@@ -44,6 +44,8 @@ def nested(layout):
         (lambda: torch.ones(1).expand(FLOATS), 4),
         (sparse(torch.sparse_coo), 1024 * (16 + 4)),
         (sparse(torch.sparse_csr), 1025 * 8 + 1024 * (8 + 4)),
+        (torch.inference_mode()(sparse(torch.sparse_coo)), 1024 * (16 + 4)),
+        (torch.inference_mode()(sparse(torch.sparse_csr)), 1025 * 8 + 1024 * (8 + 4)),
         (nested(torch.strided), MIB),
         (nested(torch.jagged), MIB),
         (lambda: torch.ones(FLOATS).untyped_storage(), MIB),

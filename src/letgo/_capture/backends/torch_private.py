@@ -102,7 +102,8 @@ class Internals:
 
     def sparse_parts(self, tensor: Any, layout: str) -> list[Any]:
         base = self.tensor_type
-        with self._torch.no_grad():
+        # Autograd would make views of the parts, which it refuses for those made in inference mode.
+        with getattr(self._c, "_AutoDispatchBelowADInplaceOrView", self._torch.no_grad)():
             if layout == "torch.sparse_coo":
                 return [base._indices(tensor), base._values(tensor)]
             if layout in ("torch.sparse_csr", "torch.sparse_bsr"):
