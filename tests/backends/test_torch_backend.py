@@ -51,7 +51,19 @@ def nested(layout):
         (lambda: torch.ones(FLOATS).untyped_storage(), MIB),
         (lambda: torch.ones(FLOATS).to_mkldnn(), MIB),
     ],
-    ids=["meta", "fake", "expanded", "coo", "csr", "nested", "jagged", "storage", "mkldnn"],
+    ids=[
+        "meta",
+        "fake",
+        "expanded",
+        "coo",
+        "csr",
+        "inference coo",
+        "inference csr",
+        "nested",
+        "jagged",
+        "storage",
+        "mkldnn",
+    ],
 )
 def test_each_kind_of_tensor_counts_its_real_bytes(make, size):
     make()  # the first use may import
@@ -266,3 +278,12 @@ def test_a_torch_without_a_private_api_does_less_and_says_so(monkeypatch):
     monkeypatch.delattr(torch._C, "_storage_Use_Count")
     assert kept_by(lambda: torch.ones(FLOATS)) == MIB
     assert "torch_internals" in [limit.code for limit in letgo.analyze(letgo.capture()).limits]
+
+
+def test_a_check_that_could_not_read_torch_does_not_pass(monkeypatch):
+    monkeypatch.setattr("letgo._capture.backends.torch.TensorReader.read", lambda _: 1 / 0)
+    with letgo.scope() as block:
+        pass
+    for report in block.report, letgo.check(lambda: None):
+        assert report.verdict == "inconclusive"
+        assert "Reading torch failed with ZeroDivisionError" in str(report)

@@ -151,8 +151,8 @@ class Draft:
             self.excess[node] -= 1
             self.refcounts[node] -= 1
 
-    def limit(self, code: str, message: str) -> None:
-        self.limits.setdefault(code, Limit(code, message))
+    def limit(self, code: str, message: str, inconclusive: bool = False) -> None:
+        self.limits.setdefault(code, Limit(code, message, inconclusive))
 
     def finish(self) -> Graph:
         bounds = [0] * len(self.labels)

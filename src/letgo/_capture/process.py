@@ -77,7 +77,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
                     message = (
                         f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."
                     )
-                    draft.limit(f"{backend.module}_unreadable", message)
+                    draft.limit(f"{backend.module}_unreadable", message, inconclusive=True)
         finally:
             draft.release()
         merge_shared_buffers(draft)
