@@ -3,7 +3,6 @@
 
 #include "internal/pycore_code.h"
 #include "internal/pycore_frame.h"
-#include "opcode.h"
 #if PY_AT_LEAST(14)
 #include "internal/pycore_genobject.h"
 #include "internal/pycore_interpframe.h"
@@ -67,20 +66,7 @@ PyObject *frame_position(Frame *frame) {
     return Py_BuildValue("Oi", code_of(frame), PyCode_Addr2Line(code_of(frame), offset));
 }
 
-/* The name that the frame's current instruction sets or deletes, borrowed; NULL if it does something else. */
-PyObject *assigned_attribute(Frame *frame) {
-    PyObject *plain = PyCode_GetCode(code_of(frame)), *name = NULL; /* neither specialised nor instrumented */
-    if (!plain) return NULL;
-    const uint8_t(*units)[2] = (const void *)PyBytes_AS_STRING(plain);
-    int at = _PyInterpreterFrame_LASTI(frame);
-    if (at >= 0 && (units[at][0] == STORE_ATTR || units[at][0] == DELETE_ATTR)) {
-        size_t number = units[at][1];
-        for (int shift = 8; at && units[--at][0] == EXTENDED_ARG; shift += 8) number |= (size_t)units[at][1] << shift;
-        name = PyTuple_GET_ITEM(code_of(frame)->co_names, number);
-    }
-    Py_DECREF(plain);
-    return name;
-}
+int frame_instruction(Frame *frame) { return _PyInterpreterFrame_LASTI(frame); }
 
 #if PY_AT_LEAST(14)
 /* A borrowed reference holds nothing. */

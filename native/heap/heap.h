@@ -157,7 +157,7 @@ Frame *frame_of(PyObject *object);
 PyObject *generator_of(Frame *frame);
 PyCodeObject *code_of(Frame *frame);
 PyObject *frame_position(Frame *frame);
-PyObject *assigned_attribute(Frame *frame);
+int frame_instruction(Frame *frame);
 bool is_finalizer(Frame *frame);
 void read_frame(Frame *frame, Reader *reader);
 void read_borrowed(PyObject *generator, Reader *reader);

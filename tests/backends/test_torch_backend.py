@@ -184,6 +184,7 @@ def retaining_its_grad(base):
 @pytest.mark.parametrize("view_of", [piece_of_a_split, made_without_grad, retaining_its_grad])
 def test_a_view_whose_base_changed_in_place_is_not_asked_for_its_node(view_of, detached):
     """torch would rebuild the node, or raise."""
+    letgo.capture()  # the first one makes nodes of its own, to probe torch
     base = torch.ones(FLOATS, requires_grad=True) * 2
     view = view_of(base)
     base.add_(1)
@@ -207,6 +208,15 @@ def test_a_view_that_is_a_weight_keeps_its_gradient():
         return weight
 
     assert kept_by(updated) == 2 * MIB
+
+
+def test_a_view_that_is_a_leaf_of_a_flat_weight_keeps_its_gradient():
+    def piece():
+        view = made_without_grad(torch.ones(2, FLOATS, requires_grad=True))
+        view.grad = torch.ones(1, FLOATS)
+        return view
+
+    assert kept_by(piece) == 3 * MIB
 
 
 def test_a_chain_of_ten_thousand_nodes_is_one_line():
@@ -280,10 +290,12 @@ def test_a_torch_without_a_private_api_does_less_and_says_so(monkeypatch):
     assert "torch_internals" in [limit.code for limit in letgo.analyze(letgo.capture()).limits]
 
 
-def test_a_check_that_could_not_read_torch_does_not_pass(monkeypatch):
-    monkeypatch.setattr("letgo._capture.backends.torch.TensorReader.read", lambda _: 1 / 0)
+@pytest.mark.parametrize("broken", ["TensorReader.read", "Internals.__init__"])
+def test_a_check_that_could_not_read_torch_does_not_pass(broken, monkeypatch):
+    monkeypatch.setattr("letgo._capture.backends.registry._made", {})
+    monkeypatch.setattr(f"letgo._capture.backends.torch.{broken}", lambda *_: 1 / 0)
     with letgo.scope() as block:
         pass
     for report in block.report, letgo.check(lambda: None):
         assert report.verdict == "inconclusive"
-        assert "Reading torch failed with ZeroDivisionError" in str(report)
+        assert "ZeroDivisionError" in str(report)

@@ -5,6 +5,7 @@ thread. It has to leave the pointer alone and say so; one taken afterwards has t
 """
 
 import faulthandler
+import queue
 import threading
 import weakref
 
@@ -92,6 +93,40 @@ def inside_a_hook(action):
     output.sum().backward()
 
 
+def with_an_unusual_finalizer(action):
+    def waiting():
+        try:
+            yield
+        finally:
+            action()
+
+    saved = torch.ones(4)
+    saved.mark = waiting()
+    next(saved.mark)
+    loss = (torch.ones(4, requires_grad=True) * saved).sum()
+    del saved
+    loss.backward()
+
+
+def beside_an_idle_thread():
+    """It is blocked in C, between two calls of detach_()."""
+
+    def serve():
+        while (tensor := requests.get()) is not None:
+            tensor.detach_()
+            served.release()
+
+    requests, served = queue.SimpleQueue(), threading.Semaphore(0)
+    (thread := threading.Thread(target=serve)).start()
+    requests.put(output := torch.ones(4, requires_grad=True) * 2)
+    served.acquire()
+    output = output * torch.ones(4, requires_grad=True)
+    answer = is_busy()
+    requests.put(None)
+    thread.join()
+    return answer
+
+
 def is_busy():
     return "autograd_busy" in [limit.code for limit in letgo.capture().limits]
 
@@ -132,3 +167,5 @@ if __name__ == "__main__":
         print(clear.__name__, flush=True)
     assert from_another_thread(mentioning_the_same_names) == [False]
     assert from_the_finalizer(inside_a_hook) == [False]
+    assert from_another_thread(with_an_unusual_finalizer) == [True]
+    assert not beside_an_idle_thread()

@@ -74,3 +74,21 @@ main()
 def test_another_exception_is_no_oom(tmp_path):
     done = Job(tmp_path, PRELUDE + "raise ValueError('cannot allocate 5 bytes')").run()
     assert (done.status, done.report["verdict"]) == (1, "pass")
+
+
+def test_a_report_says_when_there_was_no_memory_for_the_capture(tmp_path):
+    source = """
+def main():
+    history = [np.empty(1, np.uint8) for _ in range(100_000)]
+    for size in 256, 8:
+        try:
+            while True:
+                history.append(block(size))
+        except MemoryError:
+            pass
+    history.pop()
+    block(100)
+main()
+"""
+    done = Job(tmp_path, PRELUDE + source).run()
+    assert done.status == 1 and done.oom and "capture_failed" in done.limits

@@ -34,6 +34,8 @@ def is_racing():
         ("setattr(holder, 'field', None)", True),
         ("holder.empty_()", True),
         ("holder.__dict__.clear()", False),
+        ("holder or holder.empty_(); holder.__dict__.clear()", False),
+        ("holder.empty_, setattr; holder.__dict__.pop(NAME)", False),
         ("holder.other, holder.field = holder.field, None; holder.other = None", False),
     ],
 )
@@ -41,7 +43,7 @@ def test_a_finalizer_is_told_what_freed_its_object(statement, racing, names, tra
     def trace(*_):
         return trace
 
-    unused, namespace, answers = "; ".join(f"holder.name{number}" for number in range(names)), {}, []
+    unused, namespace, answers = "; ".join(f"holder.name{number}" for number in range(names)), {"NAME": "field"}, []
     exec(f"def clear(holder):\n if not holder: {unused}\n {statement}", namespace)
     previous = sys.gettrace()
     sys.settrace(trace if traced else None)

@@ -46,8 +46,8 @@ def drain_unless_racing(
 ) -> list[_T] | None:
     """list(items), with no switch of threads if the iterator is all C.
 
-    None if a frame is setting or deleting one of these attributes, or may be calling one of these methods, or if more
-    than `allowed` frames of this code are in a call to C. Inside a finalizer, none is allowed.
+    None if a frame is setting or deleting one of these attributes, or calling one of these methods, or if more than
+    `allowed` other threads are inside this code. From a finalizer none is allowed, nor may this code have caused it.
     """
 
 def references(holder: object, /) -> list[tuple[int, str | int, object]]:

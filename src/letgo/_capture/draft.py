@@ -65,7 +65,7 @@ class Draft:
     def require_headroom(self) -> None:
         """Asked again as the graph grows, since the walk cannot tell how large an autograd graph is."""
         require_headroom(len(self.labels) + len(self.edges))
-        self._room_for = len(self.labels) * 5 // 4 + 1024
+        self._room_for = len(self.labels) * 5 // 4 + 128
 
     def add(self, label: Label, address: int, references: int = 0, size: int = 0) -> int:
         """A node for something the walk did not reach, with as many references as are known to exist."""

@@ -1,4 +1,4 @@
-"""Refuses a capture before the host's memory runs out.
+"""Refuses a capture before an allocation could fail, under `ulimit` or strict overcommit.
 
 Catching a MemoryError is not enough: where a small allocation fails, pybind11 uses the null pointer, some of torch's
 accessors abort, and CPython can overflow its stack as it unwinds. Only the walker is made to survive that.
@@ -7,7 +7,7 @@ accessors abort, and CPython can overflow its stack as it unwinds. Only the walk
 from letgo._capture import _heap
 
 NO_ROOM = "There is too little host memory left for a capture."
-_MARGIN = 8 << 20
+_MARGIN = 2 << 20  # Python and malloc each take a mebibyte at a time
 _BYTES_PER_PART = 512  # twice what a node or an edge costs at a capture's peak
 
 

@@ -60,7 +60,7 @@ class Examination:
             holders = [_in_flight(holder) for holder in holders if holder.finding.bytes_held >= _HOLDER_BYTES]
             leads = leads + [holder for holder in holders if not any(_repeats(holder, lead) for lead in leads)]
         account = account_of(self._shown, self._reach)
-        limits = dict.fromkeys((*self._limits(), *self._base.limits, *self._latest.limits))
+        limits = dict.fromkeys((*self._limits(), *self._base.limits, *self._shown.limits, *self._latest.limits))
         base = Report((), account, (process,), tuple(limits), self._subject(), exhibits)
         report = Analysis(base, tuple(leads)).report(culprits)
         findings = list(report.findings)

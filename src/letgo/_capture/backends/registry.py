@@ -31,7 +31,7 @@ class _Unusable(Backend):
 
     def read(self, draft: Draft) -> None:
         message = f"This version of {self.name} is not understood ({self.problem}), so its buffers are not counted."
-        draft.limit(f"{self.name}_unsupported", message)
+        draft.limit(f"{self.name}_unsupported", message, inconclusive=True)
 
 
 def active_backends() -> list[Backend]:

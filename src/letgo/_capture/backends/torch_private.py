@@ -121,11 +121,12 @@ class Internals:
         return self.tensor_type._base.__get__(tensor)
 
     def is_leaf(self, tensor: Any, base: Any) -> bool:
-        """torch answers by asking for the grad_fn, which a view of a base that requires grad is not asked for here."""
+        """torch answers by asking for the grad_fn, so a view is asked only as in `grad_fns`, or if it has none."""
+        asked: Iterable[Any] = [tensor]
         if base is not None and self.tensor_type.requires_grad.__get__(base):
-            return False
+            asked = filterfalse(self.tensor_type._version.__get__, asked)
         try:
-            return bool(self.tensor_type.is_leaf.__get__(tensor))
+            return any(map(self.tensor_type.is_leaf.__get__, asked))
         except RuntimeError:  # its base was changed in place, and then detached
             return False
 
