@@ -3,6 +3,7 @@
 from typing import Any
 
 from letgo._capture.backends.base import Backend
+from letgo._capture.backends.torch_cuda import cuda_totals, recorded_segments, segments
 from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.backends.torch_private import Internals
 from letgo._capture.backends.torch_tensors import TensorReader
@@ -32,7 +33,7 @@ class TorchBackend(Backend):
                 vars(reader).clear()  # it and its autograd reader refer to each other, and to every tensor
 
     def counters(self) -> list[Counter]:
-        return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in self.internals.cuda_totals()]
+        return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in cuda_totals(self.library)]
 
     def free_bytes(self, device: str) -> int:
         if all(counter.device != device for counter in self.counters()):
@@ -41,16 +42,16 @@ class TorchBackend(Backend):
 
     def graph_pools(self) -> dict[str, int]:
         idle: dict[str, int] = {}
-        for segment in self.internals.segments():
+        for segment in segments(self.library):
             if any(segment["segment_pool_id"]):
                 device = f"cuda:{segment['device']}"
                 idle[device] = idle.get(device, 0) + segment["total_size"] - segment["allocated_size"]
         return idle
 
     def origins(self, graph: Graph) -> list[Origin]:
-        if not (segments := self.internals.recorded_segments()):
+        if not (recorded := recorded_segments(self.library)):
             return []
-        return list(origins_in(segments, {(n.label.name, n.address) for n in graph.nodes if n.label.role == "buffer"}))
+        return list(origins_in(recorded, {(n.label.name, n.address) for n in graph.nodes if n.label.role == "buffer"}))
 
     def revision(self, owner: Any) -> object:
         if not issubclass(type(owner), self.internals.tensor_type):

@@ -1,9 +1,9 @@
-"""Every private PyTorch API that a capture uses. Each is probed once; what a version lacks goes into `missing`."""
+"""The private PyTorch APIs that read tensors. Each is probed once; what a version lacks goes into `missing`."""
 
 import _thread
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain, filterfalse, repeat, tee
 from operator import attrgetter
 from types import CodeType
@@ -11,7 +11,6 @@ from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.backends.torch_layout import PeekedLayout, UnknownLayout
-from letgo._capture.backends.torch_origins import inductor_left_alone
 from letgo._capture.labels import class_namespace, lineage, loaded
 
 _HEAD = object.__basicsize__
@@ -25,25 +24,6 @@ def keep_from_compiler(code: CodeType) -> None:
     if hooks is not None and hasattr(hooks, "set_code_exec_strategy"):
         skip = hooks._FrameAction.SKIP
         hooks.set_code_exec_strategy(code, hooks._FrameExecStrategy(skip, skip))
-
-
-def observe_cuda_ooms(torch: Any, observer: Callable[[int, int, int, int], None]) -> None:
-    """Call it with (device, size, limit, free) before each CUDA OOM is raised, once the program has started CUDA."""
-
-    def attach() -> None:
-        with suppress(RuntimeError):  # cudaMallocAsync and pluggable allocators have no observers
-            torch._C._cuda_attach_out_of_memory_observer(observer)
-
-    if hasattr(torch._C, "_cuda_attach_out_of_memory_observer"):
-        torch.cuda._lazy_call(attach)
-
-
-def is_capturing_graph() -> bool:
-    """Whether this thread is recording a CUDA graph. Asking makes no context."""
-    core: Any = loaded("torch").get("_C")
-    if not loaded("torch.cuda").get("_initialized") or core._cuda_isInBadFork():
-        return False
-    return bool(core._cuda_hasPrimaryContext(core._cuda_getDevice()) and core._cuda_isCurrentStreamCapturing())
 
 
 def is_loader_worker() -> bool:
@@ -231,35 +211,3 @@ class Internals:
         start = _heap.peek(id(node) + _HEAD, 1)[0]
         lists = self._hook_lists.items() if start else ()
         return [table for offset, wanted in lists for kind, table in _heap.pointees(start + offset) if kind == wanted]
-
-    # The CUDA allocator.
-
-    def recorded_segments(self) -> list[dict[str, Any]]:
-        """The segments with their blocks' stacks, if the program has turned the memory history on."""
-        return self.segments() if self._has_segments() and self._c._cuda_isHistoryEnabled() else []
-
-    def _has_segments(self) -> bool:
-        if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():
-            return False
-        return bool(self._c._cuda_getAllocatorBackend() == "native")
-
-    def segments(self) -> list[dict[str, Any]]:
-        if not self._has_segments():
-            return []
-        with inductor_left_alone(self._torch):
-            try:
-                snapshot = self._c._cuda_memorySnapshot((0, 0, False))  # all pools, and none of the events
-            except (RuntimeError, TypeError):  # in older releases the events cannot be left out
-                snapshot = self._torch.cuda.memory._snapshot()
-        return list(snapshot["segments"])
-
-    def cuda_totals(self) -> Iterator[tuple[int, int, int, int]]:
-        """(device, allocated, reserved, requested), without starting CUDA or making a context."""
-        if not loaded("torch.cuda").get("_initialized") or self._c._cuda_isInBadFork():
-            return
-        for device in range(self._c._cuda_getDeviceCount()):
-            if self._c._cuda_hasPrimaryContext(device):
-                stats = self._c._cuda_memoryStats(device)
-                allocated, reserved = (stats[name]["all"]["current"] for name in ("allocated_bytes", "reserved_bytes"))
-                requested = stats.get("requested_bytes", {}).get("all", {}).get("current") or allocated
-                yield device, allocated, reserved, requested

@@ -8,7 +8,8 @@ from types import TracebackType
 from typing import Self
 
 from letgo._capture import _heap, _interrupts
-from letgo._capture.backends.torch_private import is_capturing_graph, keep_from_compiler
+from letgo._capture.backends.torch_cuda import is_capturing_graph
+from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._model.errors import InputError
 from letgo._model.units import GIB, format_bytes, parse_bytes
 from letgo._watch.job import marks

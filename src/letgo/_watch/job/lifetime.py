@@ -7,7 +7,8 @@ from typing import Any
 
 from letgo._capture.backends.ledger.library import INJECTION
 from letgo._capture.backends.ledger.recording import start_ledger
-from letgo._capture.backends.torch_private import keep_from_compiler, observe_cuda_ooms
+from letgo._capture.backends.torch_cuda import observe_cuda_ooms
+from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
 from letgo._model.report import Limit

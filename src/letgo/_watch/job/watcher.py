@@ -12,7 +12,8 @@ from dataclasses import replace
 from types import FrameType
 
 from letgo._capture import _interrupts
-from letgo._capture.backends.torch_private import is_capturing_graph, is_loader_worker
+from letgo._capture.backends.torch_cuda import is_capturing_graph
+from letgo._capture.backends.torch_private import is_loader_worker
 from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Logbook, Refusal
