@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.host import free_host_memory
 from letgo._model.capture import Counter
 from letgo._model.units import GIB
-from letgo._watch.host import free_host_memory
 
 # Lengths of three intervals. No pattern with a period of up to 16 calls can rise through all three.
 PLANS = ((5, 6, 7), (12, 16, 17), (26, 32, 32), (48, 60, 77))

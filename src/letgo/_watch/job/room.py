@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
-from letgo._watch.host import free_host_memory
 
 
 def room_on(devices: Iterable[str], torch: Any) -> dict[str, int]:
