@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,20 +14,22 @@
 #include <sys/syscall.h>
 #endif
 
-static atomic_bool arrived[NSIG];
-static pid_t owner; /* a forked child inherits the handler, but not the thread that answers it */
+static _Atomic pid_t doomed; /* the process that got SIGTERM, which a child that it forks is not */
+static pid_t owner;          /* a forked child inherits the handler, but not the thread that answers it */
 static int grace_seconds;
 
-static void on_signal(int number);
-
-static bool is_handled_by(int number, void (*handler)(int)) {
+static bool is_handled_by(void (*handler)(int)) {
     struct sigaction now;
-    return !sigaction(number, NULL, &now) && now.sa_handler == handler;
+    return !sigaction(SIGTERM, NULL, &now) && now.sa_handler == handler;
 }
 
-static void die_by(int number) {
-    signal(number, SIG_DFL);
-    kill(getpid(), number);
+static void die(void) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGTERM);
+    signal(SIGTERM, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    raise(SIGTERM);
 }
 
 /* Raw calls, since older C libraries keep these in librt and allocate in them. */
@@ -48,51 +51,44 @@ static int stand_still(void *unused) {
     return 0;
 }
 
-static void on_signal(int number) {
+/* Crash reporters such as faulthandler put this handler back, raise the signal, and then install their own again. So
+ * the default action may be gone by the end of the grace period, and only SIGKILL is sure. */
+static void on_sigterm(int number) {
     int saved = errno;
-    if (!is_handled_by(number, on_signal)) {
+    if (!is_handled_by(on_sigterm)) {
         /* A later handler is calling the one that it replaced, which would have been none. */
-    } else if (getpid() != owner) {
-        die_by(number);
-    } else if (number != SIGTERM) {
-        arrived[number] = true;
-    } else if (raise_later(number, grace_seconds)) {
-        signal(number, SIG_DFL);
-        arrived[number] = true;
+    } else if (getpid() == owner && doomed != owner && raise_later(SIGTERM, grace_seconds)) {
+        raise_later(SIGKILL, grace_seconds + 1);
+        signal(SIGTERM, SIG_DFL);
+        doomed = owner;
         Py_AddPendingCall(stand_still, NULL); /* it takes a lock; should that hang, the timer still ends the process */
     } else {
-        die_by(number);
+        die();
     }
     errno = saved;
 }
 
-static bool is_signal(long number) {
-    if (number > 0 && number < NSIG) return true;
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "no such signal");
-    return false;
-}
-
-static PyObject *catch_signal(PyObject *module, PyObject *args) {
-    int number;
-    if (!PyArg_ParseTuple(args, "ii", &number, &grace_seconds) || !is_signal(number)) return NULL;
+static PyObject *catch_sigterm(PyObject *module, PyObject *args) {
+    if (!PyArg_ParseTuple(args, "i", &grace_seconds)) return NULL;
     owner = getpid();
-    arrived[number] = false;
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
+    struct sigaction action = {.sa_handler = on_sigterm, .sa_flags = SA_RESTART | SA_ONSTACK};
     sigemptyset(&action.sa_mask);
-    if (is_handled_by(number, SIG_DFL)) sigaction(number, &action, NULL);
+    if (is_handled_by(SIG_DFL)) sigaction(SIGTERM, &action, NULL);
     Py_RETURN_NONE;
 }
 
-static PyObject *release_signal(PyObject *module, PyObject *argument) {
-    long number = PyLong_AsLong(argument);
-    if (!is_signal(number)) return NULL;
-    if (is_handled_by((int)number, on_signal)) signal((int)number, SIG_DFL);
+static PyObject *release_sigterm(PyObject *module, PyObject *unused) {
+    if (is_handled_by(on_sigterm)) signal(SIGTERM, SIG_DFL);
     Py_RETURN_NONE;
 }
 
-static PyObject *take_signal(PyObject *module, PyObject *argument) {
-    long number = PyLong_AsLong(argument);
-    return is_signal(number) ? PyBool_FromLong(atomic_exchange(&arrived[number], false)) : NULL;
+static PyObject *got_sigterm(PyObject *module, PyObject *unused) {
+    return PyBool_FromLong(doomed == getpid());
+}
+
+static PyObject *die_of_sigterm(PyObject *module, PyObject *unused) {
+    die();
+    Py_RETURN_NONE;
 }
 
 static int call_pending(void *callback) {
@@ -109,9 +105,10 @@ static PyObject *call_soon(PyObject *module, PyObject *callback) {
 }
 
 static PyMethodDef functions[] = {
-    {"catch_signal", catch_signal, METH_VARARGS, NULL},
-    {"release_signal", release_signal, METH_O, NULL},
-    {"take_signal", take_signal, METH_O, NULL},
+    {"catch_sigterm", catch_sigterm, METH_VARARGS, NULL},
+    {"release_sigterm", release_sigterm, METH_NOARGS, NULL},
+    {"got_sigterm", got_sigterm, METH_NOARGS, NULL},
+    {"die_of_sigterm", die_of_sigterm, METH_NOARGS, NULL},
     {"call_soon", call_soon, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

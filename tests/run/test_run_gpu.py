@@ -129,7 +129,7 @@ for _ in range(25):
 
 def test_a_cuda_graph_capture_survives_steps_requests_and_the_guard(tmp_path):
     source = """
-import os, signal, letgo
+import pathlib, letgo
 side = torch.cuda.Stream()
 side.wait_stream(torch.cuda.current_stream())
 with torch.cuda.stream(side):
@@ -139,10 +139,10 @@ torch.cuda.current_stream().wait_stream(side)
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
     train()  # a capture is due at this step
-    os.kill(os.getpid(), signal.SIGUSR1)
+    pathlib.Path("captures/capture-now").touch()
     for _ in range(100):
         time.sleep(0.01)
-    os.kill(os.getpid(), signal.SIGUSR1)
+    pathlib.Path("captures/capture-now").touch()
     time.sleep(3)  # blocked, so letgo's thread cannot ask whether a graph is being captured
 before = model[0].weight.clone()
 graph.replay()

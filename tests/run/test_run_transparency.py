@@ -116,31 +116,10 @@ def test_sigterm_ends_a_program_that_hangs_with_the_gil(tmp_path):
     assert job.finish(process).status == -signal.SIGTERM
 
 
-@pytest.mark.parametrize("to_group", [False, True])
-def test_the_programs_handler_gets_each_signal_once(tmp_path, to_group):
-    source = """
-    import signal, sys, time
-    got = []
-    for number in signal.SIGTERM, signal.SIGUSR1:
-        signal.signal(number, lambda number, frame: got.append(number))
-    print("ready", flush=True)
-    while len(got) < 2:
-        time.sleep(0.01)
-    time.sleep(0.4)
-    print(sorted(got))
-    """
-    job = Job(tmp_path, source)
-    process = job.start(start_new_session=True)
-    for number in signal.SIGTERM, signal.SIGUSR1:
-        (os.killpg if to_group else os.kill)(process.pid, number)
-    done = job.finish(process)
-    assert (done.status, done.stdout) == (0, f"{sorted([int(signal.SIGTERM), int(signal.SIGUSR1)])}\n")
-
-
-def test_a_signal_asks_for_a_capture_that_lists_the_holders(tmp_path):
+def test_a_touch_asks_for_a_capture_that_lists_the_holders(tmp_path):
     job = Job(tmp_path, WAITING.replace("range(25)", "range(1)"))
     process = job.start()
-    process.send_signal(signal.SIGUSR1)
+    (job.captures / "capture-now").touch()
     wait_for(lambda: job.files("request"))
     done = job.finish(process, "\n")
     assert (done.status, done.stdout) == (0, "went on\n")

@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import glob
 import os
+import shlex
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.output import add_output_options, emit_report
@@ -40,7 +41,7 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--guard", action="store_true", help="keep cyclic garbage within the budget")
     add("--budget", metavar="SIZE", help="of the guard, on each device; default: 1GiB")
     add("--every", type=int, metavar="N", help="the guard collects only at every Nth step, on all ranks alike")
-    add("--signal", default="USR1", metavar="NAME", help="asks for a capture; default: USR1; or none")
+    add("--signal", default="none", metavar="NAME", help=f"asks for a capture, as `touch FOLDER/{REQUEST_FILE}` does")
     add("--max-pause", type=float, default=10.0, metavar="SECONDS", help="of the job, for a capture; default: 10")
     add_output_options(parser)
 
@@ -56,7 +57,8 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
         with contextlib.suppress(OSError):  # the ledger warns if it cannot write
             os.mkdir(settings.ledger_folder)
     try:
-        status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
+        with _request_file(settings.folder, is_own=not args.folder):
+            status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
     except InputError:
         unchosen = [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]
         for folder in settings.ledger_folder, *unchosen:
@@ -110,6 +112,26 @@ def _make_folder(chosen: str | None, job: str) -> str:
         with contextlib.suppress(OSError):
             os.mkdir(folder, 0o700)
     return folder
+
+
+@contextlib.contextmanager
+def _request_file(folder: str, is_own: bool) -> Iterator[None]:
+    """A folder of letgo's naming has the file while the job runs, so that `touch letgo-captures/*/capture-now` works.
+
+    In any other, making it would be a request to the nodes that started earlier.
+    """
+    path = os.path.join(folder, REQUEST_FILE)
+    if is_own:
+        _ask_for_captures(folder)
+    with contextlib.suppress(OSError):
+        if os.tcgetpgrp(2) == os.getpgrp():  # someone is at the terminal
+            _say(f"for a capture at any time: touch {shlex.quote(short_path(path))}")
+    try:
+        yield
+    finally:
+        if is_own:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
 
 def _ask_for_captures(folder: str) -> None:

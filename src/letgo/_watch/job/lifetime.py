@@ -1,7 +1,9 @@
 """Starts this process's watcher, renews it in forked children, and ends it at exit."""
 
 import atexit
+import contextlib
 import os
+import signal
 import sys
 from typing import Any
 
@@ -46,6 +48,9 @@ class _Lifetime:
         is_main = os.getppid() == settings.supervisor
         self._watcher = Watcher(settings, is_main)
         self._forked, self._held = False, False
+        if settings.signal and signal.getsignal(settings.signal) == signal.SIG_DFL:  # mpirun and srun reset it
+            with contextlib.suppress(ValueError):  # not on the main thread
+                signal.signal(settings.signal, signal.SIG_IGN)
         if settings.step:
             marks.marked = True
             follow_function(settings.step)

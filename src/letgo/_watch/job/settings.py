@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from dataclasses import asdict, dataclass
 
 from letgo._formats.records import from_plain
@@ -21,7 +20,7 @@ class Settings:
     step: str = ""  # MODULE:FUNCTION
     guard: int = 0  # the budget, if there is to be a guard
     guard_every: int = 0
-    signal: int = int(signal.SIGUSR1)  # 0 for none
+    signal: int = 0  # asks the supervisor for captures; 0 for none
     max_pause: float = 10.0
 
     @property

@@ -5,7 +5,6 @@ import ctypes
 import errno
 import os
 import resource
-import select
 import signal
 import subprocess
 import sys
@@ -13,46 +12,27 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from letgo._model.errors import InputError
+from letgo._watch.job.relay import SIGNALS, STOPS, Delivery, Relay
 
-_FORWARDED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "XCPU")
 _PR_SET_PDEATHSIG = 1
-_SAME_SECONDS = 0.1
-
-# A terminal, `kill -- -PGID` and Slurm signal every process, and a second SIGINT may abort the checkpoint that the
-# first began. Nobody has a reason to signal this witness alone, so what it gets, the command has got too.
-_WITNESS = """
-import _signal, os, sys, time
-for number in map(int, sys.argv[1:]):
-    _signal.signal(number, lambda number, frame: os.write(1, b"%d %f\\n" % (number, time.monotonic())))
-_signal.pthread_sigmask(_signal.SIG_SETMASK, [])
-os.write(1, b"\\n")
-os.read(0, 1)
-"""
+_WAKE_SECONDS = 0.05
 
 
 def supervise(command: Sequence[str], env: Mapping[str, str], request: int, on_request: Callable[[], None]) -> int:
-    """Returns the exit status, negative for a signal. The signal `request` is passed on only if it would not kill."""
-    numbers = {int(getattr(signal, f"SIG{name}")) for name in _FORWARDED} | ({request} if request else set())
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers | {signal.SIGCHLD})
-    ignored = signal.signal(signal.SIGCHLD, lambda number, frame: None)  # some systems discard it otherwise
+    """Returns the exit status, negative for a signal. The signal `request` kills no process that does not handle it."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    # If SIGCHLD is ignored, the command's status is lost.
+    ignored = [signal.SIGCHLD] if signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN else []
     try:
-        with contextlib.closing(_Witness(numbers)) as witness:
-            child = _spawn(command, env, mask)
-            while child.poll() is None:
-                number = signal.sigwait(numbers | {signal.SIGCHLD})
-                if number == request:
-                    on_request()
-                if number == signal.SIGCHLD or (witness.saw(number) and _shares_group(child.pid)):
-                    continue
-                if number != request or _has_handler(child.pid, number):
-                    child.send_signal(number)
+        with contextlib.closing(Relay(command)) as relay:
+            child = _spawn(command, env, mask, [*ignored, request] if request else ignored)
+            child.returncode = _follow(child.pid, relay, request, on_request)
             return child.returncode
     finally:
-        for number in signal.sigpending() & numbers:  # they were meant for the command
-            signal.sigwait({number})
-        signal.signal(signal.SIGCHLD, ignored)
-        # A scheduler that repeats its SIGTERM must not cost the report. Ctrl-C may.
-        signal.pthread_sigmask(signal.SIG_SETMASK, {*mask, *numbers} - {signal.SIGINT, signal.SIGQUIT})
+        while pending := signal.sigpending():  # they were meant for the command
+            signal.sigwait(pending)
+        # A scheduler that repeats its SIGTERM must not cost the report. The keyboard still works.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGQUIT, *STOPS} - mask)
 
 
 def exit_as(status: int) -> int:
@@ -69,7 +49,68 @@ def exit_as(status: int) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _spawn(command: Sequence[str], env: Mapping[str, str], mask: set[int | signal.Signals]) -> subprocess.Popen[bytes]:
+def _follow(pid: int, relay: Relay, request: int, on_request: Callable[[], None]) -> int:
+    stopped_by, waker = 0, -1
+    while True:
+        for delivery in relay.receive():
+            if delivery.number == request:
+                on_request()
+                if not _survives(pid, request):
+                    continue
+            is_echo = delivery.sender in (pid, waker)
+            if not (delivery.shared and _shares_group(pid)) and not is_echo:
+                _pass_on(delivery, pid)
+        changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+        if changed and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+            return os.waitstatus_to_exitcode(status)
+        if changed:
+            stopped_by = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else 0
+        if stopped_by and relay.is_idle:
+            waker = _stop_beside(pid, stopped_by)
+
+
+def _pass_on(delivery: Delivery, pid: int) -> None:
+    with contextlib.suppress(OSError):  # it has become another user's
+        if delivery.value is None:
+            os.kill(pid, delivery.number)
+        else:
+            ctypes.CDLL(None).sigqueue(pid, delivery.number, ctypes.c_void_p(delivery.value))
+
+
+def _stop_beside(pid: int, number: int) -> int:
+    """Stop as the command has, so that the shell sees it. Returns the id of the process that was to end the stop.
+
+    Whoever stopped the command may continue or kill only that, and a stopped process cannot watch for it.
+    """
+    parent = os.getpid()
+    if number == signal.SIGSTOP and not _status(pid):  # nothing could tell when it runs again
+        return -1
+    try:
+        waker = os.fork()
+    except OSError:
+        return -1
+    if not waker:
+        try:
+            while os.getppid() == parent:
+                if _status(pid).get("State", "T")[0] not in "Tt":
+                    os.kill(parent, signal.SIGCONT)
+                time.sleep(_WAKE_SECONDS)
+        finally:
+            os._exit(0)
+    if not signal.sigpending():  # a stop would discard a pending SIGCONT
+        os.kill(parent, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {number})
+    if not signal.sigpending():  # it did not stop, as a container's first process never does
+        time.sleep(_WAKE_SECONDS)
+    os.kill(waker, signal.SIGKILL)
+    os.waitpid(waker, 0)
+    return waker
+
+
+def _spawn(
+    command: Sequence[str], env: Mapping[str, str], mask: set[int | signal.Signals], ignored: Sequence[int]
+) -> subprocess.Popen[bytes]:
     prctl, parent = getattr(ctypes.CDLL(None), "prctl", None), os.getpid()
 
     def prepare() -> None:
@@ -77,6 +118,8 @@ def _spawn(command: Sequence[str], env: Mapping[str, str], mask: set[int | signa
             prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
             if os.getppid() != parent:
                 os._exit(1)
+        for number in ignored:  # unlike a handler, this is inherited through fork and exec
+            signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     try:
@@ -93,36 +136,16 @@ def _shares_group(pid: int) -> bool:
         return True
 
 
-def _has_handler(pid: int, number: int) -> bool:
+def _survives(pid: int, number: int) -> bool:
+    """Whether it handles or ignores the signal. A library may have put the default action back."""
+    status = _status(pid)
+    return any(int(status.get(field, "0"), 16) >> number - 1 & 1 for field in ("SigCgt", "SigIgn"))
+
+
+def _status(pid: int) -> dict[str, str]:
+    """Empty where there is no /proc."""
     try:
-        with open(f"/proc/{pid}/status") as lines:
-            return any(int(line.split()[1], 16) >> number - 1 & 1 for line in lines if line.startswith("SigCgt:"))
+        with open(f"/proc/{pid}/status", errors="replace") as lines:
+            return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
     except OSError:
-        return False
-
-
-class _Witness:
-    def __init__(self, numbers: set[int]) -> None:
-        command = [sys.executable, "-I", "-S", "-c", _WITNESS, *map(str, numbers)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-        self._sightings: list[tuple[int, float]] = []
-        assert self._process.stdout
-        self._pipe = self._process.stdout
-        self._pipe.readline()
-
-    def saw(self, number: int) -> bool:
-        now = time.monotonic()
-        while True:
-            self._sightings = [seen for seen in self._sightings if seen[1] > now - 10 * _SAME_SECONDS]
-            if found := next((seen for seen in self._sightings if seen[0] == number), None):
-                self._sightings.remove(found)
-                return True
-            wait = max(0.0, now + _SAME_SECONDS - time.monotonic())
-            words = self._pipe.readline().split() if select.select([self._pipe], [], [], wait)[0] else []
-            if not words:
-                return False
-            self._sightings.append((int(words[0]), float(words[1])))
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        return {}

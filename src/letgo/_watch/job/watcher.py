@@ -3,7 +3,6 @@
 import _thread
 import gc
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -112,10 +111,9 @@ class Watcher:
         with self._working() as ready:
             if ready and self._is_of_note():
                 self._record_exit(limits)
-        for number in self._signals():
-            _interrupts.release_signal(number)
-        if _interrupts.take_signal(signal.SIGTERM):
-            os.kill(os.getpid(), signal.SIGTERM)
+        _interrupts.release_sigterm()
+        if _interrupts.got_sigterm():
+            _interrupts.die_of_sigterm()
 
     def hold_still(self) -> bool:
         """Before a fork, since the child would inherit work that is half done."""
@@ -129,8 +127,7 @@ class Watcher:
         self._over = True
         self._sweeps.stop()
         self._inquiry.pursuit.abandon()
-        for number in self._signals():
-            _interrupts.release_signal(number)
+        _interrupts.release_sigterm()
 
     def _enter_gate(self) -> bool:
         entered = self._gate.acquire(timeout=0 if self._stuck else self._settings.max_pause)
@@ -213,7 +210,7 @@ class Watcher:
 
     def _tick(self) -> float:
         try:
-            if _interrupts.take_signal(signal.SIGTERM):
+            if _interrupts.got_sigterm():
                 self._terminate()
             if self._over:
                 return IDLE_TICK_SECONDS
@@ -274,11 +271,10 @@ class Watcher:
         schedule.allowance.spend(time.monotonic() - began, time.monotonic(), captures=0)
 
     def _is_requested(self, now: float) -> bool:
-        signalled = bool(self._settings.signal) and _interrupts.take_signal(self._settings.signal)
-        if not signalled and now < self._request_due:
+        if now < self._request_due:
             return False
         before, self._request, self._request_due = self._request, self._request_stamp(), now + 1.0
-        return (signalled or self._request not in (before, 0)) and self._is_of_note()
+        return self._request not in (before, 0) and self._is_of_note()
 
     def _request_stamp(self) -> int:
         try:
@@ -294,14 +290,13 @@ class Watcher:
     def _answer_request(self) -> None:
         with self._working() as ready:
             if ready and (path := self._inquiry.record(ON_REQUEST, self._log())):
-                self._request = self._request_stamp()  # the supervisor asks in both ways
                 say(f"wrote {path}")
 
     def _terminate(self) -> None:
         with self._working() as ready:
             if ready and not self._over:
                 self._inquiry.record(AT_SIGTERM, self._log())
-        os.kill(os.getpid(), signal.SIGTERM)
+        _interrupts.die_of_sigterm()
 
     # Either.
 
@@ -339,14 +334,10 @@ class Watcher:
             return True
         return self._started and any(map(loaded, FRAMEWORKS)) and not is_loader_worker()
 
-    def _signals(self) -> list[int]:
-        return [number for number in (int(signal.SIGTERM), self._settings.signal) if number]
-
     def _catch_signals(self) -> None:
         if not self._caught:
             self._caught = True
-            for number in self._signals():
-                _interrupts.catch_signal(number, GRACE_SECONDS)
+            _interrupts.catch_sigterm(GRACE_SECONDS)
 
     def _fault(self, error: Exception) -> None:
         self._faults += 1
