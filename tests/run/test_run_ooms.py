@@ -73,7 +73,7 @@ main()
 
 def test_another_exception_is_no_oom(tmp_path):
     done = Job(tmp_path, PRELUDE + "raise ValueError('cannot allocate 5 bytes')").run()
-    assert (done.status, done.report["verdict"]) == (1, "pass")
+    assert (done.status, done.report["verdict"]) == (1, "inconclusive") and not done.errors
 
 
 def test_a_report_says_when_there_was_no_memory_for_the_capture(tmp_path):

@@ -74,10 +74,10 @@ def test_a_missing_rank_is_said(torchrun, tmp_path):
 
 
 def test_the_nodes_of_one_job_are_merged(torchrun, tmp_path):
-    copy = copy_of(torchrun[0], tmp_path, lambda path: "rank0" in path.name)
-    for path in torchrun[0].captures.glob("*rank1*"):
+    copy = copy_of(torchrun[0], tmp_path, lambda path: "rank1" not in path.name)
+    for path in (*torchrun[0].captures.glob("*rank1*"), *torchrun[0].files("outcome")):
         capture = letgo.load(path)
-        letgo.save(replace(capture, logbook=replace(capture.logbook, job="node2")), copy.captures / path.name)
+        letgo.save(replace(capture, logbook=replace(capture.logbook, job="node2")), copy.captures / f"2{path.name}")
     assert copy.offline().report == torchrun[1].report
 
 

@@ -33,7 +33,7 @@ def test_the_program_sees_what_python_would_show_it(tmp_path, how):
     watched = job.letgo("run", *words, input="text", env=env)
     assert "yes" in plain.stdout and "KeyError" in plain.stderr
     assert (watched.status, watched.stdout) == (plain.returncode, plain.stdout)
-    assert watched.stderr.rpartition("letgo: pass")[0] == plain.stderr
+    assert watched.stderr.rpartition("letgo: inconclusive")[0] == plain.stderr
 
 
 @pytest.mark.parametrize(
@@ -135,13 +135,6 @@ def test_captures_survive_sigkill(tmp_path, victim):
     assert (done.status, done.stdout) == (-signal.SIGKILL, "")
     assert job.blames_the_line(job.offline().errors[0])
     assert victim == "letgo" or "killed" in done.limits
-
-
-def test_a_full_disk_costs_one_warning(tmp_path):
-    limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))\n"
-    done = Job(tmp_path, limit + WAITING).run(input="\n")
-    assert done.status == 0 and done.stdout.endswith("went on\n")
-    assert done.stderr.count("cannot write captures") == 1 and done.report["verdict"] == "inconclusive"
 
 
 def test_an_exception_from_the_programs_alarm_is_not_swallowed_by_a_capture(tmp_path):

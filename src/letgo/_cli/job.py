@@ -10,19 +10,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from letgo._cli.inputs.finding import find_files
-from letgo._cli.output import add_output_options, emit_report
+from letgo._cli.output import STATUS, add_output_options, emit_report
 from letgo._cli.report import KINDS, report_on
 from letgo._formats import capture_file, ledger
-from letgo._model.capture import Capture
 from letgo._model.errors import InputError
-from letgo._model.graph import Graph
-from letgo._model.logbook import OUTCOME, Logbook
 from letgo._model.places import short_path
 from letgo._model.report import Limit, Report
 from letgo._render.terminal import printable
 from letgo._watch.injection import injection_environment, injection_limits, name_ledgers
+from letgo._watch.job.closing import Closing
 from letgo._watch.job.guard import DEFAULT_BUDGET, parse_budget
 from letgo._watch.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
 from letgo._watch.job.shield import describe_fault
@@ -35,7 +34,7 @@ _REQUEST_SIGNALS = ("USR1", "USR2", "HUP", "QUIT", "URG", "WINCH")
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--check", action="store_true", help="exit with 1 where the program exits with 0 but leaks")
+    add("--check", action="store_true", help="turn status 0 into 1 for a leak, or 3 if inconclusive")
     add("--step", metavar="MODULE:FUNCTION", default="", help="each call is a step; default: each optimizer step")
     add("--folder", metavar="FOLDER", help=f"for the captures; default: a new one in {DEFAULT_FOLDER}/")
     add("--guard", action="store_true", help="keep cyclic garbage within the budget")
@@ -51,6 +50,8 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
     if args.output and os.path.isfile(args.output) and os.path.realpath(args.output) in map(os.path.realpath, command):
         raise InputError(f"--output would overwrite {short_path(args.output)}, which the command names")
     settings = _settings(args)
+    closing = Closing(settings.folder, settings.job)
+    settings = replace(settings, inbox=closing.address)
     env = {**os.environ, **settings.environment()}
     if inject and (injection := injection_environment(settings.ledger_folder)):
         env |= injection
@@ -60,6 +61,7 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
         with _request_file(settings.folder, is_own=not args.folder):
             status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
     except InputError:
+        closing.close()
         unchosen = [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]
         for folder in settings.ledger_folder, *unchosen:
             with contextlib.suppress(OSError):
@@ -67,7 +69,7 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
         raise
     verdict = "inconclusive"
     try:
-        report = _report(settings, status, injection_limits() if inject else ())
+        report = _report(settings, closing, status, injection_limits() if inject else ())
         verdict = report.verdict
         emit_report(report, args, sys.stderr)
         if args.format == "text" or args.output:
@@ -78,7 +80,7 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
         pass
     except Exception as error:  # the status is the program's, whatever happens here
         _say(f"a fault in letgo ({describe_fault(error)}); try `letgo report {short_path(settings.folder)}`")
-    return exit_as(1 if args.check and verdict == "fail" and status == 0 else status)
+    return exit_as(STATUS[verdict] if args.check and status == 0 else status)
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -139,22 +141,15 @@ def _ask_for_captures(folder: str) -> None:
         os.utime(os.path.join(folder, REQUEST_FILE))
 
 
-def _report(settings: Settings, status: int, limits: tuple[Limit, ...]) -> Report:
+def _report(settings: Settings, closing: Closing, status: int, limits: tuple[Limit, ...]) -> Report:
     folder = settings.folder
+    unwritten = closing.write(status, limits)
     name_ledgers(settings.ledger_folder)
-    outcome = Capture(
-        Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=Logbook(settings.job, status=status)
-    )
-    with contextlib.suppress(OSError):
-        capture_file.write_capture(outcome, os.path.join(folder, f"{settings.job}-{OUTCOME}{capture_file.SUFFIX}"))
     # Other runs, and the other nodes of this one, may share the folder.
     paths = _files(folder, f"{settings.job}-*{capture_file.SUFFIX}") + _files(
         settings.ledger_folder, f"*{ledger.SUFFIX}"
     )
-    if not paths:
-        message = f"Nothing could be written to {folder}."
-        return Report(subject="the command", limits=(Limit("nothing_watched", message, inconclusive=True),))
-    return report_on(find_files(paths, KINDS), frozenset(), whole_job=True)
+    return report_on(find_files(paths, KINDS), frozenset(), whole_job=True, unwritten=unwritten)
 
 
 def _files(folder: str, pattern: str) -> list[str]:

@@ -13,6 +13,7 @@ from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._cli.inputs.ledgers import LEDGERS
 from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import add_output_options, emit_report, protect_inputs
+from letgo._model.capture import Capture
 from letgo._model.errors import ForeignFileError, InputError
 from letgo._model.report import Report
 from letgo._render.terminal import Progress
@@ -33,9 +34,12 @@ def execute(args: argparse.Namespace) -> int:
     return emit_report(report_on(files, frozenset(args.paths), any(map(os.path.isdir, args.paths))), args)
 
 
-def report_on(files: Mapping[FileKind, Sequence[str]], named: frozenset[str], whole_job: bool) -> Report:
+def report_on(
+    files: Mapping[FileKind, Sequence[str]], named: frozenset[str], whole_job: bool, unwritten: Sequence[Capture] = ()
+) -> Report:
     with Progress() as progress:
-        batch = Batch(named, progress)
+        batch = Batch(named, progress, unwritten)
+        files = {CAPTURES: (), **files}
         reports = [report for kind, paths in files.items() for report in kind.reports(paths, batch)]
         if not reports and batch.unwatched:
             reports = [batch.unwatched]

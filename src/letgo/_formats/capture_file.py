@@ -59,6 +59,16 @@ def read_capture(path: str | os.PathLike[str]) -> Capture:
             packed = file.read(min(MAX_BYTES, os.fstat(file.fileno()).st_size or MAX_BYTES))
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
+    return _contents(packed, name)
+
+
+def decode(data: bytes, name: str) -> Capture:
+    header, newline, packed = data.partition(b"\n")
+    _check_header((header + newline)[:64], name)
+    return _contents(packed, name)
+
+
+def _contents(packed: bytes, name: str) -> Capture:
     try:
         data = json.loads(_unpack(packed, name))
         if type(data) is not dict or type(data.get("graph")) is not dict:

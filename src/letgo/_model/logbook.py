@@ -2,13 +2,36 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from letgo._model.report import Culprit
 
 # Why a capture was taken. Those of the first two kinds are compared with each other.
 AT_STEP, BY_TIME = "step", "time"
 ON_REQUEST, AT_OOM, AT_SIGTERM, AT_EXIT = "request", "oom", "sigterm", "exit"
+CLOSING = (AT_EXIT, AT_SIGTERM)  # a process that leaves one of these was watched to its end
+AT_START, AT_GAP = "start", "gap"  # these have no heap
 OUTCOME = "outcome"  # of the whole command; it has no heap
+
+# A helper is `python -c` under the command: that is how libraries start their workers and try out features.
+Role = Literal["command", "child", "helper", "unsupervised"]
+GapCause = Literal[
+    "capture_failed", "capture_too_large", "letgo_fault", "worker_failed", "steps_unseen", "step_not_called"
+]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The first time that letgo missed something for this cause."""
+
+    cause: GapCause
+    step: int = 0  # steps finished
+    detail: str = ""  # the capture's size, the fault's place, the worker's pid, torch's version or the function
+    status: int = 0  # the worker's; negative for a signal
+
+    @property
+    def hides_steps(self) -> bool:
+        return self.cause in ("steps_unseen", "step_not_called")
 
 
 @dataclass(frozen=True)
@@ -44,3 +67,9 @@ class Logbook:
     refusal: Refusal | None = None  # the latest
     fatal: bool = False  # the refusal's exception ended the program
     status: int | None = None  # of an outcome; negative for a signal
+    role: Role = "unsupervised"
+    gaps: tuple[Gap, ...] = ()
+    error: str = ""  # the type of the exception that ended the process
+    readings: Mapping[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # by device: step, counter
+    peaks: Mapping[str, int] = field(default_factory=dict)  # by device, the highest reading before those
+    cut_short: bool = False  # memory is rising, and the captures that this prompted are not all taken

@@ -1,6 +1,5 @@
 """Prepares the reports of a job's processes for merging: which are ranks, and how the command ended."""
 
-import signal
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -50,13 +49,6 @@ def _reports_of_run(members: Sequence[Member], status: int | None) -> list[Repor
     reports = [_after_failure(member) if status else member.report for member in members]
     if len(reports) > 1 and not any(map(_has_rank, reports)):
         reports = _numbered(reports)
-    if reports and status == -signal.SIGKILL:
-        message = (
-            "The command was killed by SIGKILL, which is also how the kernel ends a process when the host runs out of "
-            "memory. This report is from the captures that were written before."
-        )
-        killed = Limit("killed", message)
-        reports = [replace(report, limits=(killed, *report.limits)) for report in reports]
     return reports
 
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 from letgo._analysis.account import account_of
 from letgo._analysis.captures import Analysis, examine
 from letgo._analysis.holders import largest_holders
+from letgo._analysis.job.coverage import late_climbs
+from letgo._analysis.job.doubts import limits_for
 from letgo._analysis.job.forecast import roughly, steps_left
 from letgo._analysis.job.refusal import as_when_raised, is_to_blame, leads_at_refusal, refusal_finding, shortage_of
-from letgo._analysis.job.series import FLOOR, is_leaking, is_too_short, judge_series, logbook_of
+from letgo._analysis.job.series import FLOOR, is_leaking, is_too_short, judge_series, judged_logs, logbook_of
 from letgo._analysis.lead import Lead, Rules
 from letgo._analysis.links import Links
 from letgo._analysis.oom import cause_of
@@ -101,7 +103,7 @@ class Examination:
         return f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
 
     def _limits(self) -> list[Limit]:
-        if self._refusal:
+        if self._refusal and (self._log.fatal or self._refusal.step == self._log.steps):
             return []
         if not self._log.steps:
             message = (
@@ -111,6 +113,11 @@ class Examination:
             return [Limit("no_steps", message)]
         if is_too_short(self._series) and (self._log.rising or any(map(is_leaking, self._leads))):
             message = f"Memory was rising, but it takes {LONGEST_PERIOD + 3} steps to tell growth from warm-up."
+            return [Limit("too_few_steps", message, inconclusive=True)]
+        if climbs := limits_for(late_climbs(self._log, judged_logs(self._series))):
+            return list(climbs)
+        if self._log.cut_short and not self._log.ceilings:
+            message = "Memory began to rise near the end, too late to tell growth from warm-up. Run more steps."
             return [Limit("too_few_steps", message, inconclusive=True)]
         return []
 

@@ -48,8 +48,12 @@ def judge_series(series: Sequence[Capture]) -> Analysis:
     return Analysis(replace(analysis.base, limits=limits), tuple(_with_swept(leads, window)))
 
 
+def judged_logs(series: Sequence[Capture]) -> list[Logbook]:
+    return [logbook_of(capture) for capture in series[-WINDOW - 1 :]]
+
+
 def is_too_short(series: Sequence[Capture]) -> bool:
-    beats = [logbook_of(capture).beat for capture in series[-WINDOW - 1 :]]
+    beats = [log.beat for log in judged_logs(series)]
     return len(beats) <= WINDOW or beats[-1] - beats[0] <= LONGEST_PERIOD
 
 

@@ -16,7 +16,7 @@ from letgo._model.errors import InputError
 from letgo._model.logbook import OUTCOME
 from letgo._model.report import Limit, Report
 from letgo._tracing.sources import with_sources
-from letgo._watch.job.conclusion import explain_process, reports_to_merge
+from letgo._watch.job.conclusion import explain_process, reports_to_merge, unwatched_endings
 
 _POOL_FROM, _MAX_WORKERS = 32, 16  # processes to analyse; workers
 
@@ -26,6 +26,7 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
     outcomes = []
     # A pipe can be read only once.
     whole = dict(batch.load([path for path in paths if not os.path.isfile(path)], read_capture))
+    whole |= {f"unwritten record {number}": record for number, record in enumerate(batch.unwritten)}
     fronts = batch.load([path for path in paths if os.path.isfile(path)], read_front)
     for number, (path, front) in enumerate((*whole.items(), *fronts), 1):
         batch.progress(f"reading capture {number:,} of {len(paths):,}")
@@ -37,12 +38,13 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
                 (path, front)
             )
     groups = [sorted(files, key=lambda file: file[1].time) for files in processes.values()]
+    batch.endings = unwatched_endings([files[-1][1] for files in groups], outcomes)
     explained = zip(_explain_all(groups, whole, batch), groups, strict=True)
     yield from reports_to_merge([(report, files[-1][1]) for report, files in explained if report], outcomes)
     if outcomes:
         message = (
-            "No Python process wrote a capture, and no other program used CUDA. Python must be 3.11 to 3.14, be run "
-            "without -E, -I or -S, inherit PYTHONPATH, and be able to write to the folder."
+            "No Python process left a record, and no other program used CUDA. To be watched, a process must inherit "
+            "PYTHONPATH, run without -E, -I or -S, and either take steps or reach its exit with a framework imported."
         )
         limits = (Limit("nothing_watched", message, inconclusive=True), *outcomes[0].limits)
         batch.unwatched = Report(subject="the command", limits=limits)

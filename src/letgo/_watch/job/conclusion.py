@@ -1,12 +1,16 @@
 """The reports on watched processes. The process, `letgo report` and `analyze` all get them here, so they agree."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from letgo._analysis.captures import Analysis
+from letgo._analysis.job.coverage import doubts_about_run
+from letgo._analysis.job.doubts import limits_for
 from letgo._analysis.job.merging import Member, reports_of_runs
 from letgo._analysis.job.process import Examination
 from letgo._model.capture import Capture
-from letgo._model.report import Report
+from letgo._model.report import Limit, Report
 from letgo._tracing.sources import with_sources
 from letgo._watch.explain import culprits_for, explain
 
@@ -26,6 +30,23 @@ def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Rep
 
 def reports_to_merge(processes: Sequence[tuple[Report, Capture]], outcomes: Iterable[Capture]) -> list[Report]:
     """From each process's report and last capture. Of those that were watched, the ranks of the latest job count."""
-    members = [Member(report, last.logbook, last.time) for report, last in processes if last.logbook]
     statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
+    runs: dict[str, list[Capture]] = defaultdict(list)
+    for _, last in processes:
+        if last.logbook:
+            runs[last.logbook.job].append(last)
+    doubts = {job: limits_for(doubts_about_run(lasts, statuses.get(job))) for job, lasts in runs.items()}
+    members = [
+        Member(replace(report, limits=(*doubts[last.logbook.job], *report.limits)), last.logbook, last.time)
+        for report, last in processes
+        if last.logbook
+    ]
     return [*(report for report, last in processes if not last.logbook), *reports_of_runs(members, statuses)]
+
+
+def unwatched_endings(lasts: Sequence[Capture], outcomes: Iterable[Capture]) -> tuple[Limit, ...]:
+    """Of commands that failed with no Python process on record, unless a watched job came after them."""
+    jobs = {last.logbook.job for last in lasts if last.logbook}
+    newest = max((last.time for last in lasts), default=0.0)
+    logs = (outcome.logbook for outcome in outcomes if outcome.logbook and outcome.time > newest)
+    return limits_for(doubt for log in logs if log.job not in jobs for doubt in doubts_about_run((), log.status))

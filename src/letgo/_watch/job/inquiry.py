@@ -7,16 +7,29 @@ from dataclasses import replace
 
 from letgo._analysis.captures import Analysis
 from letgo._analysis.job.process import series_in
-from letgo._analysis.job.series import is_leaking, judge_series, logbook_of
+from letgo._analysis.job.series import is_leaking, judge_series, judged_logs, logbook_of
 from letgo._analysis.lead import Lead
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
 from letgo._model.capture import Capture
 from letgo._model.graph import Graph
-from letgo._model.logbook import AT_OOM, AT_STEP, BY_TIME, Logbook
+from letgo._model.logbook import (
+    AT_GAP,
+    AT_OOM,
+    AT_START,
+    AT_STEP,
+    BY_TIME,
+    CLOSING,
+    ON_REQUEST,
+    Gap,
+    GapCause,
+    Logbook,
+    Role,
+)
 from letgo._model.report import Limit, Process
 from letgo._watch.job.alerts import Alerts
 from letgo._watch.job.conclusion import conclude
+from letgo._watch.job.inbox import send_record
 from letgo._watch.job.pursuit import Pursuit
 from letgo._watch.job.schedule import Outlook
 from letgo._watch.job.settings import Settings
@@ -27,21 +40,30 @@ _PRESSING_BEATS = 48
 
 
 class Inquiry:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, role: Role) -> None:
         self._key = f"{os.getpid()}x{os.urandom(2).hex()}"
-        self._job = settings.job
-        self.store = Store(settings.folder, settings.job, self._key)
+        self._settings, self._role = settings, role
+        self.store = Store(settings)
+        self.gaps: dict[GapCause, Gap] = {}
+        self.judged: list[Logbook] = []  # of the captures at steps that were last compared
         self.pursuit = Pursuit()
         self._alerts = Alerts()
         self._process = Process()
+        self._has_closed = False
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
         self._ceilings: dict[str, int] = {}
 
-    @property
-    def has_ceilings(self) -> bool:
-        """Whether something that grew has been emptied, or has levelled off."""
-        return bool(self._ceilings)
+    def announce(self) -> None:
+        """Tell the supervisor that the command is watched, so that it knows to expect a closing record."""
+        log = Logbook(self._settings.job, self._key, role=self._role)
+        send_record(
+            self._settings.inbox, Capture(Graph(), this_process(), time=time.time(), reason=AT_START, logbook=log)
+        )
+
+    def miss(self, gap: Gap) -> bool:
+        """Whether it is the first for its cause. Any thread may call this."""
+        return self.gaps.setdefault(gap.cause, gap) is gap
 
     def extend_series(self, reason: str, log: Logbook) -> Outlook:
         self.pursuit.end_round(last=True)
@@ -53,6 +75,8 @@ class Inquiry:
         captures = self.store.load(but=capture)
         series = series_in(captures, reason)
         judged = judge_series(series)
+        if reason == AT_STEP:
+            self.judged = judged_logs(series)
         leaking = [lead for lead in judged.leads if is_leaking(lead)]
         rates = {lead.suspect.fingerprint: _rate(lead, series) for lead in leaking}
         self._note_ceilings(judged, rates, log.beat)
@@ -85,13 +109,25 @@ class Inquiry:
         try:
             capture = self._take(reason, log, heap)
         except MemoryError:
-            limits = (*limits, Limit("capture_failed", "The host had no memory left for a capture."))
+            if reason == ON_REQUEST:  # no verdict rests on it
+                limits = (*limits, Limit("capture_failed", "The host had no memory left for a capture."))
+            else:
+                self.miss(Gap("capture_failed", log.steps))
             capture = self._take(reason, log, heap=False)
+        if self.store.failure:
+            message = f"Some captures could not be written ({self.store.failure}), and were judged in memory."
+            limits = (*limits, Limit("captures_not_written", message))
         capture = replace(capture, limits=(*capture.limits, *limits))
         path = self.store.save(capture)
+        self._has_closed |= path is not None and reason in CLOSING
         if reason != AT_OOM:  # its exception is waiting
             self._conclude(self.store.load(but=capture))
         return path
+
+    def record_gaps(self, log: Logbook) -> None:
+        """At once, since the process may not live to say why it was not watched."""
+        if not self._has_closed:  # then only its analysis failed, and the supervisor does that again
+            self.store.save(self._take(AT_GAP, log, heap=False))
 
     def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
         step = None if reason == BY_TIME else log.steps
@@ -104,7 +140,8 @@ class Inquiry:
         if not process.world_size and self._process.world_size:
             process = replace(process, rank=self._process.rank, world_size=self._process.world_size)
         self._process = process
-        log = replace(log, job=self._job, key=self._key, ceilings=dict(self._ceilings))
+        log = replace(log, job=self._settings.job, key=self._key, role=self._role)
+        log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
         return replace(capture, process=process, logbook=log, culprits=dict(self.pursuit.culprits))
 
     def _conclude(self, captures: list[Capture], judged: Analysis | None = None) -> None:

@@ -15,6 +15,7 @@ from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
 from letgo._model.report import Limit
 from letgo._watch.job import marks
+from letgo._watch.job.children import follow_workers
 from letgo._watch.job.guard import Guard
 from letgo._watch.job.optimizers import follow_optimizers
 from letgo._watch.job.settings import DEFAULT_FOLDER, Settings, inherited_settings
@@ -56,6 +57,7 @@ class _Lifetime:
             follow_function(settings.step)
         marks.listen(self._on_step)
         follow_optimizers()
+        follow_workers(lambda pid, status: self._watcher.on_worker_failure(pid, status))
         for name in FRAMEWORKS:
             when_imported(name, lambda _: start_ledger())
         when_imported("torch", self._on_torch)

@@ -1,6 +1,7 @@
 """The cheap counters: how much is allocated on each device."""
 
 import math
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ Levels = dict[str, int]
 
 _FIRST_SECONDS, _SAVED_SECONDS = 0.005, 0.0005  # of credit: for the first steps, and the most that idling earns
 _EAGERNESS = 20
+_PEAK_STEP = 4 << (20 if sys.platform == "darwin" else 10)  # 4 MiB, in the unit of ru_maxrss
 
 
 class _Gauge:
@@ -41,7 +43,7 @@ class Meter:
     def __init__(self, share: float, free_seconds: float = 0.0) -> None:
         """Readings take at most `share` of the time, not counting those quicker than `free_seconds`."""
         self._backends: list[Backend] = []
-        self._modules, self._refreshes = 0, 0
+        self._modules, self._refreshes, self._peak = 0, 0, 0
         self._gauges = [_Gauge(read, share / 2, free_seconds) for read in (self._host, self._devices)]
 
     def refresh(self) -> None:
@@ -53,6 +55,14 @@ class Meter:
     def read(self, forced: bool = False, eager: bool = False) -> Levels:
         """A device whose reading was skipped is left out. Fewer are skipped while the caller is `eager`."""
         return self._gauges[0].read(forced, eager) | self._gauges[1].read(forced, eager)
+
+    def has_new_peak(self) -> bool:
+        """Whether resident memory has passed its old peak, so that no reading should be skipped. Asking is cheap."""
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if peak < self._peak + _PEAK_STEP:
+            return False
+        self._peak = peak
+        return True
 
     def _host(self) -> Levels:
         for backend in self._backends:

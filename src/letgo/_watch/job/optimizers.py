@@ -10,6 +10,7 @@ from letgo._watch.job import marks
 _lead = 0  # the id of the optimizer whose steps count
 _others: set[int] = set()  # those that have stepped since it did
 _MAX_OTHERS = 1 << 14
+unfollowed = ""  # the version of a torch that is imported, but whose steps cannot be seen
 
 
 @functools.cache
@@ -18,12 +19,16 @@ def follow_optimizers() -> None:
 
 
 def _install(torch: Any) -> None:
+    global unfollowed
+    unfollowed = str(getattr(torch, "__version__", "?"))
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    marks.is_compiling = torch.compiler.is_dynamo_compiling
+    # It has been public since torch 2.3.
+    marks.is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
     for function in _after_step, marks.step:
         keep_from_compiler(function.__code__)
     register_optimizer_step_post_hook(_after_step)
+    unfollowed = ""
 
 
 def _after_step(optimizer: object, args: object, kwargs: object) -> None:

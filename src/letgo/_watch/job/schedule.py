@@ -17,6 +17,7 @@ _CREEP_BYTES = MIB // 8  # the host's counter creeps up in any job
 _STAIR_BYTES, _STAIRS = MIB // 4, 4
 _URGENT_BEATS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
 _FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
+_WARM_UP_BEATS = sum(PLANS[0])  # what start-up held is no measure of what the job needs later
 _QUIET_SHARE = 0.0025  # of the time, for captures that nothing prompted
 
 
@@ -58,9 +59,15 @@ class _Track:
         self.at_capture, self.highest = level, level
         self.rose_at, self.longest_lull = beat, 0
         self.stairs: deque[int] = deque(maxlen=_STAIRS)  # the beats at which it jumped to a new height
+        self.own_bytes = 0  # what captures have added to the counter
+        self.net: deque[tuple[int, int]] = deque(maxlen=_WINDOW * _WINDOWS)  # the readings, less those bytes
+        self.earlier_peak = 0  # of the net readings that have been dropped
 
     def note(self, beat: int, level: int) -> None:
         self.readings.append((beat, level))
+        if len(self.net) == self.net.maxlen and self.net[0][0] > _WARM_UP_BEATS:
+            self.earlier_peak = max(self.earlier_peak, self.net[0][1])
+        self.net.append((beat, level - self.own_bytes))
         if level >= self.highest + _STAIR_BYTES:
             self.stairs.append(beat)
         if level >= self.highest + _CREEP_BYTES:
@@ -107,6 +114,7 @@ class Schedule:
         self._pursuing = False
         self._prompted, self._period = False, 0  # of the latest burst
         self._urgent_left, self._closing_left = _URGENT_CAPTURES, _CLOSING_CAPTURES
+        self._retry_at, self._attempts = 0, 0  # at the capture that is due
 
     def note(self, beat: int, levels: Mapping[str, int]) -> None:
         for device, level in levels.items():
@@ -124,6 +132,14 @@ class Schedule:
         return {device: track.low for device, track in list(self._tracks.items())}
 
     @property
+    def readings(self) -> dict[str, tuple[tuple[int, int], ...]]:
+        return {device: tuple(track.net) for device, track in list(self._tracks.items())}
+
+    @property
+    def peaks(self) -> dict[str, int]:
+        return {device: track.earlier_peak for device, track in list(self._tracks.items())}
+
+    @property
     def rising(self) -> bool:
         return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in list(self._tracks.values()))
 
@@ -139,6 +155,8 @@ class Schedule:
 
     def is_due(self, beat: int, now: float, swept: int = 0) -> bool:
         """`swept` is the most that a collection has freed since the last capture."""
+        if beat < self._retry_at:
+            return False
         since = beat - self._last
         reached = self._length is not None and since >= self._length
         if (reached and self._owed) or self._is_urgent(since):
@@ -166,11 +184,14 @@ class Schedule:
 
     def taken(self, beat: int, levels: Mapping[str, int], outlook: Outlook) -> None:
         """`levels` were read after the capture, whose own memory is then no rise."""
+        if self._attempts > 1:  # the series has a hole, so it opens again
+            self._owed, self._restart = 1 + _BURST, True
         length = 0 if self._restart else beat - self._last
         rose = any(track.low - track.at_capture >= RISE_BYTES and track.keeps_rising for track in self._tracks.values())
         self._owed, self._restart = max(0, self._owed - 1), False
         self._pursuing = outlook.suspicious or rose
         self._outlook, self._last = outlook, beat
+        self._retry_at, self._attempts = 0, 0
         if self._owed or self._pursuing:
             self._length = _length_after(length)
             if self._period:  # whole periods, so that each interval shows the true rate
@@ -180,6 +201,12 @@ class Schedule:
         for device, track in self._tracks.items():
             track.at_capture = track.highest = levels.get(device, track.at_capture)
             track.known = max(track.known, track.low)
+            if track.readings[-1][0] == beat and device in levels:
+                track.own_bytes += levels[device] - track.readings[-1][1]
+
+    def postpone(self, beat: int) -> None:
+        """Unless it is taken, the capture is due again after a wait that doubles: each attempt costs a pause."""
+        self._retry_at, self._attempts = beat + (_WINDOW << self._attempts), self._attempts + 1
 
     def _begin_burst(self, period: int = 0) -> bool:
         self._owed, self._restart = 1 + _BURST, True

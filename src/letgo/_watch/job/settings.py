@@ -22,6 +22,7 @@ class Settings:
     guard_every: int = 0
     signal: int = 0  # asks the supervisor for captures; 0 for none
     max_pause: float = 10.0
+    inbox: str = ""  # the address at which the supervisor takes records that the disk will not
 
     @property
     def ledger_folder(self) -> str:

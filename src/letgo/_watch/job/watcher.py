@@ -10,22 +10,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FrameType
 
+from letgo._analysis.job.coverage import late_climbs
 from letgo._capture import _interrupts
 from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.backends.torch_private import is_loader_worker
 from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
-from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Logbook, Refusal
+from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Gap, Logbook, Refusal
 from letgo._model.report import Limit
 from letgo._tracing.events import own_threads
 from letgo._watch.job import marks
+from letgo._watch.job.gaps import gap_for, role_of_process, step_gaps, uncaught_error, warning_for
 from letgo._watch.job.inquiry import Inquiry
 from letgo._watch.job.meter import Meter
 from letgo._watch.job.refusals import allocator_refusal, fatal_refusal
 from letgo._watch.job.room import room_on
 from letgo._watch.job.schedule import RISE_BYTES, Allowance, Schedule
 from letgo._watch.job.settings import REQUEST_FILE, Settings
-from letgo._watch.job.shield import describe_fault, is_the_programs, say
+from letgo._watch.job.shield import is_the_programs, say
 from letgo._watch.job.sweeps import Sweeps
 from letgo._watch.job.worker import Worker, with_main_held
 
@@ -36,13 +38,14 @@ _FIRST_TICK = 200
 _STALL_SECONDS = 5.0
 _METER_SHARE = 0.01
 _MAX_FAULTS = 3
+_CLOSING_SECONDS = 60.0  # at exit, for a capture that went on in the background and for the closing record
 
 
 class Watcher:
     def __init__(self, settings: Settings, is_main: bool) -> None:
         """`is_main` says that this is the command itself, which is reported on even if it does nothing of note."""
         self._settings, self._is_main = settings, is_main
-        self._inquiry = Inquiry(settings)
+        self._inquiry = Inquiry(settings, role_of_process(settings, is_main))
         self._meter = Meter(_METER_SHARE)
         self._sweeps = Sweeps(Meter(_METER_SHARE))
         self._worker = Worker(self._tick)
@@ -50,7 +53,7 @@ class Watcher:
         self._stepper = 0  # the thread that holds it
         self._stuck = False  # so that a gate that is never released costs one pause, and not one at each step
         self._busy = _thread.allocate_lock()  # around the inquiry's work
-        self._over, self._faults = False, 0
+        self._over, self._closed, self._faults = False, False, 0
         now = time.monotonic()
         self._steps, self._stepped_at, self._longest_step, self._marked = 0, now, 0.0, False
         self._by_step = Schedule(Allowance(now), first=1, opening=True)
@@ -69,6 +72,7 @@ class Watcher:
         self._started = True
         self._worker.start()
         if self._is_main:
+            self._inquiry.announce()
             self._catch_signals()
 
     def on_step(self) -> None:
@@ -101,17 +105,20 @@ class Watcher:
         except Exception as error:
             self._fault(error)
 
+    def on_worker_failure(self, pid: int, status: int) -> None:
+        self._inquiry.miss(Gap("worker_failed", self._steps, str(pid), status))
+
     def finish(self, limits: tuple[Limit, ...] = ()) -> None:
         """At exit. An uncaught exception still holds the frames that it came through."""
-        if self._over:
+        if self._closed:
             return
-        self._over = True
+        self._over = self._closed = True
         self._sweeps.stop()
-        self._worker.stop()
-        with self._working() as ready:
-            if ready and self._is_of_note():
-                self._record_exit(limits)
+        if self._started and self._is_of_note():
+            # On the worker, since SIGTERM stops this thread, and a pool sends it to workers that are already exiting.
+            self._worker.run(lambda: self._close(limits), max(_CLOSING_SECONDS, self._settings.max_pause))
         _interrupts.release_sigterm()
+        self._worker.stop()
         if _interrupts.got_sigterm():
             _interrupts.die_of_sigterm()
 
@@ -124,7 +131,7 @@ class Watcher:
 
     def abandon(self) -> None:
         """In a forked child, which has a watcher of its own."""
-        self._over = True
+        self._over = self._closed = True
         self._sweeps.stop()
         self._inquiry.pursuit.abandon()
         _interrupts.release_sigterm()
@@ -141,7 +148,8 @@ class Watcher:
         if self._by_time is not None or marks.marked != self._marked:
             self._begin_stepping()
         self._meter.refresh()
-        self._by_step.note(self._steps, self._meter.read(eager=self._by_step.is_alert(self._steps)))
+        levels = self._meter.read(forced=self._meter.has_new_peak(), eager=self._by_step.is_alert(self._steps))
+        self._by_step.note(self._steps, levels)
         if (job := self._job_for(self._by_step, AT_STEP, self._steps, now)) and self._may_pause():
             self._worker.run(job, self._settings.max_pause)
 
@@ -189,22 +197,22 @@ class Watcher:
         patience = 0 if self._captured_refusals < 2 else 100
         self._refusal_due = time.monotonic() + patience * (time.monotonic() - began)
 
+    def _close(self, limits: tuple[Limit, ...]) -> None:
+        with self._working() as ready:
+            if ready:
+                self._record_exit(limits)
+
     def _record_exit(self, limits: tuple[Limit, ...]) -> None:
         self._meter.refresh()
         fatal = fatal_refusal(self._meter.read(forced=True))
         if fatal and (not self._refusal or (self._refusal.device, self._refusal.step) != (fatal.device, self._steps)):
             self._refusal = replace(fatal, step=self._steps, count=self._refusal.count + 1 if self._refusal else 1)
-        log = replace(self._log(), fatal=fatal is not None)
+        log = replace(self._closing_log(), fatal=fatal is not None, error=uncaught_error())
         if fatal and self._refusal and self._refusal.count != self._last_captured:
             self._inquiry.record(AT_OOM, log)
-        if self._settings.step and not self._steps:
-            message = f"--step named {self._settings.step}, but nothing called a function of that name."
-            limits = (*limits, Limit("step_not_called", message))
-        if self._by_step.is_cut_short and not log.refusal and not self._inquiry.has_ceilings:
-            message = "Memory began to rise near the end, too late to tell growth from warm-up. Run more steps."
-            limits = (*limits, Limit("too_few_steps", message, inconclusive=True))
-        # By now main()'s locals are gone, so earlier captures say more.
-        self._inquiry.record(AT_EXIT, log, heap=not self._inquiry.store, limits=limits)
+        # By now main()'s locals are gone, so earlier captures say more, except of what piled up after them.
+        heap = not self._inquiry.store or any(late_climbs(log, self._inquiry.judged))
+        self._inquiry.record(AT_EXIT, log, heap=heap, limits=limits)
 
     # The worker.
 
@@ -258,6 +266,7 @@ class Watcher:
             if ready and not self._over and schedule in (self._by_step, self._by_time):
                 self._catch_signals()
                 self._sweeps.start()
+                schedule.postpone(beat)  # in case it fails
                 outlook = self._inquiry.extend_series(reason, self._log(schedule, beat))
                 schedule.taken(beat, self._meter.read(forced=True), outlook)
                 schedule.allowance.spend(time.monotonic() - began, time.monotonic())
@@ -294,8 +303,8 @@ class Watcher:
 
     def _terminate(self) -> None:
         with self._working() as ready:
-            if ready and not self._over:
-                self._inquiry.record(AT_SIGTERM, self._log())
+            if ready and not self._closed:
+                self._inquiry.record(AT_SIGTERM, self._closing_log())
         _interrupts.die_of_sigterm()
 
     # Either.
@@ -312,6 +321,8 @@ class Watcher:
                 yield True
         except Exception as error:
             self._fault(error)
+            with suppress(Exception):
+                self._inquiry.record_gaps(self._log())
         finally:
             self._busy.release()
 
@@ -329,8 +340,14 @@ class Watcher:
             refusal=self._refusal,
         )
 
+    def _closing_log(self) -> Logbook:
+        for gap in step_gaps(self._settings, self._steps):
+            self._inquiry.miss(gap)
+        schedule = self._by_step
+        return replace(self._log(), readings=schedule.readings, peaks=schedule.peaks, cut_short=schedule.is_cut_short)
+
     def _is_of_note(self) -> bool:
-        if self._is_main or self._inquiry.store:
+        if self._is_main or self._inquiry.store or self._inquiry.gaps:
             return True
         return self._started and any(map(loaded, FRAMEWORKS)) and not is_loader_worker()
 
@@ -340,12 +357,14 @@ class Watcher:
             _interrupts.catch_sigterm(GRACE_SECONDS)
 
     def _fault(self, error: Exception) -> None:
-        self._faults += 1
+        gap = gap_for(error, self._steps)
+        is_new, is_fault = self._inquiry.miss(gap), gap.cause == "letgo_fault"
+        self._faults += is_fault
         self._over |= self._faults >= _MAX_FAULTS
-        outcome = "It has stopped watching" if self._over else "It will try again"
         with suppress(Exception):
             self._inquiry.pursuit.abandon()
-            say(f"a fault in letgo ({describe_fault(error)}). {outcome}; the program goes on.")
+            if is_new or is_fault:
+                say(warning_for(gap, self._over))
 
 
 def _main_thread() -> int:

@@ -1,0 +1,52 @@
+"""What a process knows of its own watching: its place in the job, what letgo missed, and how it ended."""
+
+import sys
+
+from letgo._capture.labels import type_name
+from letgo._model.logbook import Gap, Role
+from letgo._model.units import format_bytes
+from letgo._watch.job import optimizers
+from letgo._watch.job.settings import Settings
+from letgo._watch.job.shield import describe_fault
+from letgo._watch.job.store import TooLargeError
+
+
+def role_of_process(settings: Settings, is_main: bool) -> Role:
+    """Ask at the start, since multiprocessing replaces sys.argv."""
+    if not settings.supervisor:
+        return "unsupervised"
+    return "command" if is_main else "helper" if sys.argv[:1] == ["-c"] else "child"
+
+
+def gap_for(error: Exception, step: int) -> Gap:
+    if isinstance(error, MemoryError):
+        return Gap("capture_failed", step)
+    if isinstance(error, TooLargeError):
+        return Gap("capture_too_large", step, format_bytes(error.size))
+    return Gap("letgo_fault", step, describe_fault(error))
+
+
+def warning_for(gap: Gap, stopped: bool) -> str:
+    if gap.cause == "capture_failed":
+        problem = "there is too little host memory left for a capture"
+    elif gap.cause == "capture_too_large":
+        problem = f"a capture of {gap.detail} is too large to keep"
+    else:
+        problem = f"a fault in letgo ({gap.detail})"
+    return f"{problem}. {'It has stopped watching' if stopped else 'It will try again'}; the program goes on."
+
+
+def step_gaps(settings: Settings, steps: int) -> list[Gap]:
+    """At the end: why there may have been steps, though none was seen."""
+    if steps:
+        return []
+    if settings.step:
+        return [Gap("step_not_called", detail=settings.step)]
+    return [Gap("steps_unseen", detail=optimizers.unfollowed)] if optimizers.unfollowed else []
+
+
+def uncaught_error() -> str:
+    """The type of the exception that ended the program. Test runners and shells also store those that they catch."""
+    error, traceback = vars(sys).get("last_value"), vars(sys).get("last_traceback")
+    reached_top = traceback is not None and traceback.tb_frame.f_back is None
+    return type_name(type(error)) if reached_top else ""
