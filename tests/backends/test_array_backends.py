@@ -110,7 +110,7 @@ def fixed():
 @pytest.mark.parametrize(
     ("module", "device"),
     [
-        ("jax.numpy", "cpu"),
+        pytest.param("jax.numpy", "cpu", marks=pytest.mark.slow),
         pytest.param("jax.numpy", "cuda:0", marks=pytest.mark.gpu),
         pytest.param("cupy", "cuda:0", marks=pytest.mark.gpu),
     ],

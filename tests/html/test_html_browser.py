@@ -10,6 +10,8 @@ from letgo._model.exhibits import Exhibits, RankTotal, SegmentMap, Series, Span,
 from letgo._model.report import Account, Hop, Limit, Process, Report
 from letgo._render.html import render_fragment, render_page
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "</script></style><!--<img src=x onerror=alert(1)>\"'&amp;{{7*7}}"
 PIXEL = """(canvas, [x, y]) => {
     const copy = new OffscreenCanvas(1, 1).getContext("2d");

@@ -5,6 +5,8 @@ from support import MIB
 
 import letgo
 
+pytestmark = pytest.mark.slow
+
 HISTORY = []
 
 

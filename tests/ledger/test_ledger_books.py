@@ -98,6 +98,7 @@ def test_another_tools_injection_is_left_alone(monkeypatch, tmp_path):
     assert "libToolsInjection64.so" in injection_limits()[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_under_sanitizers_with_small_tables(make_machine, sanitizer):
     limits = "-DMAX_SITES=64", "-DMAX_ENTRIES=1024"

@@ -11,6 +11,8 @@ from support import ROOT, run_python
 
 import letgo
 
+pytestmark = pytest.mark.slow
+
 SLOW = "million or whole_heap or common_types or everything_shares"
 
 

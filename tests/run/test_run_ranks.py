@@ -133,6 +133,7 @@ ray.shutdown()
 RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
+@pytest.mark.slow
 def test_rays_workers_are_watched_through_the_setup_hook(tmp_path):
     needs("ray")
     job = Job(tmp_path, RAY)

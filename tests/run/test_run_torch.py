@@ -1,5 +1,6 @@
 """Real training jobs."""
 
+import pytest
 from jobs import Job
 from support import run_python
 
@@ -35,12 +36,14 @@ main()
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
+@pytest.mark.slow
 def test_a_healthy_trainer_passes(tmp_path):
     done = Job(tmp_path, TRAINER).run("healthy", options=["--check"], env=OFFLINE)
     assert (done.status, done.report["verdict"]) == (0, "pass"), done.stderr
     assert done.stderr.count("letgo:") == 1 and "no_steps" not in done.limits
 
 
+@pytest.mark.slow
 def test_a_trainer_whose_metric_keeps_its_graph_gets_the_line(tmp_path):
     job = Job(tmp_path, TRAINER)
     (finding,) = job.run("leaky", env=OFFLINE).errors

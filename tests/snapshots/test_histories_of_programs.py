@@ -379,12 +379,14 @@ def generating(model, requests, keep):
     return program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("requests", [1, 2, 5])
 def test_a_key_value_cache_is_no_leak(examine, language_model, requests):
     report = examine(generating(language_model, requests, keep=False))
     assert report.verdict == "pass" if requests == 5 else report.verdict != "fail"
 
 
+@pytest.mark.slow
 def test_kept_generation_results(examine, language_model):
     report = examine(generating(language_model, 5, keep=True))
     assert report.verdict == "fail"
