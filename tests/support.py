@@ -18,6 +18,11 @@ def needs(library):
         pytest.skip(f"needs {library}")
 
 
+def slow(*values):
+    """Parameters of a test that belong to the second tier."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def run_python(*words, env=None, timeout=300, **options):
     command = [sys.executable, *map(str, words)]
     env = {**os.environ, **(env or {})}

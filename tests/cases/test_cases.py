@@ -1,12 +1,19 @@
 import weakref
+import zlib
 
 import pytest
 from case_runner import PROGRAMS, check_in_child, read_case
+from support import slow
 
 CASES = {path.stem: path for path in sorted(PROGRAMS.glob("*.py"))}
 LEAKS = [name for name, path in CASES.items() if read_case(path)[0]["kind"] != "clean"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 PERIODIC = {"every_tenth_checkpoint", "dead_letters_every_fourth_call"}
+
+
+def tiered(names):
+    """A third of the cases are in the first tier. Each one's name decides, so that a new case moves no other."""
+    return [name if zlib.crc32(name.encode()) % 3 == 0 else slow(name) for name in names]
 
 
 def calls_for(name):
@@ -30,7 +37,7 @@ def closed_generators_keep_their_locals():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", LEAKS)
+@pytest.mark.parametrize("name", tiered(LEAKS))
 def test_a_leak_gets_its_kind_bytes_and_line(name, device):
     expect, culprits = read_case(CASES[name])
     report, text = check_in_child(CASES[name], "leaky", device, calls_for(name))
@@ -46,7 +53,7 @@ def test_a_leak_gets_its_kind_bytes_and_line(name, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", tiered(CASES))
 def test_code_without_a_leak_passes(name, device):
     if name == "suspended_generator" and closed_generators_keep_their_locals():
         pytest.skip("on this Python the fixed form leaks too")

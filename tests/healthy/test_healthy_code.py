@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import needs, run_python
+from support import needs, run_python, slow
 
 import letgo
 
@@ -19,14 +19,14 @@ print(json.dumps([report.verdict, str(report)]))
 @pytest.mark.parametrize(
     ("name", "library"),
     [
-        ("transformers_training", "transformers"),
-        ("transformers_generate", "transformers"),
-        ("lightning_loop", "lightning"),
-        ("loader_epochs", "torch"),
+        slow("transformers_training", "transformers"),
+        slow("transformers_generate", "transformers"),
+        slow("lightning_loop", "lightning"),
+        slow("loader_epochs", "torch"),
         ("loader_batches", "torch"),
-        ("checkpointing", "torch"),
-        ("reentrant_checkpointing", "torch"),
-        ("compiled", "torch"),
+        slow("checkpointing", "torch"),
+        slow("reentrant_checkpointing", "torch"),
+        slow("compiled", "torch"),
     ],
 )
 def test_real_code_passes_from_its_first_call(name, library):
@@ -56,7 +56,7 @@ def accumulation(period):
 
 
 @pytest.mark.usefixtures("small_heap")
-@pytest.mark.parametrize("period", range(1, 17))
+@pytest.mark.parametrize("period", [period if period in (3, 4, 16) else slow(period) for period in range(1, 17)])
 def test_gradient_accumulation_passes_with_any_period(period):
     # The shortest run that letgo chooses by itself for a slow step, and its longest.
     letgo.check(accumulation(period), calls=19 if period % 2 else None).assert_pass()

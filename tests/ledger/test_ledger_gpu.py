@@ -4,7 +4,7 @@ import json
 
 import pytest
 from ledger_support import GPU_CALLS, errors, line_of, places
-from support import MIB
+from support import MIB, needs
 
 pytestmark = pytest.mark.gpu
 
@@ -93,6 +93,7 @@ def test_healthy_code_passes(gpu, function):
 
 @pytest.mark.parametrize("allocator", ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"])
 def test_the_account_of_gpt2_agrees_with_nvidia_smi(gpu, allocator):
+    needs("transformers")
     account, used, reserved = json.loads(gpu.python("-c", ACCOUNT, PYTORCH_CUDA_ALLOC_CONF=allocator))
     print(allocator, used, account)
     lines = account["lines"]

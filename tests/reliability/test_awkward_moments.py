@@ -46,6 +46,7 @@ def test_a_capture_reads_no_pointer_that_torch_is_clearing():
     assert len(result.stdout.split()) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
 def test_a_capture_refuses_before_memory_runs_out_inside_torch():
     pytest.importorskip("torch")

@@ -47,6 +47,7 @@ print(json.dumps({name: value - before[name] for name, value in reading().items(
 """
 
 
+@pytest.mark.slow
 def test_a_thousand_captures_leak_nothing():
     result = run_python("-Wignore", "-c", PROGRAM)
     assert result.returncode == 0, result.stderr

@@ -5,6 +5,7 @@ import json
 import pickle
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from recording import Recorder, report_on, stack
@@ -60,6 +61,7 @@ def play(recorder, body, repeats):
                 recorder.annotate("Optimizer.step#SGD.step")
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=120)
 @given(phases, st.none() | st.integers(1, 200), st.booleans())
 def test_any_history(tmp_path, phases, max_entries, compared):
@@ -97,6 +99,7 @@ def test_any_damage_to_the_bytes(tmp_path, edits):
     assert answers_or_refuses(tmp_path / "snapshot.pickle", content)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=80)
 @given(st.lists(st.integers(0, 1000), min_size=1, max_size=7), values)
 def test_any_value_in_any_place(tmp_path, route, value):

@@ -27,6 +27,7 @@ def releases(tmp_path, wheels, write):
     return lambda start, end: ("work.py:step", "--package", "lib", "--from", start, "--to", end)
 
 
+@pytest.mark.slow
 def test_a_leak_that_came_and_went_needs_every(tmp_path, releases):
     done = run_letgo("bisect", *releases("1.0", "1.10"), cwd=tmp_path)
     assert done.returncode == 1
@@ -54,11 +55,13 @@ def test_a_fix_is_found_and_the_leak_is_shown(tmp_path, releases):
     assert "SEEN.append(batch)" in done.stdout
 
 
+@pytest.mark.slow
 def test_one_usable_version_is_inconclusive(tmp_path, releases):
     status, result = bisect(tmp_path, *releases("1.2", "1.9"))
     assert (status, result["changes"]) == (3, [])
 
 
+@pytest.mark.slow
 def test_a_commit_is_found_inside_a_merged_branch(repo, snapshot):
     first = repo.commit({"src/lib.py": CLEAN})
     repo.git("checkout", "-q", "-b", "topic")
@@ -86,6 +89,7 @@ def test_a_committed_target_is_searched_through_its_own_history(repo):
     assert "Keep \\x1b[2J batches" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_target_committed_later_is_carried_back(repo):
     old = repo.commit({"lib.py": LEAKS, "work.py": ""})
     new = repo.commit({"lib.py": CLEAN, "work.py": WORK})

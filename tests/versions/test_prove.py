@@ -59,6 +59,7 @@ def test_a_test_whose_tensor_is_a_local_cannot_detect_a_globals_copy(repo):
     assert "Limit" not in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "reason"),
     [
@@ -78,6 +79,7 @@ def test_an_old_run_that_breaks_proves_nothing(repo, old, reason):
     assert reason in proof["tests"][0]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("calls", "status", "before"), [(19, 0, "failed"), (1, 3, "broke")])
 def test_a_no_leaks_test_is_proved_by_a_leak_and_not_by_too_little_evidence(repo, calls, status, before):
     repo.commit({"lib.py": "SEEN = []\nuse = SEEN.append\n"})
@@ -117,6 +119,7 @@ def test_a_test_that_still_fails_is_not_proved(repo):
     assert "today's code" in proof["summary"]
 
 
+@pytest.mark.slow
 def test_each_test_of_a_file_is_judged_with_todays_helpers_and_settings(repo):
     repo.commit({"src/jitlib.py": COPIES, "tests/helper.py": "", "pytest.ini": "[pytest]\n"})
     more = """
@@ -157,6 +160,7 @@ class Case(unittest.TestCase):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "options"),
     [("src/jitlib", ["-e"]), ("python/impl", ["-e"]), ("src/jitlib", [])],
@@ -225,6 +229,7 @@ def test_a_release_wins_over_the_work_tree_even_for_tests_inside_the_package(rep
     assert (status, [row["before"] for row in proof["tests"]]) == (0, ["failed", "passed"])
 
 
+@pytest.mark.slow
 def test_a_release_needs_no_repository(tmp_path, wheels, environment, write):
     wheels.add("jitlib", "1.0", {"jitlib.py": COPIES})
     environment.unpack(wheels.add("jitlib", "2.0", {"jitlib.py": MENDED}))
