@@ -1,11 +1,6 @@
 /* Finds the heads of the collector's lists, the permanent one included, which gc.get_objects() leaves out. */
 #include "heap.h"
 
-typedef struct {
-    Link head;
-    int threshold, count;
-} Generation;
-
 /* The interpreter's state moves between patch releases, so start from a new object, which links to the young head.
  * The caller has turned the collector off. */
 int find_generations(Link *heads[GENERATIONS]) {
@@ -26,6 +21,16 @@ int find_generations(Link *heads[GENERATIONS]) {
     return 0;
 }
 
+void move_to_front(Link *from, Link *to) {
+    if (link_next(from) == from) return;
+    Link *first = link_next(from), *last = link_previous(from), *rest = link_next(to);
+    to->next = (to->next & 3) | (uintptr_t)first;
+    first->previous = (first->previous & 3) | (uintptr_t)to;
+    last->next = (last->next & 3) | (uintptr_t)rest;
+    rest->previous = (rest->previous & 3) | (uintptr_t)last;
+    from->next = from->previous = (uintptr_t)from;
+}
+
 /* Moves the middle generation to the front of the young one. Says whether this collector has such generations. */
 PyObject *keep_young(PyObject *module, PyObject *unused) {
 #if PY_AT_LEAST(14)
@@ -35,15 +40,7 @@ PyObject *keep_young(PyObject *module, PyObject *unused) {
     int enabled = PyGC_Disable(), status = find_generations(heads);
     if (enabled) PyGC_Enable();
     if (status < 0) return NULL;
-    Link *young = heads[YOUNG], *middle = heads[MIDDLE];
-    if (link_next(middle) != middle) {
-        Link *first = link_next(middle), *last = link_previous(middle), *rest = link_next(young);
-        young->next = (uintptr_t)first;
-        first->previous = (first->previous & 3) | (uintptr_t)young;
-        last->next = (uintptr_t)rest;
-        rest->previous = (rest->previous & 3) | (uintptr_t)last;
-        middle->next = middle->previous = (uintptr_t)middle;
-    }
+    move_to_front(heads[MIDDLE], heads[YOUNG]);
     Py_RETURN_TRUE;
 #endif
 }

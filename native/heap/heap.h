@@ -24,6 +24,11 @@ typedef struct Link {
     uintptr_t next, previous; /* the low bits are the collector's flags */
 } Link;
 
+typedef struct {
+    Link head;
+    int threshold, count;
+} Generation;
+
 enum { YOUNG, MIDDLE, OLD, PERMANENT, GENERATIONS };
 
 static inline Link *link_next(const Link *link) { return (Link *)(link->next & ~(uintptr_t)3); }
@@ -32,7 +37,24 @@ static inline PyObject *link_object(Link *link) { return (PyObject *)(link + 1);
 static inline Link *object_link(PyObject *object) { return (Link *)object - 1; }
 
 int find_generations(Link *heads[GENERATIONS]);
+void move_to_front(Link *from, Link *to);
 PyObject *keep_young(PyObject *module, PyObject *unused);
+
+/* ---- hold.c: no automatic collection for a while ---- */
+
+int prepare_holds(void);
+void begin_hold(void);
+void end_hold(void);
+PyObject *hold_collector(PyObject *module, PyObject *unused);
+PyObject *release_collector(PyObject *module, PyObject *unused);
+
+/* ---- threads.c: letgo's threads ---- */
+
+PyObject *run_own_thread(PyObject *module, PyObject *function);
+PyObject *call_on_program_thread(PyObject *module, PyObject *callback);
+PyObject *new_event(PyObject *module, PyObject *unused);
+PyObject *set_event(PyObject *module, PyObject *event);
+PyObject *await_event(PyObject *module, PyObject *args);
 
 /* ---- arrays.c: large arrays, filled with zeros ---- */
 

@@ -64,6 +64,13 @@ static PyMethodDef functions[] = {
     {"newborn", live_newborn, METH_VARARGS, NULL},
     {"strays", live_strays, METH_O, NULL},
     {"keep_young", keep_young, METH_NOARGS, NULL},
+    {"hold_collector", hold_collector, METH_NOARGS, NULL},
+    {"release_collector", release_collector, METH_NOARGS, NULL},
+    {"run_own_thread", run_own_thread, METH_O, NULL},
+    {"call_on_program_thread", call_on_program_thread, METH_O, NULL},
+    {"new_event", new_event, METH_NOARGS, NULL},
+    {"set_event", set_event, METH_O, NULL},
+    {"await_event", await_event, METH_VARARGS, NULL},
     {"set_tracer", set_tracer, METH_O, NULL},
     {"set_stamp", set_stamp, METH_O, NULL},
     {"stamp_at", stamp_at, METH_O, NULL},
@@ -72,5 +79,5 @@ static PyMethodDef functions[] = {
 
 PyMODINIT_FUNC PyInit__heap(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_heap", .m_size = -1, .m_methods = functions};
-    return PyModule_Create(&definition);
+    return prepare_holds() < 0 ? NULL : PyModule_Create(&definition);
 }

@@ -42,11 +42,11 @@ def test_a_block_that_turns_the_collector_on_does_not_hide_its_cycle():
     assert gc.get_threshold() == thresholds
 
 
-def test_check_restores_the_thresholds():
+def test_check_leaves_the_thresholds_to_the_function():
     thresholds = gc.get_threshold()
     try:
         letgo.check(lambda: gc.set_threshold(5, 4), calls=2)
-        assert gc.get_threshold() == thresholds
+        assert gc.get_threshold()[:2] == (5, 4)
     finally:
         gc.set_threshold(*thresholds)
 

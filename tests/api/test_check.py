@@ -121,7 +121,7 @@ def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom(monkeypatch):
 
 
 @pytest.mark.parametrize("enabled", [True, False])
-def test_an_exception_passes_through_and_the_collector_is_restored(enabled):
+def test_an_exception_passes_through_and_the_collector_is_left_as_it_was(enabled):
     seen, callbacks = [], list(gc.callbacks)
 
     def step():
@@ -133,7 +133,7 @@ def test_an_exception_passes_through_and_the_collector_is_restored(enabled):
     try:
         with pytest.raises(KeyError, match="mine"):
             letgo.check(step)
-        assert (gc.isenabled(), gc.callbacks, seen) == (enabled, callbacks, [False] * 3)
+        assert (gc.isenabled(), gc.callbacks, seen) == (enabled, callbacks, [enabled] * 3)
     finally:
         gc.enable()
 

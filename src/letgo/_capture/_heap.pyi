@@ -71,6 +71,21 @@ def strays(type_name: str, /) -> dict[int, int]:
 def keep_young() -> bool:
     """Move the middle generation into the young one. False on 3.14, whose collector has other generations."""
 
+def hold_collector() -> None:
+    """Stop automatic collection on all threads, until each hold is released. The collector's settings do not change."""
+
+def release_collector() -> None: ...
+def run_own_thread(function: Callable[[], object], /) -> None:
+    """The body of a thread of letgo's: calls the function with the collector held, and unseen by trace functions."""
+
+def call_on_program_thread(callback: Callable[[], object], /) -> None:
+    """From letgo's thread: once that waits, have whichever of the program's threads runs next make this call."""
+
+def new_event() -> object: ...
+def set_event(event: object, /) -> None: ...
+def await_event(event: object, seconds: float, /) -> bool:
+    """Wait until the event is set, and clear it. letgo's thread releases its hold on the collector meanwhile."""
+
 def set_tracer(callback: Callable[[FrameType, int], None] | None, /) -> None:
     """Send all threads' call, line and return events to the callback. Python 3.11 only."""
 

@@ -1,10 +1,10 @@
 """Takes a Capture of this process."""
 
-import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from letgo._capture import _heap
 from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.headroom import require_headroom
@@ -16,14 +16,12 @@ from letgo._model.capture import Capture, Counter
 
 @contextmanager
 def collector_off() -> Iterator[None]:
-    """If it was off, it is left alone: another thread's capture may have ended since, and turned it on again."""
-    enabled = gc.isenabled()
-    gc.disable()
+    """No automatic collection starts in the block, on any thread. `gc.isenabled()` and the thresholds do not change."""
+    _heap.hold_collector()
     try:
         yield
     finally:
-        if enabled:
-            gc.enable()
+        _heap.release_collector()
 
 
 def take_capture(

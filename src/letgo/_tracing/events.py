@@ -1,8 +1,8 @@
 """Tells a listener of each stretch of Python that has just run, in every thread."""
 
 import sys
+from _thread import get_ident
 from collections.abc import Callable
-from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -20,8 +20,6 @@ _MONITORED = {
     _RETURN: ("PY_RETURN", "PY_YIELD", "PY_UNWIND"),
 }
 _TOOL_IDS = (4, 3, 5, 2)  # 0 and 1 are for debuggers and coverage
-
-own_threads: set[int] = set()  # letgo's, which must not be blamed for what another thread did meanwhile
 
 
 class Events:
@@ -73,8 +71,6 @@ class Events:
 
     def _on_event(self, frame: FrameType, what: int) -> None:
         thread, ran = get_ident(), frame.f_back if what == _CALL else frame
-        if thread in own_threads:
-            return
         identity, line = self._lines.get(thread, (0, 0))
         following = frame.f_back if what == _RETURN else frame
         self._lines[thread] = (id(following), following.f_lineno or 0) if following else (0, 0)

@@ -10,7 +10,7 @@ from typing import Any
 from letgo._analysis.captures import Analysis
 from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import over_control, suppress, within_allowance
-from letgo._capture.process import read_counters
+from letgo._capture.process import collector_off, read_counters
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suppression import Suppressions
@@ -18,7 +18,6 @@ from letgo._model.units import KIB
 from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
-from letgo._watch.collector import Standstill
 from letgo._watch.project import project_suppressions
 from letgo._watch.recorder import Sieve, unsifted
 from letgo._watch.trial import Trial
@@ -43,7 +42,7 @@ def check(
     _validate(function, calls, control, max_bytes_per_call)
     suppressions = suppressions or project_suppressions()
     with ExitStack() as stack:
-        stack.callback(Standstill().end, undo_changes=True)
+        stack.enter_context(collector_off())
         progress = stack.enter_context(Progress())
         level = None
         if control is not None:
@@ -98,7 +97,6 @@ def _caller(function: Callable[[], object]) -> Iterator[Callable[[], None]]:
         runners: list[Any] = []
 
         def call() -> None:
-            Standstill.renew()
             result = function()
             if inspect.iscoroutine(result):
                 if not runners:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from letgo._analysis.lead import Rules
 from letgo._analysis.verdict import suppress
-from letgo._capture.process import collector_off, take_baseline, take_capture
+from letgo._capture import _heap
+from letgo._capture.process import take_baseline, take_capture
 from letgo._model.report import Report
-from letgo._watch.collector import Standstill
 from letgo._watch.explain import explain
 from letgo._watch.project import project_suppressions
 from letgo._watch.recorder import Sieve, unsifted
@@ -20,13 +20,12 @@ class Block:
         self._rules = Rules(unit="block", strict=strict, complete=True)
         self._suppressions = project_suppressions()
         self._baseline, self._census = take_baseline()
-        self._standstill = Standstill()
+        _heap.hold_collector()
 
     def close(self) -> Report:
         try:
-            with collector_off():
-                captures = self._baseline, take_capture("first", 1, self._census)
-                report = explain([*map(self._sift, captures)], self._rules)
+            captures = self._baseline, take_capture("first", 1, self._census)
+            report = explain([*map(self._sift, captures)], self._rules)
         finally:
-            self._standstill.end()
+            _heap.release_collector()
         return suppress(replace(report, subject="the block"), self._suppressions)

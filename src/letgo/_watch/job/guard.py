@@ -98,7 +98,8 @@ class Guard:
         self._at_steps, self._between_steps = _Excess(levels, 0.0), _Excess(levels, _DOUBT_SECONDS)
         self._young_seconds = 0.0
         self._steps, self._stepped_at, self._step_seconds = 0, time.monotonic(), 0.0
-        self._asked_at: float | None = None
+        self._asked_at: float | None = None  # when the main thread was asked to check, until it does
+        self._others_asked = False
         self._gate, self._closed = _thread.allocate_lock(), False
         self._worker = Worker(self._tick)
         follow_optimizers()
@@ -140,7 +141,10 @@ class Guard:
         self._stepped_at = time.monotonic()
 
     def _tick(self) -> float:
-        """An evaluation loop or a server makes garbage without steps."""
+        """An evaluation loop or a server makes garbage without steps.
+
+        A collection runs the program's finalizers, so this thread only asks one of the program's to check.
+        """
         now = time.monotonic()
         quiet = max(_TICK_SECONDS, min(1.0, 3 * self._step_seconds))
         if now - self._stepped_at < quiet:
@@ -148,12 +152,18 @@ class Guard:
         if self._asked_at is None:
             keep_from_compiler(self._answer.__code__)
             self._asked_at = now if _interrupts.call_soon(self._answer) else None
-        elif now - self._asked_at > ANSWER_SECONDS:  # the main thread is blocked, and others may be working
-            self._check(self._between_steps)
+        elif now - self._asked_at > ANSWER_SECONDS and not self._others_asked:  # the main thread is blocked
+            keep_from_compiler(self._answer_for_main.__code__)
+            self._others_asked = True
+            _heap.call_on_program_thread(self._answer_for_main)
         return _TICK_SECONDS
 
     def _answer(self) -> None:
         self._asked_at = None
+        self._check(self._between_steps)
+
+    def _answer_for_main(self) -> None:
+        self._others_asked = False
         self._check(self._between_steps)
 
     def _check(self, excess: _Excess) -> None:

@@ -18,7 +18,6 @@ from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Gap, Logbook, Refusal
 from letgo._model.report import Limit
-from letgo._tracing.events import own_threads
 from letgo._watch.job import marks
 from letgo._watch.job.gaps import gap_for, role_of_process, step_gaps, uncaught_error, warning_for
 from letgo._watch.job.inquiry import Inquiry
@@ -29,7 +28,7 @@ from letgo._watch.job.schedule import RISE_BYTES, Allowance, Schedule
 from letgo._watch.job.settings import REQUEST_FILE, Settings
 from letgo._watch.job.shield import is_the_programs, say
 from letgo._watch.job.sweeps import Sweeps
-from letgo._watch.job.worker import Worker, with_main_held
+from letgo._watch.job.worker import Worker, own_threads, with_main_held
 
 TICK_SECONDS, IDLE_TICK_SECONDS = 0.05, 0.2
 GRACE_SECONDS = 5  # after SIGTERM
