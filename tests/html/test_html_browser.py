@@ -120,7 +120,7 @@ def test_the_segment_map_starts_at_the_worst_segment(visit):
     assert not is_red(pixel(page, ".segment canvas", 0.1, 0.5))
     page.focus(".map")
     press(page, "ArrowRight")
-    assert "graph pool" in readout.inner_text()
+    assert "private pool" in readout.inner_text()
     page.click(".map canvas", position={"x": 10, "y": 10})
     assert readout.inner_text() == "Segment 1 of 3: 100.0 MiB, full"
 

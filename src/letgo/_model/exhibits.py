@@ -34,7 +34,7 @@ class SegmentMap:
     device: str
     size: int
     spans: tuple[Span, ...]
-    pool: str = ""  # set for a CUDA graph's private pool
+    pool: str = ""  # set for a private pool
     rank: int = 0
 
 

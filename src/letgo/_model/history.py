@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 BEFORE = -1  # the birth of a block that is older than the first recorded event
 NO_STACK = 0  # the index of the empty stack
+DEFAULT_STREAM = 0
 GRAIN = 512  # PyTorch rounds every request up to this
 
 State = Literal["used", "pending", "free"]  # a pending block is freed, and waits for another stream
@@ -33,9 +34,24 @@ class Segment(NamedTuple):
     address: int
     size: int
     blocks: tuple[Block, ...]
-    pool: str = ""  # set for a private pool
+    pool: str = ""  # set for a private pool: a CUDA graph's or a MemPool's
     expandable: bool = False
     stack: int = NO_STACK
+    stream: int = DEFAULT_STREAM
+    by_graph: bool = False  # a graph made the pool. A MemPool and a pool that graphs share have ids of one kind
+
+    @property
+    def may_be_captured(self) -> bool:
+        return bool(self.pool) and may_be_captured(self.by_graph, self.stream)
+
+    @property
+    def stacks(self) -> set[int]:
+        return {self.stack, *(block.stack for block in self.blocks)} - {NO_STACK}
+
+
+def may_be_captured(by_graph: bool, stream: int) -> bool:
+    """Whether a private pool's segment can be a CUDA graph's. No graph is captured on the default stream."""
+    return by_graph or stream != DEFAULT_STREAM
 
 
 class Failure(NamedTuple):
@@ -77,6 +93,7 @@ class History:
     failures: tuple[Failure, ...] = ()
     optimizer_steps: tuple[int, ...] = ()  # the events at which PyTorch's annotations say that one began
     unrecorded_frees: int = 0
+    releases: frozenset[int] = frozenset()  # the stacks that gave segments back to the driver
 
     def alive(self, moment: int) -> list[int]:
         """The allocations in use just after an event. `events` is the moment of the snapshot."""

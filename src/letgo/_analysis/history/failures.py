@@ -72,8 +72,10 @@ def _circumstances(failure: Failure, loops: Sequence[Loop], count: int) -> list[
 def _fragmentation_fix(trace: Trace, idle: int) -> str:
     """Where the usual setting would not help."""
     segments = trace.history.segments
-    if 2 * bytes_in([segment for segment in segments if segment.pool], "free") > idle:
+    if 2 * bytes_in(trace.graph_segments, "free") > idle:
         return "Most of it is in CUDA graph pools: capture fewer graphs, or let them share a pool."
+    if 2 * bytes_in([segment for segment in segments if segment.pool], "free") > idle:
+        return "Most of it is in private pools: delete a MemPool once it is done with, or pass use_on_oom=True."
     if any(segment.expandable for segment in segments):
         return "Expandable segments are on already: allocate long-lived tensors before the short-lived ones."
     return ""

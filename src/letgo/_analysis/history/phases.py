@@ -12,6 +12,7 @@ _SET_UP = re.compile(
 _GENERATING = re.compile(r"(^|_)(generate|generation|decode|beam_search)(_|$)")
 _CACHING = re.compile(r"kv|cache|attention|attn", re.IGNORECASE)
 _COLLECTING = re.compile(r"(^|_)gc(_|$)|garbage|^collect$")
+_CAPTURING = ("torch/cuda/graphs.py", "torch/_inductor/cudagraph_trees.py")
 _THREAD_ROOTS = frozenset({"<module>", "_bootstrap", "_run_module_as_main"})
 
 
@@ -37,6 +38,10 @@ def in_cache(stack: Stack) -> bool:
 
 def in_collector(stack: Stack) -> bool:
     return any(_COLLECTING.search(frame.function) for frame in stack[:2])
+
+
+def in_graph_capture(stack: Stack) -> bool:
+    return any(frame.file.endswith(_CAPTURING) for frame in stack)
 
 
 def on_python_thread(stack: Stack) -> bool:

@@ -71,7 +71,7 @@ def fragmentation(trace: Trace, caused_failure: bool) -> Finding | None:
 
 
 def graph_pools(trace: Trace) -> Finding | None:
-    private = [segment for segment in trace.history.segments if segment.pool]
+    private = trace.graph_segments
     if not private:
         return None
     size, count = sum(segment.size for segment in private), len({segment.pool for segment in private})
@@ -93,5 +93,4 @@ def graph_pools(trace: Trace) -> Finding | None:
 
 def capture_stacks(trace: Trace) -> set[int]:
     """The stacks that ran while a graph was captured."""
-    private = [segment for segment in trace.history.segments if segment.pool]
-    return {stack for s in private for stack in (s.stack, *(block.stack for block in s.blocks)) if stack}
+    return {stack for segment in trace.graph_segments for stack in segment.stacks}

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from letgo._model.history import NO_STACK, Frame, History, Stack
+from letgo._analysis.history.pools import graph_segments
+from letgo._model.history import NO_STACK, Frame, History, Segment, Stack
 from letgo._model.places import library_of, short_path
 from letgo._model.report import Culprit
 from letgo._model.stacks import program_frames
@@ -31,6 +32,10 @@ class Trace:
         for allocation, stack in enumerate(self.stack):
             groups[stack].append(allocation)
         return dict(groups)
+
+    @cached_property
+    def graph_segments(self) -> list[Segment]:
+        return graph_segments(self.history)
 
     def alive(self, moment: int) -> list[int]:
         if moment not in self._alive:

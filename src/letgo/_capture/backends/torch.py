@@ -10,6 +10,7 @@ from letgo._capture.backends.torch_tensors import TensorReader
 from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
 from letgo._model.graph import Graph
+from letgo._model.history import may_be_captured
 
 
 class TorchBackend(Backend):
@@ -43,7 +44,8 @@ class TorchBackend(Backend):
     def graph_pools(self) -> dict[str, int]:
         idle: dict[str, int] = {}
         for segment in segments(self.library):
-            if any(segment["segment_pool_id"]):
+            pool = segment["segment_pool_id"]
+            if any(pool) and may_be_captured(bool(pool[0]), segment["stream"]):
                 device = f"cuda:{segment['device']}"
                 idle[device] = idle.get(device, 0) + segment["total_size"] - segment["allocated_size"]
         return idle

@@ -10,7 +10,7 @@ from letgo._formats.snapshot.fields import Once, address, expect, items, malform
 from letgo._formats.snapshot.stacks import Stacks
 from letgo._formats.snapshot.trace import replay
 from letgo._model.errors import ForeignFileError, InputError
-from letgo._model.history import NO_STACK, Block, History, Segment, Snapshot, State
+from letgo._model.history import DEFAULT_STREAM, NO_STACK, Block, History, Segment, Snapshot, State
 
 MAX_DEVICES = 1024
 
@@ -60,9 +60,9 @@ def _segment(record: dict[str, Any], where: str, stacks: Stacks, once: Once, all
         raise InputError(f"wrong values inside: the blocks of {where} are larger than the segment")
     pool = [expect(part, int, f"{where}.segment_pool_id") for part in items(record.get("segment_pool_id"), where)[:2]]
     name = str(tuple(part % (1 << 64) for part in pool)) if any(pool) else ""
-    return Segment(
-        start, size, tuple(blocks), name, record.get("is_expandable") is True, stacks.number(record.get("frames"))
-    )
+    expandable, stack = record.get("is_expandable") is True, stacks.number(record.get("frames"))
+    stream = number(record, "stream", where, DEFAULT_STREAM, 1 << 64)
+    return Segment(start, size, tuple(blocks), name, expandable, stack, stream, by_graph=any(pool[:1]))
 
 
 def _block(record: Any, where: str, position: int, stacks: Stacks) -> Block:

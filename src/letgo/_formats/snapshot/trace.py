@@ -25,7 +25,8 @@ def replay(
     # Only changes of the reserved total were recorded, so it is counted back from the end.
     offset = sum(segment.size for segment in segments) - state.reserved
     failures = tuple(failure._replace(reserved=max(failure.reserved + offset, 0)) for failure in state.failures)
-    return History(f"cuda:{device}", (), segments, state.lifetimes(), len(events), failures, (), state.unrecorded)
+    lifetimes, releases = state.lifetimes(), frozenset(state.releases)
+    return History(f"cuda:{device}", (), segments, lifetimes, len(events), failures, (), state.unrecorded, releases)
 
 
 class _Replay:
@@ -37,6 +38,7 @@ class _Replay:
         self._pending: dict[int, int] = {}  # address: size, between the two events of a free
         self._pending_bytes = 0
         self.failures: list[Failure] = []
+        self.releases: set[int] = set()
         self.reserved = self.unrecorded = 0
 
     def advance(self, events: list[Any], start: int) -> None:
@@ -83,6 +85,8 @@ class _Replay:
         action = expect(expect(event, dict, where).get("action"), str, f"{where}.action")
         if action in _RESERVING:
             self.reserved += _RESERVING[action] * number(event, "size", where)
+            if _RESERVING[action] < 0:
+                self.releases.add(self._stacks.number(event.get("frames")))
         elif action == "oom":
             free = None if event.get("device_free") is None else number(event, "device_free", where)
             requested, stack = number(event, "size", where, limit=1 << 64), self._stacks.number(event.get("frames"))

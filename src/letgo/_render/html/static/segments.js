@@ -62,7 +62,7 @@ function segmentChart(section) {
     const segment = segments[chosen];
     const box = { left: segment.x, top: segment.row * rowHeight, width: segment.width, height: rowHeight - GAP };
     for (const [side, pixels] of Object.entries(box)) map.querySelector(".chosen").style[side] = `${pixels}px`;
-    const pool = segment.pool ? `, in graph pool ${segment.pool}` : "";
+    const pool = segment.pool ? `, in private pool ${segment.pool}` : "";
     const free = segment.largest ? `largest free block ${bytes(segment.largest)}` : "full";
     section.querySelector(".readout").value = `Segment ${count(chosen + 1)} of ${count(segments.length)}: ${bytes(segment.size)}, ${free}${pool}`;
     paint(surface(enlarged, 28), segment, 0, 0, map.clientWidth, 28);
@@ -107,7 +107,7 @@ function segmentChart(section) {
     );
     const totals = [...view.labels.map(([, size], label) => [label, size]), [FREE, view.size - view.used]];
     key.replaceChildren(...entries(totals, (label) => tint(label) !== "rest"));
-    if (segments.some((segment) => segment.pool)) key.append(element("li", "", element("i", "swatch pool"), "CUDA graph pool"));
+    if (segments.some((segment) => segment.pool)) key.append(element("li", "", element("i", "swatch pool"), "CUDA graph or MemPool"));
     section.querySelector(".remark").textContent = view.count > segments.length ? `The map shows the ${count(segments.length)} largest segments.` : "";
     // Start at the segment that strands the most.
     chosen = segments.reduce((best, segment, index) => (segment.pinned > segments[best].pinned ? index : best), 0);
