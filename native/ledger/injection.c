@@ -114,7 +114,8 @@ EXPORT int InitializeInjection(void)
         snprintf(path, sizeof path, "%s/%s", folder, name) < 0)
         return 1;
     books.filing = true;
-    subscription_start(getenv("LETGO_CUPTI"), true);
+    const char *chosen = getenv("LETGO_CUPTI");
+    subscription_start(chosen && *chosen ? chosen : getenv("LETGO_LEDGER_CUPTI"), true);
     on_exit(note_status, NULL);
     save(false);
     start_saving();

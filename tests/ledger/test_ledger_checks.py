@@ -2,6 +2,8 @@
 
 import json
 import textwrap
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from ledger_support import CUDA_CALLS, errors, line_of, places
@@ -219,6 +221,29 @@ def test_cupti_is_free_by_the_time_torchs_profiler_asks(simulated, tmp_path):
     before, during, (limit,) = script(simulated, tmp_path, source)
     assert (before, during, limit["code"]) == (39, 0, "ledger_aside")
     assert "torch.profiler" in limit["message"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from torch.profiler import _cupti_monitor as monitor; monitor._find_cupti_library()",
+        "from cupti import cupti",
+    ],
+    ids=["torch's monitor", "cupti-python"],
+)
+def test_cupti_is_free_for_those_who_call_it_from_python(simulated, tmp_path, start):
+    if "torch" in start and not any(Path(find_spec("torch").origin).parent.glob("profiler/_cupti_monitor.py")):
+        pytest.skip("this torch has no monitor")
+    (tmp_path / "cupti").mkdir()
+    for name in "__init__.py", "cupti.py":
+        (tmp_path / "cupti" / name).touch()
+    source = f"""
+        letgo.check(no_error, calls=4)
+        before = driver().cuptiSubscribe(byref(c_void_p()), None, None)
+        {start}
+        print([before, driver().cuptiSubscribe(byref(c_void_p()), None, None)])
+    """
+    assert script(simulated, tmp_path, source, TORCH_CUPTI_MONITOR_LIBCUPTI_PATH="libcupti.so.13") == [39, 0]
 
 
 def test_a_buffer_and_the_block_beneath_it_count_once(simulated, tmp_path):

@@ -107,3 +107,16 @@ def test_torchs_profiler_gets_its_cuda_events(gpu):
     before, events, after = json.loads(gpu.python("-c", PROFILE))
     assert before == [] and events >= 2
     assert [limit["code"] for limit in after] == ["ledger_aside"]
+
+
+def test_tritons_profiler_gets_its_kernels(gpu, tmp_path):
+    needs("triton")
+    source = f"""
+import letgo, torch, triton.profiler as proton
+letgo.check(lambda: torch.ones(8, device="cuda").sum().item(), calls=4)
+proton.start({str(tmp_path / "profile")!r})
+torch.ones(8, device="cuda").sum().item()
+proton.finalize()
+"""
+    gpu.python("-c", source)
+    assert "reduce_kernel" in (tmp_path / "profile.hatchet").read_text()

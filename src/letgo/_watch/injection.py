@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from letgo._analysis.ledger.programs import analyze_ledger
-from letgo._capture.backends.ledger.library import INJECTION, cupti_candidates, is_ledger, library_path
+from letgo._capture.backends.ledger.library import FOUND_CUPTI, INJECTION, cupti_candidates, is_ledger, library_path
 from letgo._capture.backends.ledger.symbols import with_symbols
 from letgo._formats.ledger import SUFFIX, read_ledger, write_ledger
 from letgo._model.errors import InputError
@@ -20,7 +20,8 @@ def injection_environment(folder: str | os.PathLike[str]) -> dict[str, str]:
     path = library_path()
     if path is None or injection_limits():
         return {}
-    return {INJECTION: path, "LETGO_LEDGER_FOLDER": os.path.abspath(folder), "LETGO_CUPTI": cupti_candidates()}
+    found = cupti_candidates(for_any_program=True)
+    return {INJECTION: path, "LETGO_LEDGER_FOLDER": os.path.abspath(folder), FOUND_CUPTI: found}
 
 
 def injection_limits() -> tuple[Limit, ...]:

@@ -4,12 +4,16 @@ import ctypes
 import functools
 import glob
 import os
+import re
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 
 INJECTION = "CUDA_INJECTION64_PATH"
 MAX_DEVICES = 64  # as in native/ledger/ledger.h
-_CUPTI = "libcupti.so.13", "libcupti.so.12"
+FOUND_CUPTI = "LETGO_LEDGER_CUPTI"  # the candidates of `letgo exec`, for programs that cannot search
+_MAJORS = "13", "12"
+_TORCH_CUDA = re.compile(rb"^cuda\b[^=\n]*= *['\"](\d+)", re.MULTILINE)
+_BUILT_FOR = "jax_cuda{}_plugin", "cupy_cuda{}x-*"
 
 
 def library_path() -> str | None:
@@ -49,17 +53,44 @@ def _already_injected() -> ctypes.CDLL | None:
         return None
 
 
-def cupti_candidates() -> str:
-    """Paths with colons between them. A framework imported later gets the same copy, so this Python's comes first."""
+def cupti_candidates(for_any_program: bool = False) -> str:
+    """Paths with colons between them. A framework imported later gets the same copy, so this Python's comes first.
+
+    Only the framework's major version will do: beside a second CUPTI, its profiler could be refused.
+    """
     if chosen := os.environ.get("LETGO_CUPTI"):
         return chosen
-    wheels = [f"{entry}/nvidia/{part}" for entry in sys.path for part in ("cu13/lib", "cuda_cupti/lib")]
+    own = _frameworks_cuda()
+    majors = [major for major in _MAJORS if major in own]
+    majors += _MAJORS if for_any_program or not own else ()
+    names = [f"libcupti.so.{major}" for major in dict.fromkeys(majors)]
+    parts = "nvidia/cu13/lib", "nvidia/cuda_cupti/lib", "torch/lib"
+    wheels = [f"{entry or '.'}/{part}" for entry in sys.path for part in parts]
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     homes += sorted(glob.glob("/usr/local/cuda-1[23]*"), reverse=True)
     toolkits = [f"{home}/{part}" for home in homes if home for part in ("lib64", "extras/CUPTI/lib64")]
+    inherited = [os.path.dirname(path) for path in os.environ.get(FOUND_CUPTI, "").split(":") if "/" in path]
 
     def found(folders: list[str]) -> list[str]:
-        paths = (os.path.abspath(f"{folder}/{name}") for folder in folders for name in _CUPTI)
+        paths = (os.path.abspath(f"{folder}/{name}") for name in names for folder in folders)
         return [path for path in paths if ":" not in path and os.path.isfile(path)]
 
-    return ":".join(dict.fromkeys([*found([*wheels, f"{sys.prefix}/lib"]), *_CUPTI, *found(toolkits)]))
+    return ":".join(dict.fromkeys([*found([*wheels, f"{sys.prefix}/lib"]), *names, *found(toolkits + inherited)]))
+
+
+def _frameworks_cuda() -> list[str]:
+    """The major version that torch was built for, or else those of JAX and CuPy. None of them is imported yet."""
+    folders = [f"{entry or '.'}" for entry in sys.path]
+    for folder in folders:
+        try:
+            with open(f"{folder}/torch/version.py", "rb") as file:
+                built = _TORCH_CUDA.search(file.read())
+        except (OSError, ValueError):
+            continue
+        if built:
+            return [built[1].decode()]
+        break
+    for name in _BUILT_FOR:
+        if majors := [m for m in _MAJORS if any(glob.glob(name.format(m), root_dir=folder) for folder in folders)]:
+            return majors
+    return []

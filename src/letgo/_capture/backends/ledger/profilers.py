@@ -7,9 +7,13 @@ from typing import Any
 
 from letgo._capture.imports import when_imported
 
-# Module: the profiler's name, and the functions that subscribe.
+# Module: the profiler's name, and the functions that lead to CUPTI. A module with none is imported only to use it.
 ENTRIES = {
     "torch.autograd.profiler": ("torch.profiler", ("_prepare_profiler",)),
+    "torch.profiler._cupti_monitor": ("torch.profiler", ("_find_cupti_library",)),
+    "cupti.cupti": ("cupti-python", ()),
+    "triton.profiler.profile": ("Triton's Proton", ("start",)),
+    "triton.profiler": ("Triton's Proton", ("start",)),
     "jax._src.profiler": ("jax.profiler", ("start_trace", "start_server")),
     "jax.profiler": ("jax.profiler", ("start_trace", "start_server")),
 }
@@ -27,6 +31,8 @@ class ProfilerWatch:
 
     def _wrap_module(self, name: str, module: ModuleType) -> None:
         profiler, functions = ENTRIES[name]
+        if not functions:
+            self._step_aside(profiler)
         for function in functions:
             if callable(vars(module).get(function)):
                 setattr(module, function, self._wrapped(vars(module)[function], profiler))
