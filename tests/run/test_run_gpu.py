@@ -46,6 +46,17 @@ def test_an_allocator_without_observers_is_explained_at_exit(tmp_path):
     assert done.oom["cause"] == "leak" and job.blames_the_line(done.oom)
 
 
+def test_a_rejected_request_has_its_size(tmp_path):
+    import torch
+
+    if torch.__version__ < "2.13":
+        pytest.skip("needs throw_on_cudamalloc_oom")
+    settings = "per_process_memory_fraction:0.05,throw_on_cudamalloc_oom:True"
+    job = Job(tmp_path, PRELUDE + LEAK.replace("cap(4 * GIB)", ""))
+    done = job.run(64, env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    assert done.oom["cause"] == "leak" and " MiB failed on cuda:0" in done.oom["summary"]
+
+
 CYCLE = """
 class Node:
     def __init__(self):

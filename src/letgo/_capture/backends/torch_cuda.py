@@ -9,7 +9,10 @@ from letgo._capture.labels import loaded
 
 
 def observe_cuda_ooms(torch: Any, observer: Callable[[int, int, int, int], None]) -> None:
-    """Call it with (device, size, limit, free) before each CUDA OOM is raised, once the program has started CUDA."""
+    """Call it with (device, size, limit, free) before each CUDA OOM is raised, once the program has started CUDA.
+
+    Python has no observer for what `throw_on_cudamalloc_oom` rejects.
+    """
 
     def attach() -> None:
         with suppress(RuntimeError):  # cudaMallocAsync and pluggable allocators have no observers
@@ -53,11 +56,29 @@ def recorded_segments(torch: Any) -> list[dict[str, Any]]:
 
 def cuda_totals(torch: Any) -> Iterator[tuple[int, int, int, int]]:
     """(device, allocated, reserved, requested) for each device that has a context."""
-    if not _is_started(torch):
-        return
-    for device in range(torch._C._cuda_getDeviceCount()):
+    for device, stats in _statistics(torch):
+        allocated, reserved = (stats[name]["all"]["current"] for name in ("allocated_bytes", "reserved_bytes"))
+        requested = stats.get("requested_bytes", {}).get("all", {}).get("current") or allocated
+        yield device, allocated, reserved, requested
+
+
+def rejecting_devices(torch: Any) -> list[int]:
+    """Where `throw_on_cudamalloc_oom` has rejected a request. Its error names no device."""
+    return [device for device, stats in _statistics(torch) if stats.get("num_oom_rejections")]
+
+
+def _statistics(torch: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    for device in range(torch._C._cuda_getDeviceCount() if _is_started(torch) else 0):
         if torch._C._cuda_hasPrimaryContext(device):
-            stats = torch._C._cuda_memoryStats(device)
-            allocated, reserved = (stats[name]["all"]["current"] for name in ("allocated_bytes", "reserved_bytes"))
-            requested = stats.get("requested_bytes", {}).get("all", {}).get("current") or allocated
-            yield device, allocated, reserved, requested
+            yield device, torch._C._cuda_memoryStats(device)
+
+
+def current_device(torch: Any) -> int | None:
+    return int(torch._C._cuda_getDevice()) if _is_started(torch) else None
+
+
+def size_and_cap(torch: Any, device: int) -> tuple[int, int | None]:
+    """The bytes of a device that is in use, and the share of them that this process is held to."""
+    total = int(torch.cuda.get_device_properties(device).total_memory)
+    fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda device: 1.0)(device)
+    return total, int(total * fraction) if 0 < fraction < 1 else None

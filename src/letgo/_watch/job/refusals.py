@@ -1,25 +1,20 @@
 """Describes requests for memory that failed: from PyTorch's allocator, or from the exception that ended the program."""
 
-import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from letgo._capture.labels import OWN_FOLDER, lineage, type_name
+from letgo._capture.backends.torch_cuda import current_device, rejecting_devices, size_and_cap
+from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import read_counters
-from letgo._model.errors import InputError
 from letgo._model.logbook import Refusal
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.stacks import is_plumbing
-from letgo._model.units import parse_bytes
+from letgo._watch.job.oom_errors import OomError, read_oom
 
-_ON_HOST = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
-_ON_DEVICE = re.compile(r"CUDA (error: )?out of memory|RESOURCE_EXHAUSTED: Out of memory|_STATUS_ALLOC_FAILED")
-_SIZE = re.compile(r"(?:allocate|allocating|Requested\s*:) ([\d.,]+) ?(bytes|[KMGT]iB)")
-_GPU = re.compile(r"\bGPU (\d+)")
 _MAX_CHAIN = 16
 
 
@@ -35,20 +30,33 @@ def allocator_refusal(torch: Any, index: int, size: int, limit: int, free: int, 
 def fatal_refusal(levels: Mapping[str, int]) -> Refusal | None:
     """The failed request behind the exception that ended the program, if there is one."""
     for error in _chain(vars(sys).get("last_value")):
-        kinds = {type_name(kind) for kind in lineage(type(error))}
-        text = " ".join(word for word in error.args if type(word) is str)
-        if _ON_DEVICE.search(text) or ("OutOfMemoryError" in kinds and not _ON_HOST.search(text)):
-            named = _GPU.search(text)
-            devices = [device for device in levels if device != "cpu"]
-            device = f"cuda:{named[1]}" if named else max(devices, key=levels.__getitem__, default="")
-        else:
-            device = "cpu" if "MemoryError" in kinds or _ON_HOST.search(text) else ""
-        if device:
+        if (said := read_oom(error)) and (device := _device_of(said, levels)):
             allocated, reserved = _totals(device)
             stack = _lines(reversed(list(traceback.walk_tb(error.__traceback__))))
-            size = _size(str(error) if "MemoryError" in kinds else text)
-            return Refusal(device, size, allocated, allocated if device == "cpu" else reserved, stack=stack)
+            if said.on_host:
+                return Refusal(device, said.requested or 0, allocated, allocated, stack=stack)
+            total, cap = None, said.cap
+            if said.library == "torch" and any(_totals(device, "torch")):
+                total, cap = size_and_cap(sys.modules["torch"], int(device.partition(":")[2]))
+            return Refusal(device, said.requested or 0, allocated, reserved, said.free, total, cap, stack)
     return None
+
+
+def _device_of(error: OomError, levels: Mapping[str, int]) -> str:
+    """The one that it names, or else the fullest of those that it can mean. "" if no GPU is in use."""
+    if error.on_host:
+        return "cpu"
+    if error.index is not None:
+        return f"cuda:{error.index}"
+    torch = sys.modules.get("torch")
+    rejecting = [f"cuda:{index}" for index in rejecting_devices(torch)] if error.library == "torch" else []
+    own = [counter.device for counter in read_counters() if counter.allocator == error.library]
+    for devices in rejecting, own, levels:
+        if gpus := [device for device in devices if device != "cpu"]:
+            return max(gpus, key=lambda device: levels.get(device, 0))
+    # On a GPU that others have filled, making the context is what fails.
+    index = current_device(torch)
+    return "" if index is None else f"cuda:{index}"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -62,14 +70,6 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 def _totals(device: str, allocator: str = "") -> tuple[int, int]:
     counters = [c for c in read_counters() if c.device == device and allocator in ("", c.allocator)]
     return sum(counter.allocated for counter in counters), sum(counter.reserved for counter in counters)
-
-
-def _size(message: str) -> int:
-    match = _SIZE.search(message)
-    try:
-        return parse_bytes(match[1].replace(",", "") + match[2].replace("bytes", "")) if match else 0
-    except InputError:
-        return 0
 
 
 def _lines(frames: Iterable[tuple[FrameType, int]]) -> tuple[Culprit, ...]:

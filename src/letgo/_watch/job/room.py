@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from letgo._capture.backends.torch_cuda import size_and_cap
 from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
 
@@ -14,8 +15,8 @@ def room_on(devices: Iterable[str], torch: Any) -> dict[str, int]:
         if counter.allocator == "torch" and counter.device in devices and torch is not None:
             index = int(counter.device.partition(":")[2])
             free, total = torch.cuda.mem_get_info(index)
-            fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda index: 1.0)(index)
+            cap = size_and_cap(torch, index)[1] or total
             # A step needs its peak, not only what it leaves.
             peak = torch.cuda.max_memory_allocated(index)
-            room[counter.device] = max(0, min(free + counter.reserved, int(total * fraction)) - peak)
+            room[counter.device] = max(0, min(free + counter.reserved, cap) - peak)
     return room
