@@ -7,8 +7,8 @@ import sys
 import weakref
 from collections import deque
 
-from letgo._analysis import history
 from letgo._formats import snapshot
+from letgo._observe import snapshot as history
 
 _processes = itertools.count(1)
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
-from letgo._analysis.ranks import merge
-from letgo._analysis.verdict import suppress
 from letgo._capture.process import collector_off, take_capture
 from letgo._formats.capture_file import read_capture, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
 from letgo._model.logbook import OUTCOME
+from letgo._observe.ranks import merge
+from letgo._observe.verdict import suppress
 from letgo._report import Report
 from letgo._watch import check as _check
 from letgo._watch import why as _why

@@ -265,7 +265,7 @@ def test_a_buffer_and_the_block_beneath_it_count_once(simulated, tmp_path):
 def test_piles_that_the_collector_clears_between_captures(simulated, tmp_path, garbage, live, expected):
     source = f"""
         import gc
-        from letgo._analysis.lead import Rules
+        from letgo._observe.lead import Rules
         from letgo._capture.process import take_baseline, take_capture
         from letgo._render.json import report_to_dict
         from letgo._watch.explain import explain

@@ -14,7 +14,7 @@ from walker.tangles import Tangle
 from walker.views import SIZE, buffer
 
 import letgo
-from letgo._analysis.links import Links
+from letgo._graph.index import Links
 
 SEEDS = range(40)
 

@@ -8,8 +8,8 @@ import pytest
 from jobs import Job
 from support import MIB, run_letgo
 
-from letgo._analysis.job.coverage import late_climbs
 from letgo._model.logbook import Logbook
+from letgo._observe.job.coverage import late_climbs
 
 PRELUDE = """
 import ctypes, multiprocessing, os, resource, signal, subprocess, sys, time

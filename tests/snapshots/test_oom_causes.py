@@ -1,6 +1,6 @@
 import pytest
 
-from letgo._analysis.oom import Shortage, diagnose
+from letgo._observe.oom import Shortage, diagnose
 
 GIB, MIB = 1 << 30, 1 << 20
 FULL = {"requested": 200 * MIB, "allocated": 78 * GIB, "reserved": 78 * GIB + 300 * MIB, "device_free": 10 * MIB}

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import MIB, run_letgo, run_python
 
-from letgo._analysis import history
 from letgo._formats import snapshot
+from letgo._observe import snapshot as history
 
 DATA = Path(__file__).parent / "data"
 

@@ -6,8 +6,8 @@ import pytest
 from recording import Recorder, report_on, save, stack
 from support import MIB
 
-from letgo._analysis import history
 from letgo._formats import snapshot
+from letgo._observe import snapshot as history
 
 KEEP = stack("job.py:12:log", "job.py:30:<module>")
 LAYER = stack("model.py:5:forward", "job.py:29:<module>")

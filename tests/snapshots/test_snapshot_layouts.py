@@ -12,8 +12,8 @@ import pytest
 from recording import Recorder, report_on, save, stack
 from support import MIB
 
-from letgo._analysis import history
 from letgo._formats import snapshot
+from letgo._observe import snapshot as history
 
 LEAK = pickle.loads(gzip.decompress((Path(__file__).parent / "data/leak.pickle.gz").read_bytes()))
 

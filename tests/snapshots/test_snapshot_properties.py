@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from recording import Recorder, report_on, stack
 
-from letgo._analysis import history
 from letgo._formats import snapshot
 from letgo._model.errors import InputError
+from letgo._observe import snapshot as history
 from letgo._render.json import report_to_dict
 from letgo._render.text import render_text
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support import MIB, run_python
 
-from letgo._analysis import history
 from letgo._formats import snapshot
+from letgo._observe import snapshot as history
 
 pytestmark = pytest.mark.gpu
 

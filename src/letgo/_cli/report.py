@@ -5,8 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from letgo._analysis.ranks import merge
-from letgo._analysis.verdict import suppress
 from letgo._cli.inputs.captures import CAPTURES
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.inputs.kind import Batch, FileKind
@@ -16,6 +14,8 @@ from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._model.capture import Capture
 from letgo._model.errors import ForeignFileError, InputError
 from letgo._model.report import Report
+from letgo._observe.ranks import merge
+from letgo._observe.verdict import suppress
 from letgo._render.terminal import Progress
 from letgo._watch.project import project_suppressions
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from letgo._analysis.reach import Reach
 from letgo._capture import _heap
+from letgo._graph.reachability import Reach
 from letgo._model.graph import Node
 
 Key = tuple[str, int, int]  # of a buffer: device, address, size

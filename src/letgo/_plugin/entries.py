@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from letgo._analysis.cycles import ONE_OFF_BYTES, one_off_floor
-from letgo._analysis.lead import headline
-from letgo._analysis.verdict import attribute
 from letgo._model.report import Culprit, Finding, Hop
+from letgo._observe.heap.cycles import ONE_OFF_BYTES, one_off_floor
+from letgo._observe.lead import headline
+from letgo._observe.verdict import attribute
 from letgo._plugin.leftovers import GROWING_TESTS, Leftover
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_source

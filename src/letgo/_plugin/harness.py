@@ -9,10 +9,10 @@ from functools import cache
 import _pytest
 import pluggy
 
-from letgo._analysis.components import is_loop, strong_components
-from letgo._analysis.links import Links
-from letgo._analysis.reach import Reach
 from letgo._capture.labels import OWN_FOLDER
+from letgo._graph.components import is_loop, strong_components
+from letgo._graph.index import Links
+from letgo._graph.reachability import Reach
 from letgo._model.capture import Capture, Counter
 from letgo._model.graph import NEW, Edge, Graph, Label, Node
 from letgo._model.places import library_of

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from letgo._analysis.verdict import suppress
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
 from letgo._model.suppression import Suppressions
+from letgo._observe.verdict import suppress
 from letgo._plugin.baseline import read_baseline
 from letgo._render.text import render_text
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from letgo._analysis.cycles import explain_pile, fingerprint_of, separate_causes
-from letgo._analysis.garbage import Garbage
-from letgo._analysis.lead import Lead
-from letgo._analysis.reach import Reach
-from letgo._analysis.retained import sites_of
-from letgo._analysis.sites import explain_site
-from letgo._analysis.tally import Scale, scale_for, tally_of
+from letgo._graph.garbage import Garbage
+from letgo._graph.reachability import Reach
+from letgo._graph.tally import Scale, scale_for, tally_of
 from letgo._model.graph import NEW
+from letgo._observe.heap.cycles import explain_pile, fingerprint_of, separate_causes
+from letgo._observe.heap.retained import sites_of
+from letgo._observe.heap.sites import explain_site
+from letgo._observe.lead import Lead
 from letgo._plugin.births import Key, key_of
 
 GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the last batch

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
 
-from letgo._analysis.links import Links
-from letgo._analysis.origins import with_origins
-from letgo._analysis.reach import Reach
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.process import collector_off, take_baseline, take_capture
+from letgo._graph.index import Links
+from letgo._graph.reachability import Reach
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
+from letgo._observe.heap.origins import with_origins
 from letgo._plugin.allowance import Allowance
 from letgo._plugin.births import NOBODY, Key, key_of, makers_of
 from letgo._plugin.entries import Entry, entries_of

@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from letgo._analysis.captures import Analysis
-from letgo._analysis.lead import Rules
-from letgo._analysis.verdict import over_control, suppress, within_allowance
 from letgo._capture.process import collector_off, read_counters
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suppression import Suppressions
 from letgo._model.units import KIB
+from letgo._observe.heap.captures import Analysis
+from letgo._observe.lead import Rules
+from letgo._observe.verdict import over_control, suppress, within_allowance
 from letgo._render.terminal import Progress
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from letgo._analysis.captures import Analysis, examine, stored_culprits
-from letgo._analysis.lead import Rules
 from letgo._model.capture import Capture
 from letgo._model.report import Culprit, Report
 from letgo._model.suspect import Suspect
+from letgo._observe.heap.captures import Analysis, examine, stored_culprits
+from letgo._observe.lead import Rules
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_sources
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from letgo._analysis.lead import Rules
-from letgo._analysis.verdict import suppress
 from letgo._capture import _heap
 from letgo._capture.process import take_baseline, take_capture
 from letgo._model.report import Report
+from letgo._observe.lead import Rules
+from letgo._observe.verdict import suppress
 from letgo._watch.explain import explain
 from letgo._watch.project import project_suppressions
 from letgo._watch.recorder import Sieve, unsifted

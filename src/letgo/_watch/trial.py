@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
-from letgo._analysis.captures import Analysis, examine
-from letgo._analysis.lead import Rules
 from letgo._model.report import Limit
 from letgo._model.units import MIB, format_bytes
+from letgo._observe.heap.captures import Analysis, examine
+from letgo._observe.lead import Rules
 from letgo._watch.budget import BYTES, PLANS, SECONDS, Budget, plan_of
 from letgo._watch.recorder import Recorder, Sieve, unsifted
 

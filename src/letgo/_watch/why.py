@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from letgo._analysis.captures import examine_target
 from letgo._capture.process import collector_off, take_capture
 from letgo._model.report import Limit, Report
+from letgo._observe.heap.captures import examine_target
 from letgo._watch.explain import with_inferred_lines
 
 

@@ -11,10 +11,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from letgo._analysis.links import Links
-from letgo._analysis.reach import Reach
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._formats.capture_file import encode
+from letgo._graph.index import Links
+from letgo._graph.reachability import Reach
 from letgo._model.graph import Graph
 from letgo._watch.injection import injection_environment, name_ledgers
 from letgo._watch.recorder import Recorder

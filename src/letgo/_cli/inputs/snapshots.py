@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from letgo._analysis import history
-from letgo._analysis.ranks import with_rank
 from letgo._cli.inputs.checkout import with_sources
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats import snapshot
 from letgo._model.report import Report
+from letgo._observe import snapshot as history
+from letgo._observe.ranks import with_rank
 
 _RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!lora[_-])(?<![tpde]p[_-])rank[_=-]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,6})\D*$")

@@ -2,14 +2,14 @@
 
 import time
 
-from letgo._analysis.job.forecast import roughly, steps_left
-from letgo._analysis.job.series import logbook_of
-from letgo._analysis.verdict import suppress
 from letgo._model.capture import Capture
 from letgo._model.logbook import AT_STEP
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
 from letgo._model.units import MIB, format_bytes
+from letgo._observe.job.forecast import roughly, steps_left
+from letgo._observe.job.series import logbook_of
+from letgo._observe.verdict import suppress
 from letgo._watch.job.guard import is_guarded
 from letgo._watch.job.shield import say
 from letgo._watch.project import project_suppressions

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from letgo._analysis.captures import Analysis
-from letgo._analysis.job.coverage import doubts_about_run
-from letgo._analysis.job.doubts import limits_for
-from letgo._analysis.job.merging import Member, reports_of_runs
-from letgo._analysis.job.process import Examination
 from letgo._model.capture import Capture
 from letgo._model.report import Limit, Report
+from letgo._observe.heap.captures import Analysis
+from letgo._observe.job.coverage import doubts_about_run
+from letgo._observe.job.doubts import limits_for
+from letgo._observe.job.merging import Member, reports_of_runs
+from letgo._observe.job.process import Examination
 from letgo._tracing.sources import with_sources
 from letgo._watch.explain import culprits_for, explain
 

@@ -5,10 +5,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from letgo._analysis.captures import Analysis
-from letgo._analysis.job.process import series_in
-from letgo._analysis.job.series import is_leaking, judge_series, judged_logs, logbook_of
-from letgo._analysis.lead import Lead
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
 from letgo._model.capture import Capture
@@ -27,6 +23,10 @@ from letgo._model.logbook import (
     Role,
 )
 from letgo._model.report import Limit, Process
+from letgo._observe.heap.captures import Analysis
+from letgo._observe.job.process import series_in
+from letgo._observe.job.series import is_leaking, judge_series, judged_logs, logbook_of
+from letgo._observe.lead import Lead
 from letgo._watch.job.alerts import Alerts
 from letgo._watch.job.conclusion import conclude
 from letgo._watch.job.inbox import send_record

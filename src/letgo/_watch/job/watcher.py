@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FrameType
 
-from letgo._analysis.job.coverage import late_climbs
 from letgo._capture import _interrupts
 from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.backends.torch_private import is_loader_worker
@@ -18,6 +17,7 @@ from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Gap, Logbook, Refusal
 from letgo._model.report import Limit
+from letgo._observe.job.coverage import late_climbs
 from letgo._watch.job import marks
 from letgo._watch.job.gaps import gap_for, role_of_process, step_gaps, uncaught_error, warning_for
 from letgo._watch.job.inquiry import Inquiry

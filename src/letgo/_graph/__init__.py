@@ -1,0 +1,1 @@
+"""Algorithms on a captured heap: index, reachability, components, cuts, slots."""

@@ -1,0 +1,72 @@
+"""Sorts one capture's garbage by cause: the references that must go for it to be freed."""
+
+from dataclasses import dataclass, field
+
+from letgo._graph.components import is_loop
+from letgo._graph.cuts import Knot, Strand
+from letgo._graph.reachability import Reach
+from letgo._graph.tally import FINALIZERS, HANDLES, Tally, weight
+from letgo._model.graph import Edge
+
+Cause = frozenset[Strand]
+
+
+@dataclass
+class Pile:
+    """The garbage of one cause."""
+
+    reach: Reach
+    held: list[int] = field(default_factory=list)  # the nodes that weigh something
+    tally: Tally = field(default_factory=Tally)
+    stuck: Tally = field(default_factory=Tally)  # of the tally, what no collection frees
+
+    def absorb(self, other: "Pile") -> None:
+        self.held += other.held
+        self.tally += other.tally
+        self.stuck += other.stuck
+
+
+class Garbage:
+    def __init__(self, reach: Reach, cuts: dict[frozenset[Strand], Cause], with_handles: bool) -> None:
+        """`cuts` remembers the cut of each kind of knot, since a leak makes the same one again and again."""
+        self.reach, links = reach, reach.links
+        self.piles: dict[Cause, Pile] = {}
+        self.knots: list[tuple[Knot, Cause]] = []
+        weights = {node: found for node in reach.garbage if (found := weight(links.nodes[node]))}
+        heavy = {node for node, (pool, _) in weights.items() if with_handles or pool not in (FINALIZERS, HANDLES)}
+        self.useful = self.leading_to(heavy)
+        state: dict[int, Cause] = {}
+        for component in reach.garbage_components:
+            if component[0] not in self.useful:
+                continue
+            above = {state[e.source] for node in component for e in links.incoming[node] if e.source in state}
+            cause = Cause().union(*above)
+            if is_loop(links, component):
+                knot = Knot(links, component, self.useful, heavy)
+                signature = knot.signature
+                if signature not in cuts:
+                    cuts[signature] = knot.cheapest_cut()
+                self.knots.append((knot, cuts[signature]))
+                cause |= cuts[signature]
+            for node in component:
+                state[node] = cause
+                if node in heavy:
+                    pile = self.piles.setdefault(cause, Pile(reach))
+                    pool, size = weights[node]
+                    pile.held.append(node)
+                    pile.tally[pool] += size
+                    pile.stuck[pool] += size * (node not in reach.collectable)
+
+    def leading_to(self, heavy: set[int]) -> set[int]:
+        useful, queue = set(heavy), list(heavy)
+        for node in queue:
+            for edge in self.reach.links.incoming[node]:
+                if edge.source in self.reach.garbage and edge.source not in useful:
+                    useful.add(edge.source)
+                    queue.append(edge.source)
+        return useful
+
+    def edges_of(self, cause: Cause) -> list[Edge]:
+        """Every reference in this capture that the cut removes."""
+        knots = (knot for knot, cut in self.knots if cut & cause)
+        return [edge for knot in knots for edge in (*knot.inner, *knot.exits) if knot.strands[edge] in cause]

@@ -1,0 +1,114 @@
+"""Gives like paths one name across captures: `trainer.history[*]` is one slot, however many items it has."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from letgo._graph.index import Links
+from letgo._graph.reachability import Reach
+from letgo._graph.tally import Tally, weight
+from letgo._model.graph import ROOT_ROLES
+
+_SERIAL = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8,}|\d+")
+_NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
+_CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict", "OrderedDict"})
+_LOOKBACK = 8  # the longest period of a linked structure that is recognised
+_TABLE_NAMES = 8  # more new attributes than an object gains as it warms up
+
+
+@cache
+def generalise(name: str) -> str:
+    """`layer_12` and `layer_13` are the same name."""
+    return _SERIAL.sub("#", name)
+
+
+def attribute_tables(first: Links, last: Links) -> set[int]:
+    """The addresses of old objects that gain attribute after attribute, as a ModuleDict does. Their names are data."""
+    old = {node.address for node in first.nodes}
+    known = {generalise(edge.name) for edge in first.edges if edge.via == "attribute"}
+    names = {(edge.source, generalise(edge.name)) for edge in last.edges if edge.via == "attribute"}
+    gained = Counter(last.nodes[source].address for source, name in names if name not in known)
+    return {address for address, count in gained.items() if count >= _TABLE_NAMES and address in old}
+
+
+class Slot(NamedTuple):
+    parent: int  # -1 for a root
+    holder: str  # the type of the object that the slot is in
+    name: str  # "*" for the items of a container
+
+
+class Slots:
+    """A tree of slots, shared by the captures that are compared."""
+
+    def __init__(self, vocabulary: Collection[str] | None, tables: Collection[int] = ()) -> None:
+        self.slots: list[Slot] = []
+        self.loops: set[int] = set()  # slots that a linked structure comes back to
+        self._numbers: dict[tuple[int, str, str], int] = {}
+        # A key that was not there at first is data, not a name.
+        self._vocabulary, self._tables = vocabulary, tables
+
+    def place(self, reach: Reach) -> "Occupancy":
+        nodes, numbers, vocabulary = reach.links.nodes, self._numbers, self._vocabulary
+        occupancy = Occupancy(reach)
+        slot_of, members = occupancy.slot_of, occupancy.members
+        holders: dict[int, str] = {}
+        key: tuple[int, str, str]
+        for node, edge in reach.parent.items():
+            label = nodes[node].label
+            if edge is None:
+                key = -1, label.role, generalise(label.name if label.role in ROOT_ROLES else label.type)
+            elif edge.via == "plumbing":
+                slot_of[node], holders[node] = slot_of[edge.source], holders[edge.source]
+                continue
+            elif self._tables and edge.via == "attribute" and nodes[edge.source].address in self._tables:
+                key = slot_of[edge.source], holders[edge.source], "*"
+            elif edge.via in _NAMED:
+                key = slot_of[edge.source], holders[edge.source], generalise(edge.name)
+            else:
+                known = edge.via == "value" and edge.name and (vocabulary is None or edge.name in vocabulary)
+                key = slot_of[edge.source], holders[edge.source], generalise(edge.name) if known else "*"
+                if edge.via == "chain":
+                    key = self.slots[key[0]]
+            slot = numbers.get(key)
+            if slot is None:
+                slot = numbers[key] = self._add(Slot(*key))
+            slot_of[node], holders[node] = slot, "autograd" if label.role == "autograd" else generalise(label.type)
+            members.setdefault(slot, []).append(node)
+            if found := weight(nodes[node]):
+                occupancy.weights.setdefault(slot, Tally())[found[0]] += found[1]
+        return occupancy
+
+    def _add(self, slot: Slot) -> int:
+        at = slot.parent
+        for _ in range(_LOOKBACK):
+            if at < 0:
+                break
+            if self.slots[at][1:] == slot[1:] and self._is_linked(slot, at):
+                self.loops.add(at)
+                return at
+            at = self.slots[at].parent
+        self.slots.append(slot)
+        return len(self.slots) - 1
+
+    def _is_linked(self, slot: Slot, earlier: int) -> bool:
+        """Lists in lists are nesting, up to a point; beyond it, or through a name, they are a chain."""
+        nests = slot.name == "*" and slot.holder in _CONTAINERS
+        return not nests or sum(1 for _ in zip(self.ancestry(earlier), range(12), strict=False)) == 12
+
+    def ancestry(self, slot: int) -> Iterator[int]:
+        """The slot, its parent, and so on to its root."""
+        while slot >= 0:
+            yield slot
+            slot = self.slots[slot].parent
+
+
+class Occupancy:
+    """What is in each slot in one capture."""
+
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
+        self.slot_of: dict[int, int] = {}
+        self.members: dict[int, list[int]] = {}
+        self.weights: dict[int, Tally] = {}

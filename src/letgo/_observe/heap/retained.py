@@ -1,0 +1,62 @@
+"""`retained` findings: what was made since the first capture and is still held, but does not grow."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from letgo._graph.reachability import Reach
+from letgo._graph.tally import GRAPH, scale_for, tally_of
+from letgo._model.graph import NEW, Node
+from letgo._model.units import MIB
+from letgo._observe.heap.sites import Site, cause_of, explain_site
+from letgo._observe.lead import Lead, Rules
+
+_MAX_NOTES = 20
+
+
+def find_retained(first: Reach, reach: Reach, claimed: Collection[int], rules: Rules) -> Iterator[Lead]:
+    nodes = reach.links.nodes
+    # What was garbage may have been collected since, and its address used again.
+    old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
+    unseen = {at for at in reach.parent if _identity(nodes[at]) not in old}
+    counted = {at for at, node in enumerate(nodes) if node.flags & NEW}
+    sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)
+    largest = sorted(sites.items(), key=lambda item: -sum(nodes[at].size for at in item[1].held))
+    for cause, site in largest[:_MAX_NOTES]:
+        scale = scale_for(tally_of(nodes, site.held))
+        if scale and scale.pools != (GRAPH,):
+            lead = explain_site(site, cause, scale, grows=False)
+            if lead.finding.bytes_held >= scale.floor:
+                yield lead.with_finding(unit=rules.unit)
+
+
+def sites_of(reach: Reach, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
+    """By cause, the buffers among the wanted nodes, each under the first reference from an old object to a new one."""
+    nodes, links = reach.links.nodes, reach.links
+    entry_of: dict[int, int | None] = {}  # the first new object on the way to each node, or its assignable holder
+    last_assigned: dict[int, int] = {}
+    sites: dict[int, list[int]] = defaultdict(list)
+    for at, edge in reach.parent.items():
+        node = nodes[at]
+        is_buffer = node.label.role == "buffer"
+        if edge is None:
+            entry_of[at], last_assigned[at] = None, at
+        else:
+            last_assigned[at] = at if links.is_assignable(edge) else last_assigned[edge.source]
+            entry_of[at] = entry_of[edge.source]
+            if entry_of[at] is None and edge.via != "plumbing" and (at in new or is_buffer):
+                entry_of[at] = last_assigned[at]
+        # Imports bring large strings with them, which are nobody's leak.
+        if is_buffer and at in wanted and (node.label.type not in ("str", "bytes") or node.size >= MIB):
+            entry = entry_of[at]
+            sites[at if entry is None else entry].append(at)
+
+    causes: dict[tuple[str, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for entry, held in sites.items():
+        entries, all_held = causes[cause_of(reach, entry)]
+        entries.append(entry)
+        all_held += held
+    return {cause: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
+
+
+def _identity(node: Node) -> tuple[str, int, int]:
+    return node.label.type, node.address, node.size * (node.label.role == "buffer")

@@ -1,0 +1,173 @@
+"""Merges the reports of a job's processes, and points out the rank that differs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+from letgo._model.exhibits import Exhibits, RankTotal
+from letgo._model.ranks import format_ranks
+from letgo._model.report import Account, Finding, Limit, Report, fingerprint, ranked
+from letgo._model.units import MIB, format_bytes
+from letgo._observe.native.lines import OTHERS
+
+MAX_DRAWN_RANKS, MAX_WORDINGS, MAX_WORLD_SIZE = 4, 3, 1 << 20
+ODD_RATIO, ODD_BYTES = 1.5, 64 * MIB  # over the median rank
+
+
+def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
+    """Each report is one process's. With `whole_job`, a rank that has no report is missing and not just left out."""
+    reports = sorted(reports, key=rank_of)
+    gaps = tuple(_missing(reports)) if whole_job else ()
+    if len(reports) == 1:
+        alone = with_rank(reports[0], rank_of(reports[0]))
+        return replace(alone, limits=alone.limits + gaps)
+    ranks = {rank_of(report) for report in reports}
+    findings = list(_findings(reports, ranks))
+    findings += _heavy_ranks(reports, findings)
+    processes = tuple(process for report in reports for process in report.processes)
+    count = _count(reports, ranks)
+    limits = (*gaps, *_limits(reports, ranks))
+    return Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
+
+
+def _count(reports: Sequence[Report], ranks: set[int]) -> str:
+    """A process may leave both captures and a ledger, and a rank may have several processes."""
+    processes = {(process.host, process.pid) for report in reports for process in report.processes if process.pid}
+    if len(processes) > len(ranks):
+        return f"{len(processes):,} processes"
+    if len(ranks) > 1:
+        return f"{len(ranks):,} ranks"
+    return "1 process" if processes else f"{len(reports):,} reports"
+
+
+def rank_of(report: Report) -> int:
+    return report.processes[0].rank if report.processes else 0
+
+
+def with_rank(report: Report, rank: int) -> Report:
+    exhibits = report.exhibits
+    return replace(
+        report,
+        findings=tuple(replace(finding, ranks=(rank,)) for finding in report.findings),
+        processes=tuple(replace(process, rank=rank) for process in report.processes),
+        exhibits=replace(
+            exhibits,
+            timelines=tuple(replace(timeline, rank=rank) for timeline in exhibits.timelines),
+            segments=tuple(replace(segment, rank=rank) for segment in exhibits.segments),
+            breakdowns=tuple(replace(breakdown, rank=rank) for breakdown in exhibits.breakdowns),
+        ),
+    )
+
+
+def _findings(reports: Sequence[Report], ranks: set[int]) -> Iterator[Finding]:
+    groups = defaultdict(list)
+    for report in reports:
+        seen: Counter[object] = Counter()
+        for finding in report.findings:
+            # Each rank has its own GPU. A process with the same finding on two of them keeps both.
+            key = finding.fingerprint, finding.cause, finding.device.partition(":")[0]
+            groups[key, seen[key]].append((rank_of(report), finding))
+            seen[key] += 1
+    for group in groups.values():
+        yield _merged(group, ranks)
+
+
+def _merged(group: list[tuple[int, Finding]], all_ranks: set[int]) -> Finding:
+    """The worst rank speaks for all, so sizes are one rank's and never a sum."""
+    group = [pair for pair in group if pair[1].severity == "error"] or group
+    rank, worst = max(group, key=lambda pair: (pair[1].bytes_held, bool(pair[1].culprits)))
+    ranks = sorted({rank for rank, _ in group})
+    sizes = [finding.bytes_held for _, finding in group]
+    details = []
+    if 2 * len(ranks) <= len(all_ranks):
+        details.append(f"Only {format_ranks(ranks)} of {len(all_ranks):,}: look at what differs there.")
+    elif len(ranks) < len(all_ranks):
+        details.append(f"Not on {format_ranks(sorted(all_ranks.difference(ranks)))}.")
+    if len(ranks) > 1 and worst.bytes_held > ODD_RATIO * median_low(sizes):
+        details.append(f"These figures are rank {rank}'s; the median rank has {format_bytes(median_low(sizes))}.")
+    elif len(ranks) > 1 and min(sizes) < max(sizes):
+        details.append(f"These figures are rank {rank}'s; the least on any is {format_bytes(min(sizes))}.")
+    culprits = worst.culprits or next((finding.culprits for _, finding in group if finding.culprits), ())
+    return replace(worst, ranks=tuple(ranks), culprits=culprits, details=(*worst.details, *details))
+
+
+def _heavy_ranks(reports: Sequence[Report], findings: list[Finding]) -> list[Finding]:
+    """A few ranks that hold much more than the others, where no error of their own says why."""
+    totals: Counter[int] = Counter()
+    devices = {}
+    for report in reports:
+        for device, account in report.account.items():
+            if device != "cpu":
+                totals[rank_of(report)] += account.allocated
+                devices[rank_of(report)] = device
+    usual = median_low(totals.values()) if totals else 0
+    explained = {rank for f in findings if f.severity == "error" and len(f.ranks) < len(totals) for rank in f.ranks}
+    heavy = sorted(r for r, size in totals.items() if size > max(ODD_RATIO * usual, usual + ODD_BYTES))
+    if not (heavy := [rank for rank in heavy if rank not in explained]):
+        return []
+    rank = max(heavy, key=totals.__getitem__)
+    extra = totals[rank] - usual
+    summary = f"{format_bytes(extra)} more is allocated than on the median rank, which has {format_bytes(usual)}"
+    return [Finding("retained", "note", devices[rank], extra, summary, fingerprint("heavy rank"), ranks=tuple(heavy))]
+
+
+def _missing(reports: Sequence[Report]) -> Iterator[Limit]:
+    ranks = {rank_of(report) for report in reports}
+    stated = max((process.world_size or 0 for report in reports for process in report.processes), default=0)
+    # Snapshots state no world size, and people often record only some ranks.
+    expected = range(min(stated, MAX_WORLD_SIZE)) if stated > 1 else range(min(ranks), min(max(ranks), MAX_WORLD_SIZE))
+    if absent := [rank for rank in expected if rank not in ranks]:
+        message = f"Nothing could be read for {format_ranks(absent)}. Copy each host's files into one folder."
+        yield Limit("missing_ranks", message, inconclusive=stated > 1)
+
+
+def _limits(reports: Sequence[Report], all_ranks: set[int]) -> Iterator[Limit]:
+    by_code: dict[str, dict[Limit, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for report in reports:
+        for limit in report.limits:
+            by_code[limit.code][limit].add(rank_of(report))
+    for wordings in by_code.values():
+        if len(wordings) > MAX_WORDINGS:  # they differ in their figures
+            first = max(wordings, key=lambda limit: limit.inconclusive)
+            example = replace(first, message=f"{first.message} (The figures are rank {min(wordings[first])}'s.)")
+            wordings = {example: set().union(*wordings.values())}
+        for limit, ranks in wordings.items():
+            where = "" if ranks == all_ranks else f"On {format_ranks(sorted(ranks))}: "
+            yield replace(limit, message=where + limit.message)
+
+
+def _account(reports: Sequence[Report]) -> dict[str, Account]:
+    """Summed over the processes that use a device of that name, so that no byte is left out."""
+    accounts = defaultdict(list)
+    for report in reports:
+        for device, account in report.account.items():
+            accounts[device].append(account)
+    merged = {}
+    for device in sorted(accounts, key=lambda device: (len(device), device)):
+        lines: Counter[str] = Counter()
+        for account in accounts[device]:
+            lines.update(account.lines)
+        if accounts[device][1:]:
+            del lines[OTHERS]  # they may be one another
+        allocated, reserved = (sum(getattr(a, name) for a in accounts[device]) for name in ("allocated", "reserved"))
+        merged[device] = Account(allocated, reserved, dict(lines))
+    return merged
+
+
+def _exhibits(reports: Sequence[Report], findings: list[Finding]) -> Exhibits:
+    """Every rank's totals, but drawings of only a few: those that differ, and an ordinary one."""
+    rarest = sorted(findings, key=lambda finding: (finding.severity != "error", len(finding.ranks)))
+    odd = list(dict.fromkeys(finding.ranks[0] for finding in rarest))[: MAX_DRAWN_RANKS - 1]
+    drawn = sorted(reports, key=lambda r: odd.index(rank_of(r)) if rank_of(r) in odd else len(odd))[:MAX_DRAWN_RANKS]
+    exhibits = [with_rank(report, rank_of(report)).exhibits for report in drawn]
+    return Exhibits(
+        tuple(timeline for one in exhibits for timeline in one.timelines),
+        tuple(segment for one in exhibits for segment in one.segments),
+        tuple(breakdown for one in exhibits for breakdown in one.breakdowns),
+        tuple(
+            RankTotal(rank_of(report), device, account.allocated, account.reserved)
+            for report in reports
+            for device, account in report.account.items()
+        ),
+    )

@@ -1,0 +1,103 @@
+"""The timeline, the peak and the segment map of one device. Their size does not depend on the history's length."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+
+from letgo._model.exhibits import Breakdown, Exhibits, SegmentMap, Series, Share, Span, Timeline
+from letgo._model.history import NO_STACK, Segment
+from letgo._observe.snapshot.trace import UNRECORDED, Trace
+
+MAX_POSITIONS, MAX_SERIES, MAX_SHARES, MAX_SEGMENTS, MAX_SPANS = 2000, 12, 20, 4096, 40_000
+OTHERS = "other lines"
+
+
+def exhibits_of(trace: Trace, accused: Sequence[int]) -> Exhibits:
+    """`accused` are stacks that get a series of their own, however small."""
+    moments, top = _moments(trace)
+    timelines = (_timeline(trace, moments, accused),) if trace.first < len(trace.born) else ()
+    views = [("At the peak" if timelines else "In use", top)]
+    for failure in trace.history.failures[-1:]:
+        same = trace.bytes_of(trace.alive(failure.event)) == trace.bytes_of(trace.alive(top))
+        views = [("When memory ran out", failure.event), *views[same:]]
+    breakdowns = (breakdown(f"{title}, by allocating line", trace, _shares(trace, at)) for title, at in views)
+    return Exhibits(timelines, tuple(_segment_maps(trace)), tuple(item for item in breakdowns if item.shares))
+
+
+def breakdown(title: str, trace: Trace, shares: Iterable[Share]) -> Breakdown:
+    ordered = sorted(shares, key=lambda share: -share.size)
+    if rest := ordered[MAX_SHARES:]:
+        ordered[MAX_SHARES:] = [Share(OTHERS, sum(share.size for share in rest), sum(share.count for share in rest))]
+    return Breakdown(title, trace.device, tuple(ordered))
+
+
+def _shares(trace: Trace, moment: int) -> Iterator[Share]:
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for allocation in trace.alive(moment):
+        label = trace.label_of(allocation)
+        sizes[label] += trace.size[allocation]
+        counts[label] += 1
+    return (Share(label, size, counts[label]) for label, size in sizes.items())
+
+
+def _moments(trace: Trace) -> tuple[list[int], int]:
+    """The lowest and the highest moment of each stretch of events, so that no peak is lost; and the highest of all."""
+    changes = [0] * (trace.end + 3)  # one place to the right, for births before the history
+    for born, died, size in zip(trace.born, trace.died, trace.size, strict=True):
+        changes[born + 1] += size
+        changes[died + 1] -= size
+    width = -(-(trace.end + 1) // (MAX_POSITIONS // 2 - 1))
+    level, moments, top = changes[0], {0, trace.end}, (-1, 0)
+    for start in range(0, trace.end + 1, width):
+        levels = list(accumulate(changes[start + 1 : min(start + width, trace.end + 1) + 1], initial=level))[1:]
+        level, high = levels[-1], max(levels)
+        moments |= {start + levels.index(high), start + levels.index(min(levels))}
+        top = max(top, (high, start + levels.index(high)))
+    return sorted(moments), top[1]
+
+
+def _timeline(trace: Trace, moments: list[int], accused: Sequence[int]) -> Timeline:
+    groups: dict[str, list[int]] = {}
+    for stack, uses in trace.by_stack.items():
+        older = bisect_left(uses, trace.first) if stack == NO_STACK else 0
+        groups.setdefault(UNRECORDED, []).extend(uses[:older])
+        groups.setdefault(trace.label(stack), []).extend(uses[older:])
+    born, died, size = trace.born, trace.died, trace.size
+    area = {label: sum(size[a] * (died[a] - born[a]) for a in uses) for label, uses in groups.items() if uses}
+    first = [label for label in dict.fromkeys(map(trace.label, accused)) if label in area][: MAX_SERIES // 2]
+    named = list(dict.fromkeys([*first, *sorted(area, key=lambda label: -area[label])]))[: MAX_SERIES - 1]
+    # Steady lines at the bottom and the accused on top, where their shape is easiest to read.
+    rows = {label: [0] * (len(moments) + 1) for label in [*named[len(first) :], OTHERS, *first]}
+    for label, uses in groups.items():
+        row = rows.get(label) or rows[OTHERS]
+        for allocation in uses:
+            position = bisect_left(moments, born[allocation])
+            if position < len(moments) and moments[position] < died[allocation]:
+                row[position] += size[allocation]
+                row[bisect_left(moments, died[allocation], position)] -= size[allocation]
+    series = (Series(label, tuple(accumulate(row[:-1]))) for label, row in rows.items())
+    return Timeline(trace.device, "event", tuple(moments), tuple(one for one in series if any(one.values)))
+
+
+def _segment_maps(trace: Trace) -> Iterator[SegmentMap]:
+    segments = sorted(trace.history.segments, key=lambda segment: -segment.size)[:MAX_SEGMENTS]
+    blocks = sum(len(segment.blocks) for segment in segments)
+    for segment in segments:
+        budget = max(len(segment.blocks) * MAX_SPANS // max(blocks, 1), 2)
+        yield SegmentMap(trace.device, segment.size, tuple(_spans(trace, segment, budget)), segment.pool)
+
+
+def _spans(trace: Trace, segment: Segment, budget: int) -> Iterator[Span]:
+    runs = groupby(segment.blocks, lambda block: "" if block.state == "free" else trace.label(block.stack))
+    spans = [Span(sum(block.size for block in blocks), bool(label), label) for label, blocks in runs]
+    if len(spans) <= budget:
+        yield from spans
+        return
+    # Too fine to draw: each stretch becomes its used bytes and then its free ones, so the totals stay true.
+    width = -(-2 * len(spans) // budget)
+    for start in range(0, len(spans), width):
+        for used in True, False:
+            if part := [span for span in spans[start : start + width] if span.used == used]:
+                yield Span(sum(span.size for span in part), used, max(part, key=lambda span: span.size).label)
