@@ -310,6 +310,14 @@ PyObject *live_young(PyObject *module, PyObject *args);
 PyObject *live_strays(PyObject *module, PyObject *type_name);
 PyObject *set_tracer(PyObject *module, PyObject *callback);
 
+/* ---- vocabulary.c: the words of the program's code ---- */
+
+PyObject *learn_loaded_code(PyObject *module, PyObject *args);
+PyObject *mark_words(PyObject *module, PyObject *args);
+PyObject *mark_string(PyObject *module, PyObject *args);
+PyObject *marks_of(PyObject *module, PyObject *text);
+PyObject *drop_marks(PyObject *module, PyObject *args);
+
 /* ---- stamps.c: when each object was made ---- */
 
 PyObject *set_stamp(PyObject *module, PyObject *number);

@@ -63,7 +63,9 @@ PyObject *live_instances(PyObject *module, PyObject *type) { return gather(PERMA
 /* By name, since a class may be made anew in each call. */
 static bool is_named(PyObject *object, const char *name) {
     const char *full = Py_TYPE(object)->tp_name, *dot = strrchr(full, '.');
-    return strcmp(dot ? dot + 1 : full, name) == 0;
+    size_t known = strcspn(name, "*#"); /* the rest was data, which a capture does not have */
+    if (name[known] && !PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HEAPTYPE)) return false;
+    return strncmp(dot ? dot + 1 : full, name, known + !name[known]) == 0;
 }
 
 typedef struct {

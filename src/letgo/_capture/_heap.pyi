@@ -89,6 +89,17 @@ def await_event(event: object, seconds: float, /) -> bool:
 def set_tracer(callback: Callable[[FrameType, int], None] | None, /) -> None:
     """Send all threads' call, line and return events to the callback. Python 3.11 only."""
 
+def learn_loaded_code(a_class: type, main_globals: dict[str, Any], /) -> None:
+    """Mark the names and constants of all functions and C types. `a_class` is any that Python code made."""
+
+def mark_words(text: str, marks: int, /) -> None:
+    """Add these bits, of eight, to the marks of each word in the text."""
+
+def mark_string(text: str, marks: int, /) -> None: ...
+def marks_of(text: str, /) -> int: ...
+def drop_marks(marks: int, /) -> None:
+    """Take these bits from every string."""
+
 def set_stamp(number: int | None, /) -> None:
     """Stamp the objects that are allocated from now on with this number. None ends that, and forgets all stamps."""
 

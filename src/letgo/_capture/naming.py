@@ -15,17 +15,10 @@ VIAS: tuple[Via, ...] = (
 )
 _PLUMBING, _ATTRIBUTE, _LOCAL, _CONTEXT, _ITEM, _VALUE, _KEY, _MEMBER, _FIELD, _INTERNAL, _CHAIN, _LISTED = range(12)
 _NAME = re.compile(r"[\w.<> -]{0,100}")
-_SHAREABLE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,31}")
-_LIKE_A_SECRET = re.compile(r"(?=(?:[A-Za-z]*[0-9]){3})[A-Za-z0-9]{12}|[A-Za-z0-9]{20}")
 # torch.nn.Module keeps its attributes in these.
 _REGISTRIES = frozenset({"_modules", "_parameters", "_buffers"})
 
 RawEdge = tuple[int, int, int, Any]
-
-
-def shareable_key(key: str) -> str:
-    """A mapping's key is the program's data. Only a short identifier is let out."""
-    return key if _SHAREABLE_KEY.fullmatch(key) and not _LIKE_A_SECRET.search(key) else ""
 
 
 def name_edges(
@@ -53,8 +46,6 @@ def name_edges(
             via = meaning
         elif meaning == "default" and code == _ITEM:
             via, name = "default", parts.defaults.get((source, target), f"#{name}")
-        elif code == _VALUE:
-            name = name and shareable_key(name)
         elif code == _INTERNAL:
             # An OrderedDict reports each key twice.
             via, name = earlier.get((source, target)) or ("item" if labels[source].type == "deque" else via, "")

@@ -10,6 +10,7 @@ from letgo._capture.backends.registry import active_backends
 from letgo._capture.headroom import require_headroom
 from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
+from letgo._capture.redaction import redact
 from letgo._capture.sharing import merge_shared_buffers
 from letgo._model.capture import Capture, Counter
 
@@ -79,7 +80,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
         finally:
             draft.release()
         merge_shared_buffers(draft)
-        graph, origins = draft.finish(), []
+        graph, origins = redact(draft.finish(), afresh=census), []
         for backend in () if census else backends:  # nothing in a baseline is blamed
             try:
                 origins += backend.origins(graph)

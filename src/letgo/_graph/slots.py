@@ -1,6 +1,5 @@
 """Gives like paths one name across captures: `trainer.history[*]` is one slot, however many items it has."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -10,8 +9,8 @@ from letgo._graph.index import Links
 from letgo._graph.reachability import Reach
 from letgo._graph.tally import Tally, weight
 from letgo._model.graph import ROOT_ROLES
+from letgo._model.names import NUMBER, SERIAL
 
-_SERIAL = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8,}|\d+")
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
 _CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict", "OrderedDict"})
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
@@ -21,7 +20,7 @@ _TABLE_NAMES = 8  # more new attributes than an object gains as it warms up
 @cache
 def generalise(name: str) -> str:
     """`layer_12` and `layer_13` are the same name."""
-    return _SERIAL.sub("#", name)
+    return SERIAL.sub(NUMBER, name)
 
 
 def attribute_tables(first: Links, last: Links) -> set[int]:

@@ -9,6 +9,7 @@ from typing import Any
 from letgo._capture import _heap
 from letgo._capture.labels import loaded, type_name
 from letgo._model.graph import Label
+from letgo._model.names import stands_for
 from letgo._model.report import Culprit
 from letgo._tracing.bytecode import narrowed
 from letgo._tracing.holders import objects_at
@@ -53,7 +54,11 @@ class ThreadWatch(Watch):
 
 def class_birth(label: Label) -> BirthWatch:
     name = label.name.rpartition(".")[2].rstrip("0123456789")
-    return BirthWatch(type, lambda kind: type_name(kind).rstrip("0123456789") == name)
+
+    def fits(kind: type) -> bool:
+        return type_name(kind).rstrip("0123456789") == name or stands_for(name, type_name(kind))
+
+    return BirthWatch(type, fits)
 
 
 def copy_birth(module: str) -> BirthWatch:

@@ -11,6 +11,7 @@ from types import FrameType
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
 from letgo._model.graph import Node
+from letgo._model.names import is_hidden
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
@@ -92,7 +93,7 @@ class HolderWatch(Watch):
         if cut.via == "native":
             return [_Gauge(lambda: [backend.revision(self._sources[last]) for backend in backends])]
         gauges = []
-        if cut.via in NAMED or (cut.via == "value" and cut.name):
+        if (cut.via in NAMED or (cut.via == "value" and cut.name)) and not is_hidden(cut.name):
             gauges.append(_Gauge(lambda: self._identity(last)))
             if self._grows and cut.target.label.role == "array":
                 gauges.append(_Gauge(lambda: [backend.revision(self._value(last)) for backend in backends]))
@@ -159,7 +160,8 @@ def _context_reader(name: str) -> Callable[[], object]:
     def read() -> object:
         if get_ident() == thread:
             values = contextvars.copy_context().items()
-            last[0] = sum(id(value) for variable, value in values if variable.name[:4] == name[:4])
+            like = (value for variable, value in values if variable.name[:4] == name[:4] or is_hidden(name))
+            last[0] = sum(map(id, like))
         return last[0]
 
     return read

@@ -8,6 +8,7 @@ from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.labels import type_name
+from letgo._model.names import stands_for
 
 _SIZED: tuple[Any, ...] = (dict, list, set, collections.deque)
 _LRU: Any = type(functools.lru_cache(len))
@@ -62,7 +63,7 @@ def contents(container: object) -> int:
 
 
 def is_a(subject: object, name: str) -> bool:
-    return type_name(type(subject)) == name
+    return stands_for(name, type_name(type(subject)))
 
 
 def _content(cell: CellType) -> object:

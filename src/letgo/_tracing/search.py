@@ -6,6 +6,7 @@ from itertools import zip_longest
 from types import CodeType, FrameType
 from typing import cast
 
+from letgo._capture.redaction import redact_lines
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
@@ -31,7 +32,7 @@ class Search:
 
     def __init__(self, suspects: Sequence[Suspect], seconds: float = 20.0, live: bool = True) -> None:
         """Watching slows the program, and ends once it has taken `seconds`."""
-        self._suspects, self._seconds = suspects, seconds
+        self._suspects, self._seconds, self._live = suspects, seconds, live
         self._executed: dict[int, tuple[CodeType, set[int]]] = {}
         self._inference = Inference(Sources(live), self._executed)
         self._events = Events(self._look)
@@ -73,7 +74,8 @@ class Search:
             lines: dict[tuple[str, int], Culprit] = {}
             for culprit in self._ranked(suspect):
                 lines.setdefault((culprit.file, culprit.line), culprit)
-            found[suspect.fingerprint] = tuple(map(with_source, list(lines.values())[:_MAX_CULPRITS]))
+            best = map(with_source, list(lines.values())[:_MAX_CULPRITS])
+            found[suspect.fingerprint] = redact_lines(best) if self._live else tuple(best)
         return found
 
     def _pending(self) -> list[Suspect]:

@@ -11,11 +11,11 @@ from types import CodeType, FunctionType
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER
+from letgo._capture.vocabulary import MAX_SOURCE_BYTES
 from letgo._model.places import library_of
 from letgo._model.report import Culprit, Report
 from letgo._tracing.bytecode import nested
 
-MAX_SOURCE_BYTES = 4 << 20
 _MAX_LINE = 160
 
 

@@ -11,6 +11,7 @@ from letgo._graph.reachability import Reach
 from letgo._graph.slots import generalise
 from letgo._graph.tally import AUTOGRAD_NODE_BYTES, GRAPH, Scale, tally_of
 from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, VIEW, Edge
+from letgo._model.names import is_hidden
 from letgo._model.report import Finding, Kind, fingerprint
 from letgo._model.suspect import Reference, Suspect
 from letgo._model.units import format_bytes
@@ -84,7 +85,7 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
         many = max(keys, many - keys)  # a key and its value are one entry
     siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
     traced = path
-    if grows and first and first.via == "attribute" and len({e.name for e in cut if e.source == first.source}) > 2:
+    if grows and first and first.via == "attribute" and _count_names(cut, first.source) > 2:
         many = len(site.entries)  # attributes that serve as a table's keys
         path = tuple(reference._replace(name="*") if reference.cut else reference for reference in path)
     kind: Kind = "retained" if not grows else "unknown_holder" if stray else "growth"
@@ -114,6 +115,10 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     suspect = Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows)
     native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)
     return Lead(finding, suspect, through_native=native or scale.pools == (GRAPH,))
+
+
+def _count_names(edges: Sequence[Edge], source: int) -> int:
+    return len({edge if is_hidden(edge.name) else edge.name for edge in edges if edge.source == source})
 
 
 def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
