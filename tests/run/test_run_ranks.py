@@ -1,12 +1,11 @@
 """Jobs of several processes, all on loopback."""
 
-import socket
 import sys
 import tempfile
 from dataclasses import replace
 
 import pytest
-from jobs import ENV, Job
+from jobs import ENV, Job, free_port
 from support import MIB, needs, run_python
 
 import letgo
@@ -28,12 +27,6 @@ def main():
     dist.destroy_process_group()
 main()
 """
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from letgo._capture.identity import this_process
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.output import STATUS, add_output_options, emit_report
 from letgo._cli.report import KINDS, report_on
@@ -19,6 +20,7 @@ from letgo._formats import capture_file, ledger
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
 from letgo._model.report import Limit, Report
+from letgo._observe.ranks import verdict_on_node
 from letgo._render.terminal import printable
 from letgo._watch.injection import injection_environment, injection_limits, name_ledgers
 from letgo._watch.job.closing import Closing
@@ -67,20 +69,20 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
         raise
-    verdict = "inconclusive"
+    checked = STATUS["inconclusive"]
     try:
         report = _report(settings, closing, status, injection_limits() if inject else ())
-        verdict = report.verdict
+        checked = STATUS[verdict_on_node(report, this_process())]
         emit_report(report, args, sys.stderr)
         if args.format == "text" or args.output:
-            _say(f"{verdict}; the captures are in {short_path(settings.folder)}")
+            _say(f"{report.verdict}; the captures are in {short_path(settings.folder)}")
     except InputError as error:
         _say(str(error))
     except KeyboardInterrupt:
         pass
     except Exception as error:  # the status is the program's, whatever happens here
         _say(f"a fault in letgo ({describe_fault(error)}); try `letgo report {short_path(settings.folder)}`")
-    return exit_as(STATUS[verdict] if args.check and status == 0 else status)
+    return exit_as(checked if args.check and status == 0 else status)
 
 
 def _settings(args: argparse.Namespace) -> Settings:

@@ -54,6 +54,7 @@ class Refusal:
 class Logbook:
     job: str = ""  # tells one run of a command from the next
     key: str = ""  # tells this process from all others; process ids repeat
+    began: float = 0.0  # when this process did, in seconds since the epoch; 0 where it is unknown
     steps: int = 0
     beat: int = 0  # steps, or ticks of the clock in a capture that was taken by time
     collector_on: bool = True

@@ -72,6 +72,8 @@ class Process:
     pid: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
     world_size: int = 0  # 0 where it is unknown
+    outer_places: tuple[tuple[int, int], ...] = ()  # the rank and world size of each launcher above it that had others
+    local_size: int = 0  # how many ranks torchrun started on its node; 0 where it is unknown
 
 
 @dataclass(frozen=True)

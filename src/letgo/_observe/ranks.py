@@ -7,7 +7,7 @@ from statistics import median_low
 
 from letgo._model.exhibits import Exhibits, RankTotal
 from letgo._model.ranks import format_ranks
-from letgo._model.report import Account, Finding, Limit, Report, fingerprint, ranked
+from letgo._model.report import Account, Finding, Limit, Process, Report, Verdict, fingerprint, ranked
 from letgo._model.units import MIB, format_bytes
 from letgo._observe.native.lines import OTHERS
 
@@ -29,6 +29,15 @@ def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
     count = _count(reports, ranks)
     limits = (*gaps, *_limits(reports, ranks))
     return Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
+
+
+def verdict_on_node(report: Report, supervisor: Process) -> Verdict:
+    """A node does not answer for the ranks that other commands started."""
+    ranks = {process.rank for process in report.processes if process.rank < process.world_size}
+    local_size = max((process.local_size for process in report.processes), default=0)
+    if 0 < local_size <= len(ranks) or (not local_size and supervisor.world_size > 1):
+        report = replace(report, limits=tuple(limit for limit in report.limits if limit.code != "missing_ranks"))
+    return report.verdict
 
 
 def _count(reports: Sequence[Report], ranks: set[int]) -> str:

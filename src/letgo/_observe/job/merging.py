@@ -1,8 +1,10 @@
 """Prepares the reports of a job's processes for merging: which are ranks, and how the command ended."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 from letgo._model.logbook import Logbook
@@ -17,23 +19,24 @@ class Member(NamedTuple):
     log: Logbook
     time: float  # of its last capture
 
+    @property
+    def place(self) -> tuple[int, int]:
+        process = self.report.processes[0]
+        return process.rank, process.world_size
+
 
 def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None]) -> list[Report]:
-    """Each node of a job is a run of its own, with other ranks. Runs with the same ranks are different jobs."""
-    runs: dict[str, list[Member]] = defaultdict(list)
-    for member in sorted(members, key=lambda member: -member.time):
-        runs[member.log.job].append(member)
-    reports: list[Report] = []
-    taken: set[int] = set()
-    sizes: set[int] = set()
-    left_out = []
-    for job, run in runs.items():
-        found = _reports_of_run(run, statuses.get(job))
-        ranks, size = set(map(rank_of, found)), max(p.world_size for report in found for p in report.processes)
-        if ranks & taken or sizes - {size}:
-            left_out.append(job)
-        else:
-            reports, taken, sizes = reports + found, taken | ranks, {size}
+    """Each node of a job is a run of its own. Runs are left out only if a later job took their place."""
+    kept: list[Member] = []
+    left_out: list[str] = []
+    for wave in _waves([_without_launchers_rank(run) for run in _runs(members)]):
+        found = _without_bystanders(wave)
+        ranks = {member.place[0] for member in kept}
+        if kept and (_world_size(found) != _world_size(kept) or any(member.place[0] in ranks for member in found)):
+            left_out += dict.fromkeys(member.log.job for member in wave)
+        else:  # the nodes' clocks may differ
+            kept += found
+    reports = _numbered([_after_failure(m) if statuses.get(m.log.job) else m.report for m in kept], _world_size(kept))
     if not left_out:
         return reports
     message = (
@@ -43,29 +46,56 @@ def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None
     return [replace(report, limits=(*report.limits, Limit("earlier_runs", message))) for report in reports]
 
 
-def _reports_of_run(members: Sequence[Member], status: int | None) -> list[Report]:
-    """`status` is the command's, where it is known."""
-    members = _without_bystanders(members)
-    reports = [_after_failure(member) if status else member.report for member in members]
-    if len(reports) > 1 and not any(map(_has_rank, reports)):
-        reports = _numbered(reports)
-    return reports
+def _runs(members: Sequence[Member]) -> list[list[Member]]:
+    """The one that ended last comes first, as does its last process."""
+    runs: dict[str, list[Member]] = defaultdict(list)
+    for member in sorted(members, key=lambda member: -member.time):
+        runs[member.log.job].append(member)
+    return list(runs.values())
 
 
-def _has_rank(report: Report) -> bool:
-    return any(process.world_size or process.rank for process in report.processes)
+def _waves(runs: Sequence[Sequence[Member]]) -> list[list[Member]]:
+    """Joins the runs that overlap in time."""
+    waves: list[list[Member]] = []
+    began = math.inf
+    for run in runs:
+        if run[0].time < began:
+            waves.append([])
+        waves[-1] += run
+        began = min(began, *(member.log.began or member.time for member in run))
+    return waves
 
 
-def _without_bystanders(members: Sequence[Member]) -> Sequence[Member]:
+def _without_launchers_rank(run: Sequence[Member]) -> list[Member]:
+    """Under srun, torchrun's agent has a rank too. Its workers inherit that, and have their own."""
+    outer = {place for member in run for place in member.report.processes[0].outer_places}
+    return [_unranked(member) if member.place in outer and not member.log.steps else member for member in run]
+
+
+def _unranked(member: Member) -> Member:
+    processes = tuple(replace(process, rank=0, world_size=0) for process in member.report.processes)
+    return member._replace(report=replace(member.report, processes=processes))
+
+
+def _world_size(members: Sequence[Member]) -> int:
+    stepping = [member for member in members if member.log.steps]
+    return max((max(member.place[1], 1) for member in stepping or members), default=1)
+
+
+def _without_bystanders(members: Sequence[Member]) -> list[Member]:
     """Leave out launchers and helpers, which would pass for one of the ranks, unless they have something to say."""
-    kept = members
-    if any(member.log.steps for member in members):
-        stepping = {rank_of(member.report) for member in members if member.log.steps}
-        kept = [m for m in members if m.log.steps or (_has_rank(m.report) and rank_of(m.report) not in stepping)]
-    elif any(_has_rank(member.report) for member in members):
-        kept = [member for member in members if _has_rank(member.report)]
-    keys = {member.log.key for member in kept}
-    return [m for m in members if m.log.key in keys or m.report.verdict == "fail" or m.log.refusal]
+    size = _world_size(members)
+    members = [m if m.log.steps or max(m.place[1], 1) == size else _unranked(m) for m in members]
+    stepping = {member.place for member in members if member.log.steps}
+    if not stepping and not any(any(member.place) for member in members):
+        return list(members)
+
+    def takes_part(member: Member) -> bool:
+        is_rank = any(member.place) and member.place not in stepping
+        return bool(member.log.steps or is_rank or member.report.findings or member.log.refusal)
+
+    heard = {member.log.job for member in members if takes_part(member)}  # a launcher may be all that a node left
+    return [member for member in members if takes_part(member) or member.log.job not in heard]
 
 
 def _after_failure(member: Member) -> Report:
@@ -77,9 +107,19 @@ def _after_failure(member: Member) -> Report:
     return replace(member.report, findings=ranked(findings))
 
 
-def _numbered(reports: Sequence[Report]) -> list[Report]:
-    reports = sorted(reports, key=lambda report: (report.processes[0].host, report.processes[0].pid))
-    order = sorted(range(len(reports)), key=lambda rank: reports[rank].verdict != "fail")[:_MAX_NAMED]
-    names = (f"{rank} is pid {p.pid} on {p.host}" for rank in sorted(order) for p in reports[rank].processes)
-    limit = Limit("numbered", f"The processes have no ranks, so they were numbered: {', '.join(names)}.")
-    return [with_rank(replace(report, limits=(*report.limits, limit)), rank) for rank, report in enumerate(reports)]
+def _numbered(reports: Sequence[Report], world_size: int) -> list[Report]:
+    """A process with no rank gets a number that no rank has, so that it stands in for none."""
+    placed: list[Report] = []
+    others: list[Report] = []
+    for report in reports:
+        (placed if rank_of(report) or report.processes[0].world_size > 1 else others).append(report)
+    if not reports[1:] or not others:
+        return list(reports)
+    taken = set(map(rank_of, placed))
+    free = (number for number in count(world_size if world_size > 1 else 0) if number not in taken)
+    others.sort(key=lambda report: (report.processes[0].host, report.processes[0].pid))
+    others = [with_rank(report, next(free)) for report in others]
+    named = sorted(sorted(others, key=lambda report: report.verdict != "fail")[:_MAX_NAMED], key=rank_of)
+    names = (f"{p.rank} is pid {p.pid} on {p.host}" for report in named for p in report.processes)
+    limit = Limit("numbered", f"Processes with no rank were numbered: {', '.join(names)}.")
+    return [*placed, *(replace(report, limits=(*report.limits, limit)) for report in others)]

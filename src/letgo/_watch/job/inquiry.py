@@ -22,7 +22,7 @@ from letgo._model.logbook import (
     Logbook,
     Role,
 )
-from letgo._model.report import Limit, Process
+from letgo._model.report import Limit
 from letgo._observe.heap.captures import Analysis
 from letgo._observe.job.process import series_in
 from letgo._observe.job.series import is_leaking, judge_series, judged_logs, logbook_of
@@ -48,7 +48,7 @@ class Inquiry:
         self.judged: list[Logbook] = []  # of the captures at steps that were last compared
         self.pursuit = Pursuit()
         self._alerts = Alerts()
-        self._process = Process()
+        self._began = time.time()
         self._has_closed = False
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
@@ -135,14 +135,9 @@ class Inquiry:
             capture = take_capture(reason, step)
         else:
             capture = Capture(Graph(), counters=read_counters(), time=time.time(), step=step, reason=reason)
-        # A rank is known only while its process group exists.
-        process = this_process()
-        if not process.world_size and self._process.world_size:
-            process = replace(process, rank=self._process.rank, world_size=self._process.world_size)
-        self._process = process
-        log = replace(log, job=self._settings.job, key=self._key, role=self._role)
+        log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
         log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
-        return replace(capture, process=process, logbook=log, culprits=dict(self.pursuit.culprits))
+        return replace(capture, process=this_process(), logbook=log, culprits=dict(self.pursuit.culprits))
 
     def _conclude(self, captures: list[Capture], judged: Analysis | None = None) -> None:
         latest, report = captures[-1], conclude(captures, judged)

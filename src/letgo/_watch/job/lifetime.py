@@ -11,6 +11,7 @@ from letgo._capture.backends.ledger.library import INJECTION
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.backends.torch_cuda import observe_cuda_ooms
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._capture.identity import DISTRIBUTED, follow_process_groups
 from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
 from letgo._model.report import Limit
@@ -61,6 +62,7 @@ class _Lifetime:
         for name in FRAMEWORKS:
             when_imported(name, lambda _: start_ledger())
         when_imported("torch", self._on_torch)
+        when_imported(DISTRIBUTED, follow_process_groups)
         self._guard = Guard(settings.guard, settings.guard_every or None, quiet=True) if settings.guard else None
         atexit.register(self._finish)
         os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._renew)
