@@ -32,7 +32,7 @@ class OomError(NamedTuple):
 
     on_host: bool
     requested: int | None
-    index: int | None = None  # of the GPU
+    gpu: int | None = None  # its index
     library: str = ""
     free: int | None = None
     cap: int | None = None

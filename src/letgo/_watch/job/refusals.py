@@ -46,8 +46,8 @@ def _device_of(error: OomError, levels: Mapping[str, int]) -> str:
     """The one that it names, or else the fullest of those that it can mean. "" if no GPU is in use."""
     if error.on_host:
         return "cpu"
-    if error.index is not None:
-        return f"cuda:{error.index}"
+    if error.gpu is not None:
+        return f"cuda:{error.gpu}"
     torch = sys.modules.get("torch")
     rejecting = [f"cuda:{index}" for index in rejecting_devices(torch)] if error.library == "torch" else []
     own = [counter.device for counter in read_counters() if counter.allocator == error.library]
