@@ -8,8 +8,8 @@ from support import MIB, run_letgo, run_python
 
 pytestmark = pytest.mark.gpu
 
-LEAK = """
-import letgo, torch
+CALLS = """
+import sys, letgo, torch
 POOL, KEPT = torch.cuda.MemPool(), []
 def stage():
     with torch.cuda.use_mem_pool(POOL):
@@ -18,9 +18,15 @@ def stage():
 def healthy():
     with torch.cuda.use_mem_pool(POOL):
         torch.ones(1 << 20, device="cuda")
+def replay():
+    if not KEPT:
+        KEPT.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(KEPT[0], pool=torch.cuda.graph_pool_handle()):
+            KEPT.append(torch.ones(16 << 20, device="cuda").relu())
+    KEPT[0].replay()
 if __name__ == "__main__":
     for _ in range(40):
-        stage()
+        globals()[sys.argv[1]]()
         letgo.step()
     KEPT.clear()
 """
@@ -41,14 +47,20 @@ print(json.dumps([before, lines()]))
 
 
 def test_run_finds_a_leak_in_a_mempool(tmp_path):
-    job = Job(tmp_path, LEAK)
-    (finding,) = job.run().errors
+    job = Job(tmp_path, CALLS)
+    (finding,) = job.run("stage").errors
     assert (finding["device"], finding["bytes_per_call"]) == ("cuda:0", 4 * MIB) and job.blames_the_line(finding)
 
 
-@pytest.mark.parametrize(("function", "verdict"), [("stage", "fail"), ("healthy", "pass")])
-def test_check_judges_a_mempool_as_any_memory(tmp_path, function, verdict):
-    job = Job(tmp_path, LEAK)
+@pytest.mark.parametrize("function", ["healthy", "replay"])
+def test_run_passes_a_private_pool_that_is_reused(tmp_path, function):
+    done = Job(tmp_path, CALLS).run(function)
+    assert (done.status, done.report["verdict"]) == (0, "pass"), done.stderr
+
+
+@pytest.mark.parametrize(("function", "verdict"), [("stage", "fail"), ("healthy", "pass"), ("replay", "pass")])
+def test_check_judges_a_private_pool_as_any_memory(tmp_path, function, verdict):
+    job = Job(tmp_path, CALLS)
     report = json.loads(run_letgo("check", "--format", "json", f"job.py:{function}", cwd=tmp_path).stdout)
     assert report["verdict"] == verdict
     assert verdict == "pass" or job.blames_the_line(report["findings"][0])

@@ -44,12 +44,13 @@ def test_an_allocator_without_observers_is_explained_at_exit(tmp_path):
     job = Job(tmp_path, PRELUDE + LEAK)
     done = job.run(64, env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
     assert done.oom["cause"] == "leak" and job.blames_the_line(done.oom)
+    assert " MiB failed on cuda:0" in done.oom["summary"] and "the device had" in done.oom["details"][0]
 
 
 def test_a_rejected_request_has_its_size(tmp_path):
     import torch
 
-    if torch.__version__ < "2.13":
+    if "num_oom_rejections" not in torch.cuda.memory_stats.__doc__:
         pytest.skip("needs throw_on_cudamalloc_oom")
     settings = "per_process_memory_fraction:0.05,throw_on_cudamalloc_oom:True"
     job = Job(tmp_path, PRELUDE + LEAK.replace("cap(4 * GIB)", ""))
