@@ -13,6 +13,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--letgo", action="store_true", help="list the tests that leave memory behind, and why")
     group.addoption("--letgo-baseline", metavar="FILE", help="the leaks in this file fail nothing")
     group.addoption("--letgo-update-baseline", action="store_true", help="add this run's leaks to the baseline")
+    group.addoption(
+        "--letgo-report",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="write the report here: .json, .html or text",
+    )
     parser.addini("letgo_baseline", "a file of known leaks, which fail nothing; relative to this one")
 
 
@@ -20,7 +27,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "no_leaks(calls=None, max_bytes_per_call=None): repeat the test's body, and fail if it leaks"
     )
-    if config.option.letgo or config.option.letgo_baseline or config.option.letgo_update_baseline:
+    option = config.option
+    if option.letgo or option.letgo_baseline or option.letgo_update_baseline or option.letgo_report:
         from letgo._plugin.run import start
 
         start(config)

@@ -19,6 +19,7 @@ class Run:
     status: int
     output: str
     results: dict  # by test: the text of its failure, or "" if it has none
+    failures: dict  # the test cases that letgo adds to the XML, with their text
 
     @property
     def section(self):
@@ -48,11 +49,12 @@ class Project:
         junit.unlink(missing_ok=True)
         options = [*plugins, "-q", "--color=no", "--strict-markers", f"--junitxml={junit}"]
         done = run_python("-m", "pytest", *options, *words, env=env, cwd=self.folder / cwd)
-        results = {}
+        results, failures = {}, {}
         for case in ElementTree.parse(junit).iter("testcase") if os.path.exists(junit) else ():
             name = ".".join([*case.get("classname", "").split(".")[1:], case.get("name", "")])
-            results[name] = "".join(part.text or "?" for part in case if part.tag in ("failure", "error"))
-        return Run(done.returncode, done.stdout + done.stderr, results)
+            into = failures if case.get("classname") == "letgo" else results
+            into[name] = "".join(part.text or "?" for part in case if part.tag in ("failure", "error"))
+        return Run(done.returncode, done.stdout + done.stderr, results, failures)
 
 
 @pytest.fixture

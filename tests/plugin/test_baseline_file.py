@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from letgo._model.errors import InputError
-from letgo._plugin.baseline import MAX_BYTES, extend_baseline, read_baseline
+from letgo._plugin.baseline import MAX_BYTES, Leak, extend_baseline, read_baseline
 
 FIRST, SECOND, THIRD = "1:0123456789abcdef", "1:fedcba9876543210", "1:00000000000000aa"
 TEXT = f"# Known leaks\n{FIRST}  # the café's cache\n\n{SECOND}\n"
@@ -57,6 +59,85 @@ def test_only_new_leaks_fail(project):
     assert [list(tests) for _, tests in run.listed] == [["test_new_watched"]]
 
 
+SIZED = """
+import os, library, pytest
+def left(): return library.arrays.ones(int(os.environ.get("KIB", 512)) << 10, dtype="uint8")
+
+@pytest.mark.no_leaks(calls=19)
+def test_marked(): ENGINE.add(left())
+
+@pytest.mark.parametrize("n", range(int(os.environ.get("TESTS", 3))))
+def test_watched(n): library.keep(left())
+
+class Engine:
+    def __init__(self): self.history = []
+    def add(self, array): self.history.append(array)
+
+ENGINE = Engine()
+"""
+MORE_LINES = """
+@pytest.mark.no_leaks(calls=19)
+def test_marked_too(): ENGINE.history.append(left())
+
+def test_watched_too(): library.KEPT.append(left())
+"""
+NAMESAKE = "KEPT = []\ndef test_own_list(): KEPT.append(1)\n"
+
+
+def test_an_entry_hides_neither_a_larger_leak_nor_a_new_line(project):
+    def run(*words, **env):
+        return project.run("suite.py", "--letgo", "--letgo-baseline=known", *words, env=env)
+
+    project.write("suite.py", SIZED)
+    project.write("namesake.py", NAMESAKE)
+    assert run("--letgo-update-baseline").status == 0
+    assert run("namesake.py", KIB="768", TESTS="6").status == 0
+
+    larger = run(KIB="4096")
+    for text in larger.results["test_marked"], *larger.failures.values():
+        assert "The baseline has this leak at 512.0 KiB for a test, and it is now 4.0 MiB." in text
+    assert len(larger.failures) == 1
+    assert "at 1.5 MiB for all tests, and it is now 12.0 MiB" in run("-k", "watched", TESTS="24").section
+
+    project.write("suite.py", SIZED + MORE_LINES)
+    longer = run()
+    assert [test for test, text in longer.results.items() if text] == ["test_marked_too"]
+    assert "not this line that adds to it: suite.py:18" in longer.results["test_marked_too"]
+    assert "not this line that adds to it: suite.py:20" in longer.section
+    assert "Added 2" in run("--letgo-update-baseline").section
+    assert run().status == 0
+
+
+def test_a_baseline_of_the_first_release_keeps_its_fingerprints_and_gains_a_size(project):
+    project.write("suite.py", SIZED)
+    project.write("known", (Path(__file__).parents[1] / "contract/format1/baseline.txt").read_text())
+    words = "suite.py", "--letgo", "--letgo-baseline=known"
+    assert project.run(*words).status == 0
+    larger = project.run(*words, env={"KIB": "4096"})
+    assert larger.results["test_marked"].count("The baseline has this leak at 512.0 KiB") == 1
+    assert larger.section.count("The baseline has this leak at 1.5 MiB") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "whole"),
+    [("tests -n 1", True), ("tests/test_a.py", False), ("-k first", False), ("tests/test_a.py tests/test_b.py", True)],
+)
+def test_stale_entries_are_named_only_after_the_whole_suite(project, words, whole):
+    (project.folder / "tests").mkdir()
+    project.write("tests/test_a.py", "import library\ndef test_first(): library.Knot(library.batch())\n")
+    project.write("tests/test_b.py", "def test_second(): pass\n")
+    project.write("pyproject.toml", f'[tool.letgo]\nsuppress = ["library.py", "vendor/*.py", "{SECOND}"]\n')
+    project.write("known", f"{FIRST}  # the old cache\n")
+    run = project.run(*words.split(), "--letgo", "--letgo-baseline=known")
+    stale = [
+        f"Stale in known, no test met it: {FIRST}  the old cache",
+        f"Stale in pyproject.toml, no test met it: {SECOND}",
+        "Stale in pyproject.toml, no test met it: vendor/*.py",
+    ]
+    assert [line for line in run.section.splitlines() if "Stale" in line] == (stale if whole else [])
+    assert run.status == 0
+
+
 def test_known_cycles_stay_known_however_tests_combine_them(project):
     knot, frame = "knot = library.Knot(library.batch())", "library.decorate()"
     project.write("tied.py", f"import library\ndef test_tied(): {knot}; {frame}\n")
@@ -89,6 +170,7 @@ def test_knot(name):
         ("--letgo-baseline=absent.txt", "absent.txt does not exist; --letgo-update-baseline makes it"),
         ("--letgo-baseline=a/b.txt --letgo-update-baseline", "no such folder for the baseline"),
         ("--letgo-baseline=library.py --letgo-update-baseline", "line 1 should start with a fingerprint"),
+        ("--letgo-report library.py", "would overwrite"),
     ],
 )
 def test_bad_usage_stops_before_the_first_test(project, words, message):
@@ -116,9 +198,9 @@ def test_bad_usage_stops_before_the_first_test(project, words, message):
 def test_a_file_is_read_and_extended_as_it_was_saved(tmp_path, data):
     file = tmp_path / "baseline"
     file.write_bytes(data)
-    assert read_baseline(file) == {FIRST, SECOND}
-    assert extend_baseline(file, {FIRST: "again", THIRD: "a name\nwith a break"}) == 1
-    assert read_baseline(file) == {FIRST, SECOND, THIRD}
+    assert [leak.fingerprints for leak in read_baseline(file)] == [(FIRST,), (SECOND,)]
+    extend_baseline(file, [Leak((THIRD, FIRST), 4096, 8192, ("0a0a0a0a",), "a name\nwith a break")])
+    assert read_baseline(file)[2:] == [Leak((THIRD, FIRST), 4096, 8192, ("0a0a0a0a",), "a name\\nwith a break")]
     assert file.read_bytes().startswith(data)
 
 
@@ -129,12 +211,13 @@ def test_a_file_is_read_and_extended_as_it_was_saved(tmp_path, data):
         (f"<<<<<<< HEAD\n{FIRST}\n".encode(), "line 1 is part of a merge conflict"),
         (TEXT.encode("utf-16-le"), "no byte order mark"),
         (b"#" * (MAX_BYTES + 1), "larger than 4 MiB"),
+        (f"{FIRST} each=lots".encode(), "line 1: 'lots' is not a size"),
     ],
-    ids=["cut", "conflict", "unmarked", "large"],
+    ids=["cut", "conflict", "unmarked", "large", "size"],
 )
 def test_a_bad_file_is_named_and_left_alone(tmp_path, data, message):
     file = tmp_path / "baseline"
     file.write_bytes(data)
     with pytest.raises(InputError, match=message):
-        extend_baseline(file, {THIRD: ""})
+        extend_baseline(file, [Leak((THIRD,))])
     assert file.read_bytes() == data

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 ONE, CYCLE = "1.0 MiB", "in a cycle that only gc.collect() frees"
@@ -39,7 +41,7 @@ def test_workers_findings_are_merged_by_cause(project):
 
 def test_a_clean_suite_passes(project):
     run = project.run("watched.py", "--letgo", "-k", "clean")
-    assert (run.status, run.listed) == (0, [])
+    assert (run.status, run.listed, run.failures) == (0, [], {})
     assert "PASS  no leak" in run.section
 
 
@@ -48,6 +50,42 @@ def test_a_crashed_worker_is_no_pass(project):
     run = project.run("crash.py", "--letgo", "-n", "1")
     assert "INCONCLUSIVE" in run.section
     assert "A worker crashed" in run.section
+    assert list(run.failures) == ["worker_crashed"]
+
+
+def test_an_interrupted_worker_counts_once(project):
+    tests = "def test_knot(): library.Knot(batch())\ndef test_stop(): raise KeyboardInterrupt\n"
+    project.write("stopped.py", HEAD + tests)
+    run = project.run("stopped.py", "--letgo", "-n", "1", "--max-worker-restart=0")
+    assert run.listed == [(f"LEAK  1.0 MiB on cpu, {CYCLE}", {"test_knot": ONE})]
+
+
+def test_leaks_are_in_the_junit_file_and_the_reports(project):
+    tests = """
+@pytest.mark.parametrize("n", ["<b>&"])
+def test_knot(n): library.Knot(batch())
+@pytest.mark.no_leaks(calls=19)
+def test_marked(): library.keep(batch())
+"""
+    project.write("both.py", HEAD + tests)
+    run = project.run("both.py", "--letgo", "-n", "1", *(f"--letgo-report=out/r.{x}" for x in ("json", "html", "txt")))
+    report = json.loads((project.folder / "out/r.json").read_text())
+    growth, cycle = report["findings"]
+    assert (report["verdict"], growth["kind"], cycle["kind"]) == ("fail", "growth", "cycle")
+    assert (growth["details"][-1], cycle["details"][-1]) == (
+        "Found in both.py::test_marked.",
+        "both.py::test_knot[<b>&] left 1.0 MiB.",
+    )
+    assert list(run.failures) == [f"leak[{cycle['fingerprint']}]"]
+    assert "test_knot[<b>&]" in run.failures.popitem()[1]
+    assert 'failures="2" skipped="0" tests="3"' in (project.folder / "junit.xml").read_text()
+    assert "test_knot[&lt;b&gt;&amp;]" in (project.folder / "out/r.html").read_text()
+    assert (project.folder / "out/r.txt").read_text().endswith("FAIL  2 problems in 2 tests\n")
+
+
+def test_a_report_of_nothing_is_no_pass(project):
+    project.run("watched.py", "-k", "clean", "--letgo-report=r.json")
+    assert json.loads((project.folder / "r.json").read_text())["verdict"] == "inconclusive"
 
 
 def test_a_marked_test_has_its_own_verdict_and_hides_no_other(project):

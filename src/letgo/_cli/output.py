@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,12 +10,10 @@ from typing import TextIO
 from letgo._formats.atomic import write_atomically
 from letgo._model.errors import InputError
 from letgo._model.report import Report
-from letgo._render.json import report_to_dict
+from letgo._render.formats import format_of, render
 from letgo._render.terminal import wants_colour
-from letgo._render.text import render_text
 
 STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
-_SUFFIXES = {".sarif": "sarif", ".sarif.json": "sarif", ".json": "json", ".html": "html", ".htm": "html"}
 
 
 def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "html")) -> None:
@@ -26,8 +23,7 @@ def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] =
 
 
 def chosen_format(args: argparse.Namespace) -> str:
-    name = os.path.basename(args.output or "").lower()
-    chosen: str = args.format or next((kind for suffix, kind in _SUFFIXES.items() if name.endswith(suffix)), "text")
+    chosen: str = args.format or format_of(args.output or "")
     if chosen not in args.formats:
         raise InputError(
             f"the name of --output asks for {chosen}, which this command cannot write; "
@@ -44,14 +40,7 @@ def protect_inputs(output: str | None, inputs: Iterable[str | os.PathLike[str]])
 def emit_report(report: Report, args: argparse.Namespace, stream: TextIO | None = None) -> int:
     """Write the report as the options ask, and return its exit status."""
     stream = stream or sys.stdout
-    if args.format == "json":
-        text = json.dumps(report_to_dict(report), indent=2)
-    elif args.format == "html":
-        from letgo._render.html import render_page
-
-        text = render_page(report)
-    else:
-        text = render_text(report, colour=not args.output and wants_colour(stream))
+    text = render(report, args.format, colour=not args.output and wants_colour(stream))
     emit(text, args.output, stream)
     return STATUS[report.verdict]
 

@@ -14,8 +14,14 @@ class Suppressions:
     source: str = ""
 
     def covers(self, finding: Finding) -> bool:
-        if finding.fingerprint in self.fingerprints:
-            return True
-        file = f"/{os.path.normpath(finding.culprits[0].file)}" if finding.culprits else ""
-        patterns = (os.path.normpath(pattern.replace("\\", "/")).lstrip("/") for pattern in self.files)
-        return bool(file) and any(fnmatchcase(file, f"*/{p}") or fnmatchcase(file, f"*/{p}/*") for p in patterns)
+        return bool(self.matching(finding))
+
+    def matching(self, finding: Finding) -> list[str]:
+        """The entries that apply to the finding."""
+        found = [finding.fingerprint] if finding.fingerprint in self.fingerprints else []
+        for entry in self.files if finding.culprits else ():
+            file = f"/{os.path.normpath(finding.culprits[0].file)}"
+            pattern = os.path.normpath(entry.replace("\\", "/")).lstrip("/")
+            if fnmatchcase(file, f"*/{pattern}") or fnmatchcase(file, f"*/{pattern}/*"):
+                found.append(entry)
+        return found

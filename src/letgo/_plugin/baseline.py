@@ -1,24 +1,44 @@
-"""The file of known leaks: a fingerprint on each line, and whatever people like after it."""
+"""The file of known leaks. A line has fingerprints, then what was measured, then a remark."""
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from letgo._formats.atomic import write_atomically
 from letgo._formats.settings import encoding_of
 from letgo._model.errors import InputError
+from letgo._model.units import parse_bytes
 from letgo._render.terminal import printable
 
 MAX_BYTES = 4 << 20
 _HEADING = "# Known leaks, which fail no test. Delete a line once its leak is fixed."
 _ENTRY = re.compile(r"""["']?(\d+:[0-9a-f]{16})["']?(?=$|[\s#,;])""", re.IGNORECASE)
 _FINGERPRINT = re.compile(r"\b\d+:[0-9a-f]{16}\b", re.IGNORECASE)
+_FIELD = re.compile(r"(?<!\S)(each|total|lines)=(\S*)")
+_SIZE_IN_REMARK = re.compile(r": (\d{1,4}(?:\.\d)? (?:[KMGT]i)?B)(?: per call)? on ")  # version 0.1 had no fields
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 
 
-def read_baseline(file: Path) -> frozenset[str]:
-    fingerprints = set()
+@dataclass(frozen=True)
+class Leak:
+    """A leak as a baseline knows it. A size of 0 was not measured."""
+
+    fingerprints: tuple[str, ...]
+    each: int = 0  # the most bytes that one run of one test left
+    total: int = 0  # the bytes that all tests left, under --letgo
+    lines: tuple[str, ...] | None = None  # digests of the lines that add to its holder; None if none were looked for
+    remark: str = ""
+
+    def __str__(self) -> str:
+        fields = {"each": self.each, "total": self.total, "lines": ",".join(self.lines or ())}
+        written = " ".join(f"{name}={value}" for name, value in fields.items() if value)
+        return f"{' '.join(self.fingerprints)}  {written}  # {printable(self.remark)}"
+
+
+def read_baseline(file: Path) -> list[Leak]:
+    leaks = []
     for number, line in enumerate(_NEWLINE.split(_decode(file, _read(file))), 1):
         line = line.strip().lstrip("\ufeff")  # files that were joined have a mark in the middle
         if not line or line.startswith("#"):
@@ -28,15 +48,30 @@ def read_baseline(file: Path) -> frozenset[str]:
         if not _ENTRY.match(line):
             found = printable(line[:60])
             raise InputError(f"{file}: line {number} should start with a fingerprint like 1:0123456789abcdef: {found}")
-        fingerprints.update(_FINGERPRINT.findall(line.partition("#")[0].lower()))
-    return frozenset(fingerprints)
+        try:
+            leaks.append(_parse(line))
+        except InputError as error:
+            raise InputError(f"{file}: line {number}: {error}") from None
+    return leaks
 
 
-def extend_baseline(file: Path, leaks: Mapping[str, str]) -> int:
-    """Add the fingerprints that it lacks, with their remarks, and say how many. A run of a few tests removes none."""
+def _parse(line: str) -> Leak:
+    body, _, remark = line.partition("#")
+    fingerprints, fields = tuple(_FINGERPRINT.findall(body.lower())), dict(_FIELD.findall(body))
+    if not fields:
+        size = _SIZE_IN_REMARK.search(remark)
+        return Leak(fingerprints, parse_bytes(size[1]) if size else 0, remark=remark.strip())
+    each, total = (parse_bytes(fields.get(name, "0")) for name in ("each", "total"))
+    lines = tuple(filter(None, fields.get("lines", "").split(",")))
+    return Leak(fingerprints, each, total, lines, remark.strip())
+
+
+def extend_baseline(file: Path, leaks: Iterable[Leak]) -> None:
+    """Append in the file's own encoding. Nothing is removed, so a run of a few tests loses no entry."""
     data = _read(file) if file.exists() else b""
-    known = read_baseline(file) if data else frozenset()
-    lines = [f"{name}  # {printable(remark)}" for name, remark in sorted(leaks.items()) if name not in known]
+    if data:
+        read_baseline(file)  # a file that has gone bad since the start is left alone
+    lines = sorted(map(str, leaks))
     if lines or not file.exists():
         text = _decode(file, data)
         newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
@@ -46,7 +81,6 @@ def extend_baseline(file: Path, leaks: Mapping[str, str]) -> int:
             write_atomically(file, data + added)
         except OSError as error:
             raise InputError(f"cannot write the baseline {file}: {error.strerror}") from None
-    return len(lines)
 
 
 def _read(file: Path) -> bytes:

@@ -1,16 +1,16 @@
 """The lines of a suite's report: each cause, the tests that it struck, and whether that makes it an error."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from letgo._model.report import Culprit, Finding, Hop
+from letgo._model.report import Culprit, Finding
 from letgo._observe.heap.cycles import ONE_OFF_BYTES, one_off_floor
 from letgo._observe.lead import headline
 from letgo._observe.verdict import attribute
 from letgo._plugin.leftovers import GROWING_TESTS, Leftover
+from letgo._tracing.inference import Inference
 from letgo._tracing.search import infer_culprits
-from letgo._tracing.sources import with_source
+from letgo._tracing.sources import Sources, with_source
 
 _MAX_INFERRED = 100
 
@@ -23,6 +23,7 @@ class Entry:
     fingerprints: tuple[str, ...]
     one_off_floor: int
     bounded: bool
+    writers: tuple[Culprit, ...] = ()  # the lines that add to its container
     processes: int = 1
 
     def judged(self) -> Finding:
@@ -40,22 +41,12 @@ class Entry:
         severity = "error" if error else "note"
         return headline(replace(finding, severity=severity, bytes_held=total, bytes_freed_by_cut=freed))  # type: ignore[arg-type]
 
-    def to_plain(self) -> dict[str, Any]:
-        """In the types that xdist can send."""
-        return asdict(self)
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Entry":
-        fields = plain["finding"]
-        culprits, path = (Culprit(**each) for each in fields["culprits"]), (Hop(**each) for each in fields["path"])
-        return cls(**{**plain, "finding": Finding(**{**fields, "culprits": tuple(culprits), "path": tuple(path)})})
-
 
 def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entry]:
     """Add the lines, while the process that has the code is still there."""
     ranked = sorted(leftovers, key=lambda each: (each.lead.finding.kind == "retained", -each.by_test().total()))
     culprits = infer_culprits([each.lead.suspect for each in ranked[:_MAX_INFERRED]])
-    entries = []
+    entries, inference = [], Inference(Sources(live=True), {})
     for leftover in ranked:
         [finding] = attribute([leftover.lead.finding], culprits)
         finding = replace(finding, culprits=tuple(map(with_source, finding.culprits)))
@@ -63,7 +54,9 @@ def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entr
         for test, size in leftover.by_test().items():
             sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
         names = leftover.parts or (finding.fingerprint,)
-        entries.append(Entry(finding, sizes, names, one_off_floor(leftover.lead.suspect), leftover.bounded))
+        suspect = leftover.lead.suspect
+        writers = tuple(map(with_source, inference.writers(suspect))) if not leftover.bounded else ()
+        entries.append(Entry(finding, sizes, names, one_off_floor(suspect), leftover.bounded, writers))
     return entries
 
 
@@ -76,6 +69,7 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
             tests = {
                 test: first.tests.get(test, 0) + entry.tests.get(test, 0) for test in {**first.tests, **entry.tests}
             }
-            entry = replace(first, tests=tests, processes=first.processes + 1)
+            writers = tuple(dict.fromkeys(first.writers + entry.writers))
+            entry = replace(first, tests=tests, writers=writers, processes=first.processes + 1)
         causes[name] = entry
     return list(causes.values())

@@ -2,22 +2,39 @@
 
 from collections.abc import Generator
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
-from letgo._formats.suppressions import read_suppressions
+from letgo._formats.records import from_plain, to_plain
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
-from letgo._model.report import Limit
-from letgo._plugin.baseline import extend_baseline
+from letgo._model.report import Limit, Report
+from letgo._plugin.baseline import Leak, extend_baseline
 from letgo._plugin.entries import Entry, merged
 from letgo._plugin.failures import telling_expected_failures
-from letgo._plugin.known import known_to
-from letgo._plugin.summary import Row, summary_lines
+from letgo._plugin.files import add_junit_failures, report_files, write_report
+from letgo._plugin.known import joined, known_to
+from letgo._plugin.selection import selects_every_file
+from letgo._plugin.summary import Row, failures_of, stale_lines, suite_report, summary_lines
 from letgo._plugin.watcher import Watcher
 from letgo._render.terminal import printable
+
+_CRASHED = Limit("worker_crashed", "A worker crashed, and what its tests had left behind went with it.", True)
+
+
+@dataclass(frozen=True)
+class Results:
+    """What one process has found."""
+
+    watched: bool = False
+    collected: int = 0  # tests, before any were deselected
+    entries: tuple[Entry, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    added: tuple[Leak, ...] = ()
+    met: tuple[str, ...] = ()
+    reports: tuple[tuple[str, Report], ...] = ()
 
 
 def start(config: pytest.Config) -> None:
@@ -30,14 +47,29 @@ def start(config: pytest.Config) -> None:
 class Run:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._known = config, known_to(config)
-        self._suppressions = read_suppressions(config.invocation_params.dir)
+        self._files = report_files(config, self._known.file)
         self._watcher: Watcher | None = None
+        self._workers: dict[str, Results] = {}
+        self._collected = 0
+        self._ran: set[str] = set()
+        self._cut_short: set[str] = set()  # tests and files that were skipped or failed
         self._watched = False
-        self._entries: list[Entry] = []
-        self._limits: list[Limit] = []
         self._rows: list[Row] = []
-        self._excused = 0
+        self._limits: list[Limit] = []
         self._remarks: list[str] = []
+
+    def pytest_itemcollected(self) -> None:
+        self._collected += 1
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._cut_short.add(report.nodeid)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown":
+            self._ran.add(report.nodeid)
+        if not report.passed:
+            self._cut_short.add(report.nodeid)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:
@@ -63,68 +95,79 @@ class Run:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        """xdist calls this twice for a worker that was interrupted, so results are kept by worker."""
         output = getattr(node, "workeroutput", {}).get("letgo")
-        if output is None:
-            message = "A worker crashed, and what its tests had left behind went with it."
-            self._limits.append(Limit("worker_crashed", message, inconclusive=True))
-            output = {"watched": self._config.option.letgo, "entries": [], "limits": [], "added": {}}
-        self._watched |= output["watched"]
-        self._entries += map(Entry.from_plain, output["entries"])
-        self._limits += (Limit(**limit) for limit in output["limits"])
-        self._known.added |= output["added"]
+        crashed = Results(watched=self._config.option.letgo, limits=(_CRASHED,))
+        self._workers[node.gateway.id] = crashed if output is None else from_plain(Results, output, "letgo")
 
     @pytest.hookimpl(trylast=True)  # after the last fixture's teardown
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._watcher:
-            self._watched, (self._entries, self._limits) = True, self._watcher.finish()
+        known = self._known
+        entries, limits = self._watcher.finish() if self._watcher else ([], [])
+        found = tuple(entries), tuple(limits), tuple(known.added), tuple(known.met), tuple(known.reports)
+        own = Results(self._watcher is not None, self._collected, *found)
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["letgo"] = {
-                "watched": self._watched,
-                "entries": [entry.to_plain() for entry in self._entries],
-                "limits": [asdict(limit) for limit in self._limits],
-                "added": self._known.added,
-            }
+            self._config.workeroutput["letgo"] = to_plain(own)
             return
-        self._judge()
-        leaks = any(finding.severity == "error" for finding, _ in self._rows)
-        unwatched = any(limit.inconclusive for limit in self._limits)
-        if (not self._update_baseline() or leaks or unwatched) and session.exitstatus == pytest.ExitCode.OK:
+        for worker in self._workers.values():
+            known.added += worker.added
+            known.met.update(worker.met)
+            known.reports += worker.reports
+        if not self._conclude([own, *self._workers.values()]) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = list(self._remarks)
         if self._watched:
-            limits, full = list(dict.fromkeys(self._limits)), self._config.option.verbose > 0
-            lines[:0] = summary_lines(self._rows, self._excused, limits, full, terminalreporter.hasmarkup)
+            lines += summary_lines(
+                self._rows, self._limits, self._config.option.verbose > 0, terminalreporter.hasmarkup
+            )
         if lines:
             terminalreporter.section("letgo")
         for line in lines:
             terminalreporter.write_line(line)
 
-    def _judge(self) -> None:
+    def _conclude(self, results: list[Results]) -> bool:
+        """Judge the suite and write the files. Says whether the run may pass."""
         known = self._known
-        for entry in merged(self._entries):
-            finding = entry.judged()
-            # With other tests, or other workers, such a note may be an error.
-            recordable = finding.kind == "cycle" or (len(entry.tests) > 1 and not entry.bounded)
-            listed = finding.fingerprint in known.fingerprints or known.fingerprints.issuperset(entry.fingerprints)
-            if listed or self._suppressions.covers(finding):
-                self._excused += 1
-            elif known.updating and recordable:
-                known.add(finding, min(entry.tests), entry.fingerprints)
-                self._excused += 1
-            else:
-                self._rows.append((finding, entry.tests))
+        self._watched = any(result.watched for result in results)
+        self._limits = list(dict.fromkeys(limit for result in results for limit in result.limits))
+        for entry in merged(entry for result in results for entry in result.entries):
+            self._rows.append(Row(*known.judge_entry(entry), entry.tests))
+        stale = self._stale(max(result.collected for result in results))
+        self._remarks += stale
+        failures = failures_of(self._rows, self._limits) | self._update_baseline()
+        for file in self._files:
+            report = suite_report(self._rows, known.reports, self._limits, stale, len(self._ran), self._watched)
+            try:
+                write_report(file, report)
+            except InputError as error:
+                failures["report"] = printable(str(error))
+                self._remarks.append(failures["report"])
+        add_junit_failures(self._config, failures)
+        return not failures
 
-    def _update_baseline(self) -> bool:
-        """Says whether all went well."""
+    def _stale(self, collected: int) -> list[str]:
+        """A leak that no finding met may be in a test that did not run, so this needs them all."""
+        leaks, suppressions = self._known.stale(self._watched)
+        missed = any(limit.inconclusive or limit.code == "tests_collect" for limit in self._limits)
+        if missed or not (leaks or suppressions) or not 0 < collected <= len(self._ran):
+            return []
+        if not selects_every_file(self._config):
+            return []
+        baseline, settings = short_path(str(self._known.file)), self._known.suppressions.source
+        return stale_lines(leaks, baseline, suppressions, settings, len(self._cut_short))
+
+    def _update_baseline(self) -> dict[str, str]:
+        """Gives the failure, if there is one."""
         known = self._known
         if known.updating and known.file:
+            leaks = joined(known.added)
             try:
-                count = extend_baseline(known.file, known.added)
+                extend_baseline(known.file, leaks)
             except InputError as error:
-                lines = [f"{name}  # {remark}" for name, remark in sorted(known.added.items())]
-                self._remarks += map(printable, [f"{error}. These are the lines that it needs:", *lines])
-                return False
-            self._remarks.append(printable(f"Added {count:,} to the baseline {short_path(str(known.file))}."))
-        return True
+                lines = [printable(f"{error}. These are the lines that it needs:"), *sorted(map(str, leaks))]
+                self._remarks += lines
+                return {"baseline": "\n".join(lines)}
+            self._remarks.append(printable(f"Added {len(leaks):,} to the baseline {short_path(str(known.file))}."))
+        return {}

@@ -1,9 +1,10 @@
 """Names lines from bytecode, for references that were not seen being made."""
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from types import CodeType
+from types import CodeType, ModuleType
 
 from letgo._catalogue.keepers import native_keeper
 from letgo._model.graph import Label
@@ -49,6 +50,24 @@ class Inference:
         if reference.target.label.type not in ("list", "dict", "set", "deque", "defaultdict", "OrderedDict"):
             return []
         return self._search(partial(_lines_that_fill, container=reference), ())
+
+    def writers(self, suspect: Suspect) -> list[Culprit]:
+        """Every line that adds to the container at the suspect's cut, in the container's file or the user's code."""
+        at = next((at for at, reference in enumerate(suspect.path) if reference.cut), 0)
+        container = next((reference for reference in suspect.path[at::-1] if reference.via in NAMED), None)
+        if suspect.shape != "rooted" or container is None or suspect.path[at].via in NAMED:
+            return []
+        home, owner = container.holder.label.file, container.holder.label.name
+        found = []
+        for code in self._sources.codes_in(home) + self._sources.users_codes:
+            if container.via == "global" and code.co_filename != home:
+                lines = _lines_that_fill_global(code, container.name) if _shares(code, container) else []
+            elif container.via == "attribute" and "self" in code.co_varnames[:1]:  # another class has its own attribute
+                lines = _lines_that_fill(code, container) if code.co_qualname.startswith(f"{owner}.") else []
+            else:
+                lines = _lines_that_fill(code, container)
+            found += [_guess(code, line) for line in lines]
+        return list(dict.fromkeys(found))
 
     def definition(self, label: Label) -> list[Culprit]:
         """The `class` or `def` line."""
@@ -128,6 +147,15 @@ def _lines_that_fill_global(code: CodeType, name: str) -> list[int]:
     variables = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
     ways = [via for via, shadow in (("global", name), ("attribute", "self")) if shadow not in variables]
     return [line for via in ways for line in lines_that_fill(code, via, name)]
+
+
+def _shares(code: CodeType, container: Reference) -> bool:
+    """Whether the code uses this global's name, and its module has no other object of that name."""
+    if container.name not in code.co_names:
+        return False
+    namespaces = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    own = next((names for names in namespaces if names.get("__file__") == code.co_filename), {})
+    return container.name not in own or id(own[container.name]) == container.target.address
 
 
 def _nearest(codes: list[CodeType], line: int) -> list[CodeType]:
