@@ -1,4 +1,4 @@
-"""Snapshots that are recorded now, with the torch that is installed."""
+"""Private pools and native frames, in stored snapshots and in those of the torch that is installed."""
 
 from pathlib import Path
 
@@ -8,15 +8,20 @@ from support import MIB, run_python
 from letgo._formats import snapshot
 from letgo._observe import snapshot as history
 
-pytestmark = pytest.mark.gpu
-
-PROGRAMS = Path(__file__).parent / "data/programs"
+DATA = Path(__file__).parent / "data"
 
 
-def report_on(tmp_path, program, scenario, **env):
-    done = run_python(PROGRAMS / program, scenario, tmp_path / "snapshot.pickle", env=env)
-    assert done.returncode == 0, done.stderr
-    return history.analyze([snapshot.load(tmp_path / "snapshot.pickle")])
+@pytest.fixture(params=["stored", pytest.param("fresh", marks=pytest.mark.gpu)])
+def report_on(request, tmp_path):
+    def report(name, program, scenario, **env):
+        path = DATA / f"{name}.pickle.gz"
+        if request.param == "fresh":
+            path = tmp_path / "snapshot.pickle"
+            done = run_python(DATA / "programs" / program, scenario, path, env=env)
+            assert done.returncode == 0, done.stderr
+        return history.analyze([snapshot.load(path)])
+
+    return report
 
 
 def leaks(report):
@@ -28,15 +33,15 @@ def leaks(report):
     "scenario",
     ["mempool", "mempool-leak", "mempool-side-leak", "graphs", "graphs-late", "graphs-mempool-side-leak", "compiled"],
 )
-def test_only_a_graphs_pool_is_excused(tmp_path, scenario):
-    report = report_on(tmp_path, "pools.py", scenario)
+def test_only_a_graphs_pool_is_excused(report_on, scenario):
+    report = report_on(f"pools-{scenario}", "pools.py", scenario)
     assert leaks(report) == [("pools.py", 13, 4 * MIB)] * ("leak" in scenario)
     has_graphs = scenario.startswith(("graphs", "compiled"))
     assert any(finding.kind == "graph_pool" for finding in report.findings) == has_graphs
 
 
 @pytest.mark.parametrize("mode", ["fast", "dladdr"])
-def test_native_frames_are_no_culprits(tmp_path, mode):
-    report = report_on(tmp_path, "train.py", "cppstacks", TORCH_SYMBOLIZE_MODE=mode)
+def test_native_frames_are_no_culprits(report_on, mode):
+    report = report_on(f"cppstacks-{mode}", "train.py", "cppstacks", TORCH_SYMBOLIZE_MODE=mode)
     assert leaks(report) == [("train.py", 12, 4 * MIB)]
     assert {Path(culprit.file).name for culprit in report.findings[0].culprits} == {"train.py"}
