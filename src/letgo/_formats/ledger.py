@@ -2,12 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict
-from typing import Any, get_args
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
 
 from letgo._formats.atomic import write_atomically
+from letgo._formats.records import MismatchError, from_plain
 from letgo._model.errors import ForeignFileError, InputError
-from letgo._model.ledger import Fate, Firsts, Frame, Ledger, Memory, Moment, Period, Pile, Reading, Site, State
+from letgo._model.ledger import Frame, Ledger, Period, Reading, Site
 from letgo._model.units import MIB, format_bytes
 
 VERSION = 1
@@ -15,8 +16,14 @@ SUFFIX = ".ledger"
 MAGIC = b'{"letgo":"ledger"'
 MAX_BYTES = 128 * MIB  # full tables take about half of this
 
-_SITE_NUMBERS = "size", "count", "read_size", "read_count", "allocations", "pool", "failures", "failed_size"
-_READING_NUMBERS = "device", "total", "used", "process", "context", "graphs", "rounding"
+# The fields that are stored as the model has them.
+_LEDGER_FIELDS = "state reason late dropped now firsts status program host pid rank"
+_SITE_FIELDS = (
+    "device kind size count read_size read_count allocations pool torch failures failed_size failed_last piles"
+)
+_READING_FIELDS = "device total used process context graphs rounding"
+
+Record = TypeVar("Record")
 
 
 def read_ledger(path: str | os.PathLike[str]) -> Ledger:
@@ -62,88 +69,73 @@ def ledger_to_data(ledger: Ledger) -> dict[str, Any]:
 def ledger_from_data(data: Any) -> Ledger:
     """Fields that this version does not know are ignored, so later ones can add some."""
     try:
-        if _number(data["version"]) > VERSION:
+        if from_plain(int, data["version"], "version") > VERSION:
             raise InputError(f"this ledger is of version {data['version']}, from a newer letgo; upgrade letgo")
-        names = [_text(name) for name in _list(data["names"])]
-        return Ledger(
-            state=_choice(data["state"], State),
-            sites=tuple(_site(site, names) for site in _list(data["sites"])),
-            readings=tuple(map(_reading, _list(data["readings"]))),
-            reason=_text(data["reason"]),
-            late=bool(data["late"]),
-            dropped=_number(data["dropped"]),
-            now=Moment(*_numbers(data["now"], 2)),
-            firsts=Firsts(*_numbers(data["firsts"], 3)),
-            status=_number(data["status"], least=-1),
-            program=_text(data["program"]),
-            host=_text(data["host"]),
-            pid=_number(data["pid"]),
-            rank=_number(data["rank"]),
-            builds={names[_number(name)]: (_number(size), _number(time)) for name, size, time in data["builds"]},
+        names = dict(enumerate(map(_unescaped, from_plain(tuple[str, ...], data["names"], "names"))))
+        ledger = _record(Ledger, data, _LEDGER_FIELDS)
+        return replace(
+            ledger,
+            sites=tuple(_site(site, names) for site in _list(data, "sites")),
+            readings=tuple(map(_reading, _list(data, "readings"))),
+            builds={names[name]: (size, time) for name, size, time in _rows(data, "builds", 3)},
+            reason=_unescaped(ledger.reason),
+            program=_unescaped(ledger.program),
+            host=_unescaped(ledger.host),
         )
-    except InputError:
-        raise
     except KeyError as error:
         raise InputError(f"damaged ledger: it has no {error}") from None
-    except (IndexError, TypeError, ValueError) as error:
+    except (MismatchError, TypeError) as error:
         raise InputError(f"damaged ledger: {error}") from None
 
 
-def _site(data: Any, names: list[str]) -> Site:
-    frames = (_numbers(frame, 5) for frame in _list(data["frames"]))
-    return Site(
-        device=_number(data["device"], least=-1),
-        kind=_choice(data["kind"], Memory),
-        frames=tuple(Frame(names[m], at, names[function], names[file], line) for m, at, function, file, line in frames),
-        torch=bool(data["torch"]),
-        failed_last=bool(data["failed_last"]),
-        piles=tuple(map(_pile, _list(data["piles"]))),
-        history=tuple(Period(*_numbers(period, 3)) for period in _list(data["history"])),
-        **{key: _number(data[key]) for key in _SITE_NUMBERS},
-    )
-
-
-def _pile(data: Any) -> Pile:
-    size, count, allocations = (_number(data[key], least=1) for key in ("size", "count", "allocations"))
-    began, topped, ended = (Moment(*_numbers(data[key], 2)) for key in ("began", "topped", "ended"))
-    return Pile(_choice(data["fate"], Fate), size, count, allocations, began, topped, ended)
+def _site(data: Any, names: dict[int, str]) -> Site:
+    rows = _rows(data, "frames", 5)
+    frames = tuple(Frame(names[module], at, names[name], names[file], line) for module, at, name, file, line in rows)
+    history = tuple(map(Period._make, _rows(data, "history", 3)))
+    site = replace(_record(Site, data, _SITE_FIELDS), frames=frames, history=history)
+    if not all(pile.size and pile.count and pile.allocations for pile in site.piles):
+        raise MismatchError("a pile is empty")
+    return site
 
 
 def _reading(data: Any) -> Reading:
-    pools = {_number(pool): _number(reserved) for pool, reserved in _list(data["pools"])}
-    return Reading(pools=pools, **{key: _number(data[key]) for key in _READING_NUMBERS})
+    return replace(_record(Reading, data, _READING_FIELDS), pools=dict(_rows(data, "pools", 2)))
 
 
-def _number(value: Any, least: int = 0) -> int:
-    if type(value) is not int or not least <= value < 1 << 64:
-        raise ValueError("a number is out of range, or is not one")
-    return value
+def _record(kind: type[Record], data: Any, fields: str) -> Record:
+    """Unlike a capture's records, these must have every field."""
+    record: Record = from_plain(kind, {name: data[name] for name in fields.split()}, kind.__name__.lower())
+    for name in fields.split():
+        _check_range(data[name], least=-1 if name in ("device", "status") else 0)
+    return record
 
 
-def _numbers(values: Any, count: int) -> list[int]:
-    if len(_list(values)) != count:
-        raise ValueError(f"{len(values)} numbers where {count} belong")
-    return [_number(value) for value in values]
+def _rows(data: Any, name: str, width: int) -> list[Any]:
+    """A table of numbers. A capture reads every stack, so this does without `from_plain`."""
+    rows = _list(data, name)
+    if not all(type(row) is list and len(row) == width and all(type(n) is int for n in row) for row in rows):
+        raise MismatchError(f"`{name}` has a wrong value")
+    _check_range([extreme(row) for row in rows for extreme in (min, max)])
+    return rows
 
 
-def _list(value: Any) -> list[Any] | tuple[Any, ...]:
-    if not isinstance(value, list | tuple):
-        raise ValueError(f"{type(value).__name__} where a list belongs")
-    return value
+def _list(data: Any, name: str) -> list[Any]:
+    if type(items := data[name]) is not list:
+        raise MismatchError(f"`{name}` is not a list")
+    return items
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"{type(value).__name__} where text belongs")
-    if value.isascii():
-        return value
-    try:  # the ledger escapes a path's bytes one by one
-        return value.encode(errors="surrogateescape").decode(errors="surrogateescape")
+def _check_range(value: Any, least: int = 0) -> None:
+    pending = [value]
+    for item in pending:
+        if type(item) is int and not least <= item < 1 << 64:
+            raise MismatchError("a number is out of range")
+        pending += item.values() if type(item) is dict else item if type(item) is list else ()
+
+
+def _unescaped(text: str) -> str:
+    """The ledger escapes a path's bytes one by one."""
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
     except UnicodeError:
-        return value
-
-
-def _choice(value: Any, choices: Any) -> Any:
-    if value not in get_args(choices):
-        raise ValueError(f"expected one of {', '.join(get_args(choices))}")
-    return value
+        return text

@@ -40,6 +40,8 @@ def from_plain(kind: Any, data: Any, where: str) -> Any:
         return data
     if kind in (int, float) and type(data) in (int, kind) and abs(data) < MAX_INTEGER and math.isfinite(data):
         return data
+    if origin is None and type(data) is list and len(data) == len(getattr(kind, "_fields", ())) > 0:
+        data = dict(zip(kind._fields, data, strict=True))  # a named tuple, stored by position
     if origin is None and type(data) is dict and (fields := _fields(kind)):
         values = {name: from_plain(fields[name], data[name], name) for name in fields.keys() & data.keys()}
         try:
