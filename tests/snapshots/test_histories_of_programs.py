@@ -1,5 +1,6 @@
 """Real PyTorch programs, recorded on the CPU. A line that leaks is marked, and each leak has a healthy twin."""
 
+import copy
 import gc
 import linecache
 import random
@@ -438,3 +439,52 @@ def test_what_the_failed_step_had_in_hand_is_no_second_leak(tmp_path):
         "oom",
         "unknown_holder",
     ]
+
+
+@pytest.mark.parametrize(
+    "name", ["serve", "decode_images", "generate_report", "load_and_score", "forward", "update_cache", "collect"]
+)
+@pytest.mark.parametrize("habit", ["keeps", "concatenates", "drops"])
+def test_the_name_of_a_function_changes_no_verdict(tmp_path, name, habit):
+    recorder, held = Recorder(), []
+    work, result = (stack(f"job.py:{line}:{name}", "job.py:30:<module>") for line in (4, 5))
+    for step in range(40):
+        scratch = recorder.alloc(3 * MIB, work)
+        held.append(recorder.alloc((step + 1 if habit == "concatenates" else 1) * 10 * MIB, result))
+        recorder.free(scratch, work)
+        if habit != "keeps" and held[1:]:
+            recorder.free(held.pop(0), result)
+    report = report_on(tmp_path, recorder.snapshot())
+    expected = ("pass", []) if habit == "drops" else ("fail", [400 * MIB])
+    assert (report.verdict, [finding.bytes_held for finding in report.findings]) == expected
+
+
+def test_the_layers_of_a_model_that_is_not_called_as_a_module_are_not_steps(examine):
+    def program(recorder):
+        return Net(layers=20).forward(torch.randn(ROWS, WIDTH)).grad_fn and recorder.snapshot()
+
+    assert examine(program).verdict == "inconclusive"
+
+
+def test_a_model_that_is_being_built_and_copied_is_no_leak(examine):
+    def program(recorder):
+        return copy.deepcopy(Net(layers=40).double()) and recorder.snapshot()
+
+    assert examine(program).verdict == "inconclusive"
+
+
+def test_what_a_closure_allocates_marks_no_step(examine):
+    def program(recorder):
+        job, kept = Job(), []
+
+        def evaluate():
+            output = job.model(torch.randn(ROWS, WIDTH))
+            kept.append(output.detach().clone())  # <- leaks
+            output.sum().backward()
+
+        for _ in range(10):
+            job.optimizer.step(evaluate)
+        return recorder.snapshot()
+
+    report = examine(program)
+    assert (the_error(report, "unknown_holder").bytes_per_call, report.subject) == (BATCH, "10 steps of a snapshot")

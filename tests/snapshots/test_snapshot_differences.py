@@ -10,7 +10,7 @@ from letgo._formats import snapshot
 from letgo._observe import snapshot as history
 
 KEEP = stack("job.py:12:log", "job.py:30:<module>")
-LAYER = stack("model.py:5:forward", "job.py:29:<module>")
+LAYER = stack("model.py:5:forward", "lib/site-packages/torch/nn/modules/module.py:9:_call_impl", "job.py:29:<module>")
 STATE = stack("lib/site-packages/torch/optim/optimizer.py:9:wrapper", "job.py:31:<module>")
 
 

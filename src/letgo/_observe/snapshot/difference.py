@@ -102,7 +102,7 @@ def _finding(last: Trace, series: list[list[Block]]) -> Finding | None:
 
 
 def _is_state(stack: Stack) -> bool:
-    return bool(phases.optimizer_call(stack)) or any(frame.function == "_apply" for frame in stack)
+    return bool(phases.optimizer_call(stack)) or phases.in_loading(stack)
 
 
 def _total(blocks: list[Block]) -> int:

@@ -144,7 +144,7 @@ class Growth:
             return None
         frames = trace.stacks[stack]
         excuse: Excuse = ""
-        if not loop.training and (phases.in_module_call(frames) or phases.in_cache(frames) or loop.generating):
+        if not loop.training and (phases.in_module_call(frames) or loop.generating):
             excuse = "generating"
         elif sum(map(self._larger_at_last, loop.members)) > max(len(loop.members) / 2, 2):
             excuse = "sweep"

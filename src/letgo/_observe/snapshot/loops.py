@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median_low
 
 from letgo._model.history import NO_STACK, Stack
@@ -41,7 +41,7 @@ def find_loops(trace: Trace) -> list[Loop]:
     while len(loops) < MAX_LOOPS:
         if loops:
             candidates = [(stack, uses) for stack, uses in candidates if not _follows(trace, loops[-1], stack, uses)]
-        best = _best_marker(trace, candidates)
+        best = _best_marker(trace, candidates, first=not loops)
         if best is None:
             break
         loops.append(best)
@@ -96,10 +96,11 @@ def _visits(uses: list[int]) -> list[int]:
     return starts if len(starts) >= MIN_STEPS and len(uses) < MIN_FILLING_STEPS * len(starts) else uses
 
 
-def _best_marker(trace: Trace, candidates: list[tuple[int, list[int]]]) -> Loop | None:
+def _best_marker(trace: Trace, candidates: list[tuple[int, list[int]]], first: bool) -> Loop | None:
     # An outer loop's stacks are the rarest of those that span it, so the rarest come first among equals.
     widest = sorted(candidates, key=lambda c: (-(c[1][-1] - c[1][0]).bit_length(), len(c[1])))[:MAX_CANDIDATES]
     rated = [(rating, stack, uses) for stack, uses in widest if (rating := _rate(trace, stack, uses))]
+    rated = [entry for entry in rated if not (first and _may_be_layers(trace, entry[2]))]
     if not rated:
         return None
     reach = max(rating.reach for rating, _, _ in rated)
@@ -127,10 +128,10 @@ def _rate(trace: Trace, stack: int, uses: list[int]) -> _Rating | None:
     if stacks and not any(map(phases.on_python_thread, stacks)) and _has_python_thread(trace):
         return None  # layers of one backward pass
     callers = phases.shared_callers([s for s in stacks if s[-1].function == trace.stacks[stack][-1].function])
-    if phases.in_forward(callers):
+    if phases.in_module_call(callers):
         if not _outnumbers_layers(trace, callers, uses):
             return None
-    elif not any(map(phases.in_module_call, stacks)) and not _is_work(trace, callers, uses):
+    elif not any(map(phases.in_module_call, stacks)) and not _is_work(trace, callers, stacks, uses):
         return None
     even = sum(abs(gap - typical) <= typical / 4 for gap in gaps) >= 0.7 * len(gaps)
     return _Rating(sum(gap for gap in gaps if gap <= 8 * typical), even, callers)
@@ -142,15 +143,29 @@ def _has_python_thread(trace: Trace) -> bool:
 
 def _outnumbers_layers(trace: Trace, callers: Stack, uses: list[int]) -> bool:
     """Calls of a Sequential on one input look like its layers, but a model has no more layers than weights."""
-    if not all(is_plumbing(frame.file) for frame in callers if frame.function == "forward"):
+    if not all(is_plumbing(frame.file) for frame in phases.module_frames(callers)):
         return False
-    weights = sum(died > trace.born[uses[-1]] for died in trace.died[: uses[0]])
-    return len(uses) > max(2 * weights, MIN_FILLING_STEPS)
+    return len(uses) > max(2 * _weights(trace, uses).total(), MIN_FILLING_STEPS)
 
 
-def _is_work(trace: Trace, callers: Stack, uses: list[int]) -> bool:
+def _may_be_layers(trace: Trace, uses: list[int]) -> bool:
+    """A model that is not called as a module shows no call around its layers. But each has weights of its own."""
+    stacks = Counter(stack for stack, _ in groupby(trace.stack[uses[0] : uses[-1]]))
+    calls = sum(count for stack, count in stacks.items() if phases.in_weighted_layer(trace.stacks[stack]))
+    if not calls:
+        return False
+    weights = _weights(trace, uses)
+    return calls <= weights.total() and len(uses) <= max(weights.values())
+
+
+def _weights(trace: Trace, uses: list[int]) -> Counter[int]:
+    """How many blocks of each size were there before a loop, and outlasted it."""
+    return Counter(trace.size[a] for a in range(uses[0]) if trace.died[a] > trace.born[uses[-1]])
+
+
+def _is_work(trace: Trace, callers: Stack, stacks: list[Stack], uses: list[int]) -> bool:
     """Whether a loop that calls no module is the program's work, and not its preparation."""
-    if phases.in_set_up(callers) or phases.optimizer_call(callers):
+    if any(map(phases.in_loading, stacks)) or phases.optimizer_call(callers):
         return False
     start, stop = trace.born[uses[0]], trace.born[uses[-1]]
     later = trace.between(stop + 1, trace.end)

@@ -1,43 +1,45 @@
-"""What a program was doing, read from the names in a stack."""
+"""What a program was doing, read from the frames of PyTorch and known libraries. Its own names say nothing."""
 
-import re
 from collections.abc import Sequence
 
+from letgo._catalogue.phases import GENERATING_FILES, LOADING_FILES
 from letgo._model.history import Frame, Stack
+from letgo._model.places import library_of
+from letgo._model.stacks import is_plumbing
 
-_SET_UP = re.compile(
-    r"^_*(apply|deepcopy__|new__|from_pretrained|from_config|fully_shard)$"
-    r"|(^|_)(init|initialize|load|build|setup|prepare|allocate|quantize|parallelize|materialize)(_|$)"
-)
-_GENERATING = re.compile(r"(^|_)(generate|generation|decode|beam_search)(_|$)")
-_CACHING = re.compile(r"kv|cache|attention|attn", re.IGNORECASE)
-_COLLECTING = re.compile(r"(^|_)gc(_|$)|garbage|^collect$")
+_MODULE, _OPTIMIZER, _AUTOGRAD = "nn/modules/module.py", "optim/optimizer.py", "autograd/__init__.py"
+_WEIGHTED = ("torch/nn/modules/linear.py", "torch/nn/modules/conv.py")
 _CAPTURING = ("torch/cuda/graphs.py", "torch/_inductor/cudagraph_trees.py")
 _THREAD_ROOTS = frozenset({"<module>", "_bootstrap", "_run_module_as_main"})
 
 
-def in_forward(stack: Stack) -> bool:
-    return any(frame.function == "forward" for frame in stack)
+def module_frames(stack: Stack) -> Stack:
+    """The frames from the outermost call of an nn.Module inwards; else ()."""
+    calls = [depth for depth, frame in enumerate(stack) if _is(frame, _MODULE, "_call_impl")]
+    return stack[: calls[-1] + 1] if calls else ()
 
 
 def in_module_call(stack: Stack) -> bool:
-    return any(frame.function in ("forward", "_call_impl") for frame in stack)
+    return any(_is(frame, _MODULE, "_call_impl") for frame in stack)
 
 
-def in_set_up(stack: Stack) -> bool:
-    return any(_SET_UP.search(frame.function) for frame in stack)
+def in_weighted_layer(stack: Stack) -> bool:
+    return any(frame.file.endswith(_WEIGHTED) for frame in stack[:2]) and in_module_call(stack)
+
+
+def in_loading(stack: Stack) -> bool:
+    """Whether weights were being made, read, copied or moved."""
+    return any(
+        _is(frame, _MODULE, "_apply")
+        or _is(frame, "/copy.py", "deepcopy")
+        or (frame.function == "__init__" and "torch/nn/modules/" in frame.file)
+        or any(part in frame.file for part in LOADING_FILES)
+        for frame in stack
+    )
 
 
 def in_generation(stack: Stack) -> bool:
-    return any(_GENERATING.search(frame.function) for frame in stack)
-
-
-def in_cache(stack: Stack) -> bool:
-    return any(_CACHING.search(f"{frame.file.rpartition('/')[2]} {frame.function}") for frame in stack[:3])
-
-
-def in_collector(stack: Stack) -> bool:
-    return any(_COLLECTING.search(frame.function) for frame in stack[:2])
+    return any(part in frame.file for frame in stack for part in GENERATING_FILES)
 
 
 def in_graph_capture(stack: Stack) -> bool:
@@ -51,20 +53,18 @@ def on_python_thread(stack: Stack) -> bool:
 
 def optimizer_call(stack: Stack) -> Stack:
     """The callers of the optimizer step that allocated this for itself, and not through a closure; else ()."""
-    for depth, frame in enumerate(stack):
-        if frame.function in ("forward", "backward") or "closure" in frame.function:
-            break
-        if frame.function == "wrapper" and frame.file.endswith("optim/optimizer.py"):
-            return stack[depth:]
-    return ()
+    depth = next((depth for depth, frame in enumerate(stack) if _is(frame, _OPTIMIZER, "wrapper")), None)
+    if depth is None or in_module_call(stack[:depth]) or backward_call(stack[:depth]):
+        return ()
+    # A closure is code from another package than the optimizer's own `step`.
+    inside = (f.file for f in stack[:depth] if "/optim/" in f.file or not is_plumbing(f.file))
+    packages = {"torch" if is_plumbing(file) else library_of(file) for file in inside if not file.endswith(_OPTIMIZER)}
+    return stack[depth:] if len(packages) <= 1 else ()
 
 
 def backward_call(stack: Stack) -> Stack:
     """The callers of backward(), for the seed gradient that it allocates; else ()."""
-    for depth, frame in enumerate(stack[:3]):
-        if frame.function == "backward" and frame.file.endswith("autograd/__init__.py"):
-            return stack[depth:]
-    return ()
+    return next((stack[depth:] for depth, frame in enumerate(stack[:3]) if _is(frame, _AUTOGRAD, "backward")), ())
 
 
 def shared_callers(stacks: Sequence[Stack]) -> Stack:
@@ -75,3 +75,7 @@ def shared_callers(stacks: Sequence[Stack]) -> Stack:
             break
         shared.append(frames[0])
     return tuple(reversed(shared))
+
+
+def _is(frame: Frame, file: str, function: str) -> bool:
+    return frame.function == function and frame.file.endswith(file)

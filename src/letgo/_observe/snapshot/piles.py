@@ -7,7 +7,6 @@ from itertools import pairwise
 from statistics import median_low
 
 from letgo._model.history import NO_STACK
-from letgo._observe.snapshot import phases
 from letgo._observe.snapshot.loops import Loop
 from letgo._observe.snapshot.suspects import Suspect
 from letgo._observe.snapshot.trace import Trace
@@ -70,8 +69,7 @@ def _pile(trace: Trace, loop: Loop, uses: list[int], lingering: list[int], bound
         for step, blocks in bursts.items()
     )
     resumed = trace.born[uses[-1]] > trace.died[next(iter(bursts.values()))[0]]
-    collected = phases.in_collector(trace.stacks[trace.history.lifetimes.freed_by[lingering[0]]])
-    deliberate = not collected and (not (resumed or loop.training) or boundaries.explain(bursts))
+    deliberate = not (resumed or loop.training) or boundaries.explain(bursts)
     moment = peak(trace, uses)[1]
     return Suspect("piles", uses, loop, frozenset(bursts), rate, moment, "outer_loop" if deliberate else "")
 
