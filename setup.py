@@ -22,6 +22,7 @@ def extension(name, folder, **options):
 modules = [
     extension("letgo._capture._heap", "heap"),
     extension("letgo._capture._interrupts", "interrupts"),
+    extension("letgo._model._clock", "clock"),
     extension("letgo._model._graph", "graph"),
 ]
 if sys.platform == "linux":

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from letgo._formats.source import MAX_SOURCE_BYTES
 from letgo._model.report import Culprit
 from letgo._render.html import excerpt
 from letgo._render.html.excerpt import Sources
@@ -66,7 +67,7 @@ def test_only_regular_python_files_are_read(tmp_path):
     (tmp_path / "link.py").symlink_to(tmp_path / "notes.txt")
     (tmp_path / "loop.py").symlink_to(tmp_path / "loop.py")
     (tmp_path / "folder.py").mkdir()
-    (tmp_path / "huge.py").write_text(SOURCE + "\n" * excerpt.MAX_FILE)
+    (tmp_path / "huge.py").write_text(SOURCE + "\n" * MAX_SOURCE_BYTES)
     (tmp_path / "binary.py").write_bytes(SOURCE.encode() + b"\xff")
     (tmp_path / "codec.py").write_text("# coding: zlib\n" + SOURCE.partition("\n")[2])
     os.mkfifo(tmp_path / "pipe.py")

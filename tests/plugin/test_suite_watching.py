@@ -191,7 +191,7 @@ from letgo._plugin import allowance, watcher
 looks, take_capture = [], watcher.take_capture
 watcher.take_capture = lambda **options: looks.append(1) or take_capture(**options)
 allowance.thread_time = lambda: 1.2 * len(looks)  # clocks that only looks move, on a busy machine
-allowance.perf_counter = lambda: 5.0 * len(looks)
+allowance.monotonic = lambda: 5.0 * len(looks)
 
 @pytest.mark.parametrize("name", ["first", "collect", "alone", "collect", "a", "b", "c", "collect"])
 def test_n(name): gc.collect() if name == "collect" else library.Knot(batch())

@@ -182,7 +182,9 @@ resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
 def test_a_fault_in_letgo_is_named(tmp_path):
     source = """
     work(3)
-    sys.modules["letgo._watch.job.inquiry"].take_capture = None
+    for module in __import__("gc").get_objects():  # the watcher's modules are not in sys.modules
+        if type(module) is type(sys) and module.__name__ == "letgo._capture.process":
+            module.this_process = None
     work(100)
     """
     job = job_of(tmp_path, source)

@@ -7,6 +7,8 @@ import resource
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from letgo._model.files import is_folder, read_file
+
 
 class _Version(NamedTuple):
     """The names that a version of cgroups has for its files, and for the fields of memory.stat."""
@@ -87,7 +89,7 @@ def _cgroups(root: str, membership: str) -> list[tuple[_Version, list[str]]]:
             parts = _way_down(root + mount, _parts(top), _parts(group))
             if parts is not None:
                 folders = ("/".join([root + mount, *parts[:depth]]) for depth in range(len(parts), -1, -1))
-                found.append((version, list(filter(os.path.isdir, folders))))
+                found.append((version, list(filter(is_folder, folders))))
     return found
 
 
@@ -144,7 +146,6 @@ def _number(path: str) -> int | None:
 
 def _text(path: str) -> str:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
+        return os.fsdecode(read_file(path))
     except OSError:
         return ""

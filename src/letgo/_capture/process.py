@@ -1,6 +1,5 @@
 """Takes a Capture of this process."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +11,7 @@ from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
 from letgo._capture.redaction import redact
 from letgo._capture.sharing import merge_shared_buffers
+from letgo._model import _clock
 from letgo._model.capture import Capture, Counter
 
 
@@ -100,7 +100,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             origins=tuple(origins),
             process=this_process(),
             counters=counters,
-            time=time.time(),
+            time=_clock.time(),
             step=step,
             reason=reason,
             garbage_bytes=heap.garbage_bytes,

@@ -1,11 +1,12 @@
 """The words of the program's code: those of its loaded functions, and of the source whose code has run and gone."""
 
-import os
+import posix
 import sys
-from io import FileIO
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded, module_file
+from letgo._formats.source import MAX_SOURCE_BYTES
+from letgo._model.files import is_file, read_file
 from letgo._model.places import library_of
 
 # Marks of a string. The first three are set in native/heap/vocabulary.c too.
@@ -13,7 +14,6 @@ IDENTIFIER = 1  # code uses it as a name
 TEXT = 2  # a constant, or any word of the user's source
 _SEEN = 4  # it names a source that has been read
 LIBRARY_TEXT = 8  # any word of a library's source, comments and all
-MAX_SOURCE_BYTES = 4 << 20  # a larger file is data in the form of Python
 
 
 class Vocabulary:
@@ -48,16 +48,15 @@ class Vocabulary:
 
 
 def _read(file: str) -> bool:
-    if file.startswith("<") or file.endswith((".so", ".pyc")) or not os.path.isfile(file):
+    if file.startswith("<") or file.endswith((".so", ".pyc")) or not is_file(file):
         return False
     try:
-        status = os.stat(file)
+        status = posix.stat(file)
         version = f"{file}\0{status.st_mtime_ns}"
         if status.st_size > MAX_SOURCE_BYTES:
             return False
         if not _heap.marks_of(version):
-            with FileIO(file) as stream:
-                text = stream.readall().decode(errors="replace")
+            text = read_file(file).decode(errors="replace")
             _heap.mark_words(text, LIBRARY_TEXT if library_of(file) else TEXT)
             _heap.mark_string(version, _SEEN)
     except OSError:

@@ -13,8 +13,10 @@ from typing import TextIO
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.labels import OWN_FOLDER
 from letgo._cli.output import add_output_options, emit_report, protect_inputs
+from letgo._cli.shadowing import prefer_standard_library
 from letgo._cli.target import ProgramError, load_function
 from letgo._model.errors import InputError
+from letgo._model.files import open, working_folder
 from letgo._model.units import parse_bytes
 from letgo._watch.check import check
 from letgo._watch.project import project_suppressions
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     allowance = None if args.max_bytes_per_call is None else parse_bytes(args.max_bytes_per_call)
-    folder, suppressions = _working_folder(), project_suppressions()  # the program may change directory
+    folder, suppressions = working_folder(), project_suppressions()  # the program may change directory
     start_ledger()  # before the import, which may start CUDA
     control = args.control and (
         args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}"
@@ -50,14 +52,8 @@ def execute(args: argparse.Namespace) -> int:
             sys.stdout.flush()
         with suppress(OSError):
             os.chdir(folder)
+        prefer_standard_library()  # the report's format may need more imports
         return emit_report(report, args, stream)
-
-
-def _working_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # it has been deleted
-        return ""
 
 
 def _loaded_files() -> Iterator[str]:
@@ -107,7 +103,7 @@ def _shown(error: ProgramError) -> InputError:
 def _own_stdout(alone: bool) -> Iterator[TextIO]:
     """Stdout, whatever the program makes of `sys.stdout`. If `alone`, the program's goes to stderr until it exits."""
     original = sys.stdout
-    stream = open(os.dup(1) if original else os.devnull, "w", encoding=original.encoding if original else None)  # noqa: SIM115
+    stream = open(os.dup(1) if original else os.devnull, "w", encoding=original.encoding if original else None)
     if alone:
         os.dup2(2, 1)
     try:

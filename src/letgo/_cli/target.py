@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
+from letgo._cli.shadowing import prefer_program
 from letgo._model.errors import InputError
 from letgo._watch.check import refuse_uncallable
 
@@ -49,6 +50,7 @@ def _load_file(source: str, path: str) -> ModuleType:
             return module
     folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
     sys.path.insert(0, folder)
+    prefer_program()
     sys.argv[:] = [source]
     # A file in a package is imported as part of it, so that its relative imports work.
     parts = [] if name == "__init__" else [name]
@@ -76,6 +78,7 @@ def _load_file(source: str, path: str) -> ModuleType:
 def _load_module(name: str) -> ModuleType:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    prefer_program()
     sys.argv[1:] = []
     try:
         return importlib.import_module(name)

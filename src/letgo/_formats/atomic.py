@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 
+from letgo._model.files import open
+
 _STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})")
 

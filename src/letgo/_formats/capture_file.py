@@ -11,6 +11,7 @@ from letgo._formats.atomic import write_atomically
 from letgo._formats.records import MAX_INTEGER, MismatchError, from_plain, to_plain
 from letgo._model.capture import Capture
 from letgo._model.errors import ForeignFileError, InputError
+from letgo._model.files import open
 from letgo._model.graph import Edge, Graph, Label, Node, Role, Via
 from letgo._model.units import GIB, format_bytes
 

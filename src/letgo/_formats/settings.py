@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from letgo._model.errors import InputError
+from letgo._model.files import is_file, read_file
 
 MAX_BYTES = 4 << 20
 # UTF-32's marks come first, since the little-endian one begins with UTF-16's.
@@ -26,7 +27,7 @@ def read_settings(start: Path, only_own: bool = False) -> tuple[Path | None, dic
     start = Path(os.path.abspath(start))
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
-        if not os.path.isfile(file) or (only_own and not _names_letgo(file)):
+        if not is_file(file) or (only_own and not _names_letgo(file)):
             continue
         tools = _parse(file).get("tool")
         if isinstance(tools, dict) and "letgo" in tools:
@@ -43,16 +44,14 @@ def encoding_of(data: bytes) -> str:
 
 def _names_letgo(file: Path) -> bool:
     try:
-        with file.open("rb") as stream:
-            return b"letgo" in stream.read(MAX_BYTES + 1).replace(b"\0", b"").lower()  # in any UTF
+        return b"letgo" in read_file(file, MAX_BYTES + 1).replace(b"\0", b"").lower()  # in any UTF
     except OSError:
         return True
 
 
 def _parse(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+        data = read_file(file, MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     if len(data) > MAX_BYTES:

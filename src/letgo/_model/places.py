@@ -1,7 +1,8 @@
 """File names as people read them, and whose code a file is."""
 
-import os
 import re
+
+from letgo._model.files import working_folder
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/")
@@ -11,10 +12,8 @@ def short_path(file: str) -> str:
     """Drop the install prefix or the working directory."""
     if match := _INSTALLED.match(file) or _STANDARD.match(file):
         return file[match.end() :]
-    try:
-        return file.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
-    except OSError:
-        return file
+    folder = working_folder()
+    return file.removeprefix(folder.rstrip("/") + "/") if folder else file
 
 
 def library_of(file: str) -> str:

@@ -9,13 +9,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter
 
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._graph.index import Links
 from letgo._graph.reachability import Reach
+from letgo._model._clock import monotonic
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
 from letgo._observe.heap.origins import with_origins
@@ -63,7 +63,7 @@ class Watcher:
         self._aged = False  # the running test had arrays at a collection, after which they no longer look new
         self._mark, self._rise = _Mark(), 0
         self._restraint = Restraint()
-        self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), perf_counter()
+        self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), monotonic()
         self._gauge, self._failures = Gauge(), Failures()
 
     def start(self) -> None:
@@ -95,7 +95,7 @@ class Watcher:
             self._aged = False
             if self._rise > MAX_RISE:
                 self._collect()
-            elif perf_counter() - self._looked > _PERIOD and self._allowance.is_open():
+            elif monotonic() - self._looked > _PERIOD and self._allowance.is_open():
                 with self._allowance.spending():
                     self._collect()
 
@@ -143,7 +143,7 @@ class Watcher:
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
         failed = self._failures.frames_in(capture.graph)
         self._limits |= {limit.code: limit for limit in capture.limits}
-        self._pending, self._waiting, self._looked = False, 0, perf_counter()
+        self._pending, self._waiting, self._looked = False, 0, monotonic()
         if not makers or not (last or reach.garbage):
             return
         capture = sift(capture, reach=reach, failed=failed)

@@ -2,9 +2,10 @@
 
 import os
 import sys
-import time
 from types import TracebackType
 from typing import Literal, Self, TextIO
+
+from letgo._model import _clock
 
 Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33", "cyan": "36"}
@@ -37,11 +38,11 @@ class Progress:
     def __init__(self, delay: float = 1.0) -> None:
         self._live = is_terminal(sys.stderr)
         self._interval = 0.1 if self._live else 15.0
-        self._due = time.monotonic() + (delay if self._live else max(delay, self._interval))
+        self._due = _clock.monotonic() + (delay if self._live else max(delay, self._interval))
         self._shown = False
 
     def __call__(self, message: str) -> None:
-        now = time.monotonic()
+        now = _clock.monotonic()
         if now < self._due or sys.stderr is None:
             return
         self._due, self._shown = now + self._interval, True

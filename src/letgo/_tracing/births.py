@@ -1,7 +1,6 @@
 """Watches for the line that makes what is itself the mistake: a class, a thread, or a copy of a module's globals."""
 
 import re
-import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -45,7 +44,7 @@ class ThreadWatch(Watch):
         self._started: Stack = ()
 
     def look(self, frame: FrameType, line: int) -> None:
-        if frame.f_code is threading.Thread.start.__code__:
+        if frame.f_code.co_qualname == "Thread.start" and frame.f_globals is loaded("threading"):
             self._started = stack_of(frame, line)
 
     def culprits(self) -> list[Culprit]:

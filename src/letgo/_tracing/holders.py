@@ -4,8 +4,8 @@ import atexit
 import contextvars
 import gc
 import sys
+from _thread import get_ident
 from collections.abc import Callable, Sequence
-from threading import get_ident
 from types import FrameType
 
 from letgo._capture import _heap

@@ -1,12 +1,12 @@
 """Finds the lines behind suspects: by watching further calls where it can, and from bytecode otherwise."""
 
-import time
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from types import CodeType, FrameType
 from typing import cast
 
 from letgo._capture.redaction import redact_lines
+from letgo._model import _clock
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
@@ -115,12 +115,12 @@ class Search:
             yield "bytes", AllocationWatch("malloc" if device == "cpu" else library, device, buffer.size)
 
     def _look(self, frame: FrameType, line: int) -> None:
-        began, code = time.perf_counter(), frame.f_code
+        began, code = _clock.monotonic(), frame.f_code
         ran = self._executed.get(id(code)) or self._executed.setdefault(id(code), (code, set()))
         ran[1].add(line)
         for watch in self._watches.values():
             watch.look(frame, line)
-        self._seconds -= time.perf_counter() - began
+        self._seconds -= _clock.monotonic() - began
         if self._seconds < 0:
             self._events.stop()
 

@@ -1,7 +1,6 @@
 """The program's source, as text and as code."""
 
-import linecache
-import os
+import re
 import sys
 import traceback
 import warnings
@@ -10,8 +9,8 @@ from functools import cached_property
 from types import CodeType, FunctionType
 
 from letgo._capture import _heap
-from letgo._capture.labels import OWN_FOLDER
-from letgo._capture.vocabulary import MAX_SOURCE_BYTES
+from letgo._capture.labels import OWN_FOLDER, loaded
+from letgo._formats.source import source_lines
 from letgo._model.places import library_of
 from letgo._model.report import Culprit, Report
 from letgo._tracing.bytecode import nested
@@ -58,20 +57,23 @@ def with_source(culprit: Culprit) -> Culprit:
 
 
 def _lines(file: str) -> list[str]:
-    """A capture from elsewhere may name any path, so only Python files of ordinary size are read."""
-    try:
-        if file in linecache.cache or (file.endswith(".py") and 0 < os.path.getsize(file) <= MAX_SOURCE_BYTES):
-            linecache.checkcache(file)  # a notebook's user edits the file, reloads it and checks again
-            return linecache.getlines(file)
-    except (OSError, ValueError):
-        pass
-    return []
+    """A capture from elsewhere may name any path, so only files that are known to be Python are read."""
+    entry = loaded("linecache").get("cache", {}).get(file, ())
+    if len(entry) == 4 and entry[1] is None:  # source with no file, such as a notebook's cell
+        return [line.rstrip("\n") for line in entry[2]]
+    return source_lines(file) if entry or file.endswith(".py") else []
 
 
 def _compile(file: str) -> list[CodeType]:
     lines = _lines(file)
+    # catch_warnings would silence the program's other threads too, and undo the filters that they add meanwhile.
+    filters = loaded("warnings").get("filters", warnings.filters)
+    quiet = "ignore", None, Warning, re.compile(re.escape(file.removesuffix(".py"))), 0
+    filters.insert(0, quiet)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return [compile("".join(lines), file, "exec", dont_inherit=True)] if lines else []
+        return [compile("\n".join(lines), file, "exec", dont_inherit=True)] if lines else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
+    finally:
+        if quiet in filters:
+            filters.remove(quiet)

@@ -1,10 +1,10 @@
 """How many calls `check` can afford between captures."""
 
-import time
 from collections.abc import Sequence
 
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.host import free_host_memory
+from letgo._model import _clock
 from letgo._model.capture import Counter
 from letgo._model.units import GIB
 
@@ -19,7 +19,7 @@ class Budget:
 
     def __init__(self, counters: Sequence[Counter]) -> None:
         self._start = self._level = _by_device(counters)
-        self._began = time.monotonic()
+        self._began = _clock.monotonic()
         self._room = {"cpu": free_host_memory() // 2}
         self.calls, self.seconds = 0, 0.0
         self.rise = 0  # since the start, garbage included
@@ -43,7 +43,7 @@ class Budget:
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() - self._began > MOST_SECONDS
+        return _clock.monotonic() - self._began > MOST_SECONDS
 
     def affords(self, calls: int) -> bool:
         """Whether this many calls in all would fit, at the cost so far."""

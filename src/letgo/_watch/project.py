@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from letgo._formats.suppressions import read_suppressions
+from letgo._model.files import working_folder
 from letgo._model.suppression import Suppressions
 
 
 def project_suppressions() -> Suppressions:
-    try:
-        folder = Path.cwd()
-    except OSError:  # it has been deleted
-        return Suppressions()
-    return read_suppressions(folder)
+    folder = working_folder()
+    return read_suppressions(Path(folder)) if folder else Suppressions()

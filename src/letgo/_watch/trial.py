@@ -1,11 +1,11 @@
 """Calls one function again and again, with captures in between, until the verdict is settled."""
 
 import gc
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
+from letgo._model import _clock
 from letgo._model.report import Limit
 from letgo._model.units import MIB, format_bytes
 from letgo._observe.heap.captures import Analysis, examine
@@ -87,10 +87,10 @@ class Trial:
             with self._recorder.calling():
                 while not done or done < length():
                     self._progress(f"call {self.calls + 1}")
-                    began = time.monotonic()
+                    began = _clock.monotonic()
                     self._call()
                     done, self.calls = done + 1, self.calls + 1
-                    self.budget.spend(1, time.monotonic() - began, self._recorder.counters())
+                    self.budget.spend(1, _clock.monotonic() - began, self._recorder.counters())
                     if done < length() and (self.budget.nearly_full or self.budget.overdue):
                         self._cut_short = True
                         break

@@ -3,17 +3,16 @@
 import ast
 import contextlib
 import functools
-import importlib.util
 import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from letgo._formats.source import source_lines
 from letgo._model.report import Culprit, Report
-from letgo._model.units import MIB
 
-MAX_BYTES, MAX_LINE = 2 * MIB, 160
+MAX_LINE = 160
 
 
 def with_sources(report: Report, folders: Sequence[str], recorded: float) -> Report:
@@ -34,14 +33,13 @@ def _read(file: str, folders: Sequence[str], recorded: float) -> tuple[list[str]
     """The name may come from a stranger, and the report be posted: only torch code in the user's folders is quoted."""
     with contextlib.suppress(OSError, ValueError, SyntaxError, LookupError, RecursionError, MemoryError):
         path = Path(os.path.realpath(file))
-        if path.suffix == ".py" and any(path.is_relative_to(os.path.realpath(f)) for f in folders) and path.is_file():
-            status = path.stat()
-            if status.st_size <= MAX_BYTES and status.st_mtime <= recorded:
-                text = importlib.util.decode_source(path.read_bytes())
-                with warnings.catch_warnings(action="ignore"):
-                    tree = ast.parse(text)
-                if "torch" in _imports(tree):
-                    return text.split("\n"), tree
+        is_users = path.suffix == ".py" and any(path.is_relative_to(os.path.realpath(f)) for f in folders)
+        if is_users and path.stat().st_mtime <= recorded:
+            lines = source_lines(str(path))
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse("\n".join(lines))
+            if "torch" in _imports(tree):
+                return lines, tree
     return [], ast.Module([], [])
 
 

@@ -5,17 +5,17 @@ import io
 import keyword
 import os
 import re
-import stat
 import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from letgo._formats.source import source_lines
 from letgo._model.report import Culprit
 from letgo._model.units import MIB
 
-MAX_FILE, MAX_TOTAL = 2 * MIB, 64 * MIB
+MAX_TOTAL = 64 * MIB
 CONTEXT, MAX_COLUMNS, MAX_LOOKBACK = 3, 200, 300
 _DEFINITION = re.compile(r"\s*(?:async def|def|class) \w+ ?[(:\[]")
 _STYLES = {"STRING": "string", "FSTRING_MIDDLE": "string", "COMMENT": "comment", "NUMBER": "number"}
@@ -62,34 +62,20 @@ class Sources:
 
     def _lines(self, file: str) -> list[str]:
         if file not in self._files:
-            data = _read(file, min(MAX_FILE, self._budget))
-            self._budget -= len(data)
-            self._files[file] = _decoded(data)
+            lines = source_lines(file) if self._budget > 0 and _is_python(file) else []
+            self._budget -= len("\n".join(lines))
+            self._files[file] = lines if self._budget >= 0 else []
         return self._files[file]
 
 
-def _read(file: str, limit: int) -> bytes:
+def _is_python(file: str) -> bool:
     # On Windows, merely looking at //host/share would contact that host.
     if not file.endswith(".py") or (os.name == "nt" and file.replace("\\", "/").startswith("//")):
-        return b""
+        return False
     try:
-        real = os.path.realpath(file)
-        status = os.stat(real)
-        if not real.endswith(".py") or not stat.S_ISREG(status.st_mode) or status.st_size > limit:
-            return b""
-        with open(real, "rb") as stream:
-            return stream.read(status.st_size)
+        return os.path.realpath(file).endswith(".py")
     except (OSError, ValueError):
-        return b""
-
-
-def _decoded(data: bytes) -> list[str]:
-    try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        # Not splitlines(): Python does not count a form feed as a line.
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read().split("\n")
-    except (SyntaxError, LookupError, ValueError):
-        return []
+        return False
 
 
 def _statement_before(lines: Sequence[str], index: int) -> int:

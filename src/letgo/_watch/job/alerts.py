@@ -1,7 +1,6 @@
 """Warns of a leak while the job still runs."""
 
-import time
-
+from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.logbook import AT_STEP
 from letgo._model.places import short_path
@@ -32,7 +31,7 @@ class Alerts:
         errors = [f for f in report.findings if f.severity == "error" and f.kind != "oom"]
         if errors:
             errors = [f for f in suppress(report, project_suppressions()).findings if f in errors]
-        now = logbook_of(capture).steps, time.monotonic()
+        now = logbook_of(capture).steps, _clock.monotonic()
         self._since = {f.fingerprint: self._since.get(f.fingerprint, now) for f in errors}
         for name in self._warned.keys() - {finding.fingerprint for finding in report.findings}:
             if (finding := self._warned.pop(name)).kind != "cycle":

@@ -3,13 +3,13 @@
 import _thread
 import atexit
 import gc
-import time
 from types import TracebackType
 from typing import Self
 
 from letgo._capture import _heap, _interrupts
 from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._model import _clock
 from letgo._model.errors import InputError
 from letgo._model.units import GIB, format_bytes, parse_bytes
 from letgo._watch.job import marks
@@ -23,12 +23,10 @@ _TICK_SECONDS, _DOUBT_SECONDS = 0.01, 2.0
 _YOUNG_SECONDS = 0.005  # beyond this, the survivors of young collections are let go to the old generation
 _MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
 
-_active: set["Guard"] = set()
-
 
 def is_guarded(rate: int, room: int) -> bool:
     """Whether a guard will collect garbage that comes at `rate` bytes a step before there are `room` bytes of it."""
-    return any(guard._budget + rate * (guard._every or 0) < room for guard in list(_active))
+    return any(budget + rate * every < room for budget, every in list(marks.guards.values()))
 
 
 def parse_budget(budget: object, every: object) -> int:
@@ -49,7 +47,7 @@ class _Excess:
         self._gains: Levels = {}
         self._doubt_seconds, self._patience = doubt_seconds, 0
         self._full_due = 0.0
-        self._low_at = time.monotonic()
+        self._low_at = _clock.monotonic()
 
     def note(self, levels: Levels) -> None:
         self._gains |= {device: max(0, level - self._last.get(device, level)) for device, level in levels.items()}
@@ -64,16 +62,16 @@ class _Excess:
         self.relax()
 
     def relax(self) -> None:
-        self._low_at = time.monotonic()
+        self._low_at = _clock.monotonic()
 
     def is_worth_full_collection(self) -> bool:
-        return time.monotonic() >= max(self._full_due, self._low_at + self._doubt_seconds)
+        return _clock.monotonic() >= max(self._full_due, self._low_at + self._doubt_seconds)
 
     def clear(self, fruitful: bool, seconds: float) -> None:
         """Memory that is in use, or leaks in some other way, must not cost a full collection every few steps."""
         self._lowest = dict(self._last)
         self._patience = 0 if fruitful else min(_MOST_PATIENCE, 4 * self._patience + 1)
-        self._full_due = time.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
+        self._full_due = _clock.monotonic() + seconds * (self._patience if self._patience > 1 else 0)
 
     def reaches(self, limit: int) -> bool:
         """Now, or by the next reading."""
@@ -97,7 +95,7 @@ class Guard:
         levels = self._meter.read(forced=True)
         self._at_steps, self._between_steps = _Excess(levels, 0.0), _Excess(levels, _DOUBT_SECONDS)
         self._young_seconds = 0.0
-        self._steps, self._stepped_at, self._step_seconds = 0, time.monotonic(), 0.0
+        self._steps, self._stepped_at, self._step_seconds = 0, _clock.monotonic(), 0.0
         self._asked_at: float | None = None  # when the main thread was asked to check, until it does
         self._others_asked = False
         self._gate, self._closed = _thread.allocate_lock(), False
@@ -105,7 +103,7 @@ class Guard:
         follow_optimizers()
         marks.listen(self._on_step)
         atexit.register(self.close)
-        _active.add(self)
+        marks.guards[self] = self._budget, every or 0
         if every is None:
             self._worker.start()
 
@@ -116,7 +114,7 @@ class Guard:
         self._closed = True
         marks.stop_listening(self._on_step)
         atexit.unregister(self.close)
-        _active.discard(self)
+        marks.guards.pop(self, None)
         self._worker.stop()
         if self.freed and not self._quiet:
             say(f"t{str(self)[1:]}.")
@@ -133,19 +131,19 @@ class Guard:
         return f"The guard freed {format_bytes(self.freed)} in {count} ({cost})"
 
     def _on_step(self) -> None:
-        now = time.monotonic()
+        now = _clock.monotonic()
         self._steps, self._step_seconds, self._stepped_at = self._steps + 1, now - self._stepped_at, now
         if self._steps % (self._every or 1) == 0:
             self._check(self._at_steps)
             self._between_steps.follow(self._at_steps)
-        self._stepped_at = time.monotonic()
+        self._stepped_at = _clock.monotonic()
 
     def _tick(self) -> float:
         """An evaluation loop or a server makes garbage without steps.
 
         A collection runs the program's finalizers, so this thread only asks one of the program's to check.
         """
-        now = time.monotonic()
+        now = _clock.monotonic()
         quiet = max(_TICK_SECONDS, min(1.0, 3 * self._step_seconds))
         if now - self._stepped_at < quiet:
             return quiet
@@ -198,9 +196,9 @@ class Guard:
             excess.clear(freed * 8 >= self._budget, seconds)
 
     def _collect(self, generation: int, excess: _Excess) -> tuple[int, float]:
-        before, began = self._meter.read(forced=True), time.thread_time()
+        before, began = self._meter.read(forced=True), _clock.thread_time()
         gc.collect(generation)
-        seconds, after = time.thread_time() - began, self._meter.read(forced=True)
+        seconds, after = _clock.thread_time() - began, self._meter.read(forced=True)
         excess.settle(after)
         freed = sum(max(0, before.get(device, 0) - level) for device, level in after.items())
         self.freed, self.collections, self._seconds = self.freed + freed, self.collections + 1, self._seconds + seconds

@@ -1,12 +1,12 @@
 """Capture, analyse, trace and warn, for one process. Its methods are called one at a time, with the collector off."""
 
 import os
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
+from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.graph import Graph
 from letgo._model.logbook import (
@@ -48,7 +48,7 @@ class Inquiry:
         self.judged: list[Logbook] = []  # of the captures at steps that were last compared
         self.pursuit = Pursuit()
         self._alerts = Alerts()
-        self._began = time.time()
+        self._began = _clock.time()
         self._has_closed = False
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
@@ -58,7 +58,7 @@ class Inquiry:
         """Tell the supervisor that the command is watched, so that it knows to expect a closing record."""
         log = Logbook(self._settings.job, self._key, role=self._role)
         send_record(
-            self._settings.inbox, Capture(Graph(), this_process(), time=time.time(), reason=AT_START, logbook=log)
+            self._settings.inbox, Capture(Graph(), this_process(), time=_clock.time(), reason=AT_START, logbook=log)
         )
 
     def miss(self, gap: Gap) -> bool:
@@ -134,7 +134,7 @@ class Inquiry:
         if heap:
             capture = take_capture(reason, step)
         else:
-            capture = Capture(Graph(), counters=read_counters(), time=time.time(), step=step, reason=reason)
+            capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
         log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
         log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
         return replace(capture, process=this_process(), logbook=log, culprits=dict(self.pursuit.culprits))

@@ -24,8 +24,6 @@ from letgo._watch.job.step_function import follow_function
 from letgo._watch.job.sweeps import Sweeps
 from letgo._watch.job.watcher import FRAMEWORKS, Watcher
 
-_lifetime: "_Lifetime | None" = None
-
 
 def watch_as_inherited() -> None:
     """At the start of a Python process under `run` or `exec`."""
@@ -39,9 +37,9 @@ def watch_as_worker() -> None:
 
 
 def _watch(settings: Settings) -> None:
-    global _lifetime
-    if _lifetime is None:
-        _lifetime = _Lifetime(settings)
+    if not marks.watched:
+        _Lifetime(settings)  # its hooks keep it alive
+        marks.watched = True
 
 
 class _Lifetime:

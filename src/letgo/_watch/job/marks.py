@@ -1,4 +1,7 @@
-"""Where steps are announced. It imports nothing, so that `letgo.step()` may stay in a program that is not watched."""
+"""Where steps are announced. It imports nothing, so that `letgo.step()` may stay in a program that is not watched.
+
+Under `run`, the watcher and the program each have a copy of letgo. They share this module, and no other.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -7,6 +10,9 @@ if TYPE_CHECKING:
 listeners: "tuple[Callable[[], None], ...]" = ()
 marked = False  # the program marks its own steps, so its optimizer's do not count
 is_compiling: "Callable[[], bool]" = bool  # torch's, once torch is imported
+watched = False  # this process has its watcher
+follows_optimizers = False
+guards: "dict[object, tuple[int, int]]" = {}  # each active one's budget, and its steps between collections
 
 
 def step() -> None:

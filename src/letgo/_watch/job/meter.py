@@ -3,12 +3,12 @@
 import math
 import resource
 import sys
-import time
 from collections.abc import Callable
 
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
+from letgo._model import _clock
 from letgo._watch.host import resident_memory
 from letgo._watch.job.shield import is_the_programs
 
@@ -24,17 +24,17 @@ class _Gauge:
 
     def __init__(self, read: Callable[[], Levels], share: float, free_seconds: float) -> None:
         self._read, self._share, self._free_seconds = read, share, free_seconds
-        self._cost, self._credit, self._then = math.inf, _FIRST_SECONDS, time.perf_counter()
+        self._cost, self._credit, self._then = math.inf, _FIRST_SECONDS, _clock.monotonic()
 
     def read(self, forced: bool, eager: bool) -> Levels:
-        began = time.perf_counter()
+        began = _clock.monotonic()
         earned, self._then = (began - self._then) * self._share * (_EAGERNESS if eager else 1), began
         self._credit = min(max(self._credit, _SAVED_SECONDS), self._credit + earned)
         if self._credit < 0 and not forced:
             return {}
         levels = self._read()
         # One slow reading more likely means that the thread was switched out.
-        self._cost = min(time.perf_counter() - began, 2 * self._cost if self._cost < math.inf else 1e-4)
+        self._cost = min(_clock.monotonic() - began, 2 * self._cost if self._cost < math.inf else 1e-4)
         self._credit -= 0 if forced or self._cost < self._free_seconds else self._cost
         return levels
 

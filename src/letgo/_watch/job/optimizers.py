@@ -1,6 +1,5 @@
 """Announces the steps of PyTorch's optimizers."""
 
-import functools
 from typing import Any
 
 from letgo._capture.backends.torch_private import keep_from_compiler
@@ -13,9 +12,10 @@ _MAX_OTHERS = 1 << 14
 unfollowed = ""  # the version of a torch that is imported, but whose steps cannot be seen
 
 
-@functools.cache
 def follow_optimizers() -> None:
-    when_imported("torch", _install)
+    if not marks.follows_optimizers:
+        marks.follows_optimizers = True
+        when_imported("torch", _install)
 
 
 def _install(torch: Any) -> None:

@@ -10,7 +10,6 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from letgo._capture.imports import when_imported
-from letgo._capture.labels import loaded
 from letgo._model.errors import InputError
 from letgo._watch.job.marks import step
 from letgo._watch.job.shield import say
@@ -73,7 +72,7 @@ def _wrap_in(module: Any, name: str) -> bool:
     function = found.__func__ if type(found) in (staticmethod, classmethod) else found
     if type(function) is not FunctionType or not (owner is module or isinstance(owner, type)):
         return False
-    if function.__globals__ is not loaded(__name__):  # a module may be both run and imported
+    if function.__globals__ is not globals():  # a module may be both run and imported
         wrapper = functools.wraps(function)(_announcing(function))
         setattr(owner, last, wrapper if found is function else type(found)(wrapper))
     return True

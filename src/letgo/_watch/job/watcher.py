@@ -4,7 +4,6 @@ import _thread
 import gc
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.backends.torch_private import is_loader_worker
 from letgo._capture.labels import loaded
 from letgo._capture.process import collector_off
+from letgo._model import _clock
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Gap, Logbook, Refusal
 from letgo._model.report import Limit
 from letgo._observe.job.coverage import late_climbs
@@ -53,7 +53,7 @@ class Watcher:
         self._stuck = False  # so that a gate that is never released costs one pause, and not one at each step
         self._busy = _thread.allocate_lock()  # around the inquiry's work
         self._over, self._closed, self._faults = False, False, 0
-        now = time.monotonic()
+        now = _clock.monotonic()
         self._steps, self._stepped_at, self._longest_step, self._marked = 0, now, 0.0, False
         self._by_step = Schedule(Allowance(now), first=1, opening=True)
         self._collector_on, self._started, self._caught = True, False, False
@@ -99,7 +99,7 @@ class Watcher:
             frame = frame or sys._current_frames().get(_main_thread())
             refusal = allocator_refusal(sys.modules["torch"], device, size, limit, free, frame)
             self._refusal = replace(refusal, step=self._steps, count=self._refusal.count + 1 if self._refusal else 1)
-            if not self._over and time.monotonic() >= self._refusal_due and not is_capturing_graph():
+            if not self._over and _clock.monotonic() >= self._refusal_due and not is_capturing_graph():
                 self._capture_refusal()
         except Exception as error:
             self._fault(error)
@@ -141,7 +141,7 @@ class Watcher:
         return entered
 
     def _after_step(self) -> None:
-        now = time.monotonic()
+        now = _clock.monotonic()
         self._longest_step = max(self._longest_step * 0.99, now - self._stepped_at if self._steps > 1 else 0.0)
         self._stepped_at = now
         if self._by_time is not None or marks.marked != self._marked:
@@ -161,7 +161,7 @@ class Watcher:
         restart = marks.marked != self._marked and self._steps > 1
         self._marked = marks.marked
         if restart:
-            self._steps, self._by_step = 1, Schedule(Allowance(time.monotonic()), first=1, opening=True)
+            self._steps, self._by_step = 1, Schedule(Allowance(_clock.monotonic()), first=1, opening=True)
 
         def tidy() -> None:
             with self._working() as ready:
@@ -187,14 +187,14 @@ class Watcher:
 
     def _capture_refusal(self) -> None:
         assert self._refusal
-        began = time.monotonic()
+        began = _clock.monotonic()
         with self._working() as ready:
             if ready:
                 self._inquiry.record(AT_OOM, self._log())
                 self._captured_refusals, self._last_captured = self._captured_refusals + 1, self._refusal.count
         # An autotuner may fail a thousand times. If the last failure is fatal, it is captured at exit.
         patience = 0 if self._captured_refusals < 2 else 100
-        self._refusal_due = time.monotonic() + patience * (time.monotonic() - began)
+        self._refusal_due = _clock.monotonic() + patience * (_clock.monotonic() - began)
 
     def _close(self, limits: tuple[Limit, ...]) -> None:
         with self._working() as ready:
@@ -221,7 +221,7 @@ class Watcher:
                 self._terminate()
             if self._over:
                 return IDLE_TICK_SECONDS
-            now = time.monotonic()
+            now = _clock.monotonic()
             if self._is_requested(now):
                 with_main_held(self._answer_request, self._settings.max_pause, self._may_pause_briefly)
             stalled = now - self._stepped_at > max(_STALL_SECONDS, 4 * self._longest_step)
@@ -260,7 +260,7 @@ class Watcher:
         return None
 
     def _extend_series(self, schedule: Schedule, reason: str, beat: int) -> None:
-        began = time.monotonic()
+        began = _clock.monotonic()
         with self._working() as ready:
             if ready and not self._over and schedule in (self._by_step, self._by_time):
                 self._catch_signals()
@@ -268,15 +268,15 @@ class Watcher:
                 schedule.postpone(beat)  # in case it fails
                 outlook = self._inquiry.extend_series(reason, self._log(schedule, beat))
                 schedule.taken(beat, self._meter.read(forced=True), outlook)
-                schedule.allowance.spend(time.monotonic() - began, time.monotonic())
+                schedule.allowance.spend(_clock.monotonic() - began, _clock.monotonic())
                 self._sweeps.largest = 0
 
     def _end_round(self, schedule: Schedule) -> None:
-        began = time.monotonic()
+        began = _clock.monotonic()
         with self._working() as ready:
             if ready and not self._over:
                 self._inquiry.end_round()
-        schedule.allowance.spend(time.monotonic() - began, time.monotonic(), captures=0)
+        schedule.allowance.spend(_clock.monotonic() - began, _clock.monotonic(), captures=0)
 
     def _is_requested(self, now: float) -> bool:
         if now < self._request_due:

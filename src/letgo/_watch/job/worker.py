@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 from letgo._capture import _heap, _interrupts
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._capture.labels import loaded
 from letgo._watch.job.shield import describe_fault, say
 
 ANSWER_SECONDS = 0.25  # a main thread that takes longer is blocked in C
@@ -116,4 +117,7 @@ def _watch_forks() -> None:
 def _excuse_own_threads() -> None:
     """From 3.12, fork() warns of other threads. A program that has none of its own should not hear of letgo's."""
     if sys.version_info >= (3, 12) and _running and _thread._count() <= len(_running):
-        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
+        filterwarnings = loaded("warnings").get(
+            "filterwarnings", warnings.filterwarnings
+        )  # the program's, if it has one
+        filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)

@@ -6,6 +6,8 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import NamedTuple
 
+from letgo._model.files import open
+
 _MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 _SECTION, _SYMBOL = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBxxxQQ")
 _SYMBOLS, _DYNAMIC_SYMBOLS, _FUNCTION = 2, 11, 2

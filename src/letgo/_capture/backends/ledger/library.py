@@ -8,6 +8,8 @@ import re
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 
+from letgo._model.files import is_file, read_file
+
 INJECTION = "CUDA_INJECTION64_PATH"
 MAX_DEVICES = 64  # as in native/ledger/ledger.h
 FOUND_CUPTI = "LETGO_LEDGER_CUPTI"  # the candidates of `letgo exec`, for programs that cannot search
@@ -20,7 +22,7 @@ def library_path() -> str | None:
     """None where it is not built: anywhere but Linux."""
     folder = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     path = os.path.join(folder, f"_ledger{EXTENSION_SUFFIXES[0]}")
-    return path if os.path.isfile(path) else None
+    return path if is_file(path) else None
 
 
 def is_ledger(path: str) -> bool:
@@ -73,7 +75,7 @@ def cupti_candidates(for_any_program: bool = False) -> str:
 
     def found(folders: list[str]) -> list[str]:
         paths = (os.path.abspath(f"{folder}/{name}") for name in names for folder in folders)
-        return [path for path in paths if ":" not in path and os.path.isfile(path)]
+        return [path for path in paths if ":" not in path and is_file(path)]
 
     return ":".join(dict.fromkeys([*found([*wheels, f"{sys.prefix}/lib"]), *names, *found(toolkits + inherited)]))
 
@@ -83,8 +85,7 @@ def _frameworks_cuda() -> list[str]:
     folders = [f"{entry or '.'}" for entry in sys.path]
     for folder in folders:
         try:
-            with open(f"{folder}/torch/version.py", "rb") as file:
-                built = _TORCH_CUDA.search(file.read())
+            built = _TORCH_CUDA.search(read_file(f"{folder}/torch/version.py"))
         except (OSError, ValueError):
             continue
         if built:
