@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from letgo._model.capture import Capture
     from letgo._model.version import __version__ as __version__
     from letgo._report import Report
-    from letgo._watch.job.marks import step
+    from letgo._session.marks import step
 else:
 
     def __getattr__(name: str) -> object:
@@ -40,7 +40,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'letgo' has no attribute {name!r}")
         if name == "step":  # it stays in programs that are not watched
-            from letgo._watch.job.marks import step
+            from letgo._session.marks import step
 
             return globals().setdefault(name, step)
         from letgo import _api

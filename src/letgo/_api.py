@@ -15,12 +15,12 @@ from letgo._model.logbook import OUTCOME
 from letgo._observe.ranks import merge
 from letgo._observe.verdict import suppress
 from letgo._report import Report
-from letgo._watch import check as _check
-from letgo._watch import why as _why
-from letgo._watch.job.conclusion import explain_process, reports_to_merge
-from letgo._watch.job.guard import DEFAULT_BUDGET, Guard
-from letgo._watch.project import project_suppressions
-from letgo._watch.scope import Block
+from letgo._session import check as _check
+from letgo._session import why as _why
+from letgo._session.guard import DEFAULT_BUDGET, Guard
+from letgo._session.job.conclusion import explain_process, reports_to_merge
+from letgo._session.project import project_suppressions
+from letgo._session.scope import Block
 
 
 def check(
@@ -89,7 +89,7 @@ def guard(budget: int | str = DEFAULT_BUDGET, *, every: int | None = None) -> Gu
 
 def setup_worker() -> None:
     """Watch this process as `letgo run` would: Ray's `worker_process_setup_hook`. Captures go to $LETGO_FOLDER."""
-    from letgo._watch.job.lifetime import watch_as_worker
+    from letgo._launch.lifetime import watch_as_worker
 
     watch_as_worker()
 

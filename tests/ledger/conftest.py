@@ -13,7 +13,7 @@ import pytest
 from support import ROOT, run_letgo, run_python
 
 from letgo._formats.ledger import read_ledger
-from letgo._watch.injection import injection_environment, name_ledgers
+from letgo._launch.injection import injection_environment, name_ledgers
 
 HERE, NATIVE = Path(__file__).parent, ROOT / "native" / "ledger"
 PATH = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from letgo._capture.backends.ledger.library import cupti_candidates
-from letgo._watch.injection import injection_environment
+from letgo._launch.injection import injection_environment
 
 WHEELS = {12: "nvidia/cuda_cupti/lib/libcupti.so.12", 13: "nvidia/cu13/lib/libcupti.so.13"}
 

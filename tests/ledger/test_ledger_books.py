@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import MIB, ROOT
 
+from letgo._launch.injection import injection_environment, injection_limits
 from letgo._observe.native.programs import analyze_ledger
-from letgo._watch.injection import injection_environment, injection_limits
 
 KIB = 1 << 10
 

@@ -268,7 +268,7 @@ def test_piles_that_the_collector_clears_between_captures(simulated, tmp_path, g
         from letgo._observe.lead import Rules
         from letgo._capture.process import take_baseline, take_capture
         from letgo._render.json import report_to_dict
-        from letgo._watch.explain import explain
+        from letgo._session.explain import explain
         gc.disable()
         captures = [take_baseline()[0]]
         for step, waiting, held in zip(range(20, 100, 20), {garbage}, {live}):

@@ -12,9 +12,9 @@ from support import MIB, run_letgo
 
 import letgo
 from letgo._formats.ledger import read_ledger, write_ledger
+from letgo._launch.injection import ledger_report
 from letgo._model.errors import InputError
 from letgo._model.ledger import Firsts
-from letgo._watch.injection import ledger_report
 
 DATA = Path(__file__).with_name("data")
 LEAKY, FIXED = DATA / "plan_workspace.ledger", DATA / "plan_workspace_fixed.ledger"

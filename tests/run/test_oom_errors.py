@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import MIB, needs, run_python
 
-from letgo._watch.job.refusals import fatal_refusal
+from letgo._session.job.refusals import fatal_refusal
 
 GIB = 1 << 30
 LEVELS = {"cpu": 9 * GIB, "cuda:0": GIB, "cuda:1": MIB, "cuda:2": 2 * GIB}
@@ -102,7 +102,7 @@ def in_child(source, levels=LEVELS, **env):
     """The device and the size, for each error that the source gives to `show`."""
     prelude = f"""
 import sys
-from letgo._watch.job.refusals import fatal_refusal
+from letgo._session.job.refusals import fatal_refusal
 def show(error):
     sys.last_value = error
     refusal = fatal_refusal({levels})

@@ -210,7 +210,7 @@ def test_a_command_with_nothing_to_watch_says_so(tmp_path):
 
 def test_step_costs_no_imports_outside_run():
     code = "import sys, letgo; before = set(sys.modules); letgo.step(); print(sorted(set(sys.modules) - before))"
-    assert run_python("-c", code).stdout == "['letgo._watch', 'letgo._watch.job', 'letgo._watch.job.marks']\n"
+    assert run_python("-c", code).stdout == "['letgo._session', 'letgo._session.marks']\n"
 
 
 @pytest.mark.parametrize("words", [["-u", "-X", "dev", "-Wignore", "-OB", "job.py"], ["-O", "-m", "job"], ["-Oc"]])

@@ -7,7 +7,7 @@ from jobs import Job
 from support import ROOT
 
 from letgo._formats.ledger import read_ledger
-from letgo._watch import injection
+from letgo._launch import injection
 
 DATA = ROOT / "tests" / "ledger" / "data"
 pytestmark = pytest.mark.skipif(bool(injection.injection_limits()), reason="needs the CUDA ledger")

@@ -10,7 +10,7 @@ import pytest
 
 import letgo
 from letgo._capture import process
-from letgo._watch.job.worker import Worker
+from letgo._session.worker import Worker
 
 
 class Knot:

@@ -18,8 +18,8 @@ from letgo._cli.target import ProgramError, load_function
 from letgo._model.errors import InputError
 from letgo._model.files import open, working_folder
 from letgo._model.units import parse_bytes
-from letgo._watch.check import check
-from letgo._watch.project import project_suppressions
+from letgo._session.check import check
+from letgo._session.project import project_suppressions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

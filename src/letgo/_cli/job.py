@@ -17,19 +17,19 @@ from letgo._cli.inputs.finding import find_files
 from letgo._cli.output import STATUS, add_output_options, emit_report
 from letgo._cli.report import KINDS, report_on
 from letgo._formats import capture_file, ledger
+from letgo._launch.closing import Closing
+from letgo._launch.injection import injection_environment, injection_limits, name_ledgers
+from letgo._launch.supervisor import exit_as, supervise
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
 from letgo._model.report import Limit, Report
 from letgo._observe.ranks import verdict_on_node
 from letgo._render.terminal import printable
-from letgo._watch.injection import injection_environment, injection_limits, name_ledgers
-from letgo._watch.job.closing import Closing
-from letgo._watch.job.guard import DEFAULT_BUDGET, parse_budget
-from letgo._watch.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
-from letgo._watch.job.shield import describe_fault
-from letgo._watch.job.step_function import parse_step_function
-from letgo._watch.job.supervisor import exit_as, supervise
-from letgo._watch.project import project_suppressions
+from letgo._session.guard import DEFAULT_BUDGET, parse_budget
+from letgo._session.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
+from letgo._session.job.step_function import parse_step_function
+from letgo._session.project import project_suppressions
+from letgo._session.shield import describe_fault
 
 _REQUEST_SIGNALS = ("USR1", "USR2", "HUP", "QUIT", "URG", "WINCH")
 

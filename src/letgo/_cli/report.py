@@ -17,7 +17,7 @@ from letgo._model.report import Report
 from letgo._observe.ranks import merge
 from letgo._observe.verdict import suppress
 from letgo._render.terminal import Progress
-from letgo._watch.project import project_suppressions
+from letgo._session.project import project_suppressions
 
 # To read another kind of file, add its FileKind here. Snapshots come last, since they start with no magic.
 KINDS = (CAPTURES, LEDGERS, SNAPSHOTS)

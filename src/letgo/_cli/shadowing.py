@@ -3,7 +3,7 @@
 import sys
 from _frozen_importlib_external import PathFinder
 
-from letgo._watch.job.private_imports import standard_path
+from letgo._launch.private_imports import standard_path
 
 _preloaded = frozenset(sys.modules)
 _prefix: list[str] = []

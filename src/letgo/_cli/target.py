@@ -10,7 +10,7 @@ from types import ModuleType
 
 from letgo._cli.shadowing import prefer_program
 from letgo._model.errors import InputError
-from letgo._watch.check import refuse_uncallable
+from letgo._session.check import refuse_uncallable
 
 
 class ProgramError(Exception):

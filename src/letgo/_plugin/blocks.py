@@ -8,7 +8,7 @@ import pytest
 from letgo._plugin.harness import sift
 from letgo._plugin.known import known_to
 from letgo._report import Report
-from letgo._watch.scope import Block
+from letgo._session.scope import Block
 
 
 class Scope:

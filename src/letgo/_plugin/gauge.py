@@ -4,7 +4,7 @@ import resource
 
 from letgo._capture.process import read_counters
 from letgo._plugin.allowance import Allowance
-from letgo._watch.host import resident_memory
+from letgo._session.host import resident_memory
 
 _FAULTS = 1024  # 4 MiB of fresh pages
 

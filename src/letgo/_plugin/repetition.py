@@ -15,7 +15,7 @@ from letgo._model.graph import Label
 from letgo._plugin.harness import Arguments, sift
 from letgo._plugin.known import known_to
 from letgo._plugin.slate import Slate
-from letgo._watch.check import check
+from letgo._session.check import check
 
 _OPTIONS = ("calls", "max_bytes_per_call")
 _AGAIN = (

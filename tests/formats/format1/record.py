@@ -28,8 +28,8 @@ def python(*words, status=0, **env):
 def record_captures(name):
     import leaks
 
-    from letgo._watch.check import check
-    from letgo._watch.scope import Block
+    from letgo._session.check import check
+    from letgo._session.scope import Block
 
     # `check` and `scope` store nothing, but hand each capture to a sieve.
     captures = []

@@ -15,9 +15,9 @@ from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._formats.capture_file import encode
 from letgo._graph.index import Links
 from letgo._graph.reachability import Reach
+from letgo._launch.injection import injection_environment, name_ledgers
 from letgo._model.graph import Graph
-from letgo._watch.injection import injection_environment, name_ledgers
-from letgo._watch.recorder import Recorder
+from letgo._session.recorder import Recorder
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]

@@ -15,8 +15,8 @@ from letgo._model.capture import Capture
 from letgo._model.errors import InputError
 from letgo._model.logbook import OUTCOME
 from letgo._model.report import Limit, Report
+from letgo._session.job.conclusion import explain_process, reports_to_merge, unwatched_endings
 from letgo._tracing.sources import with_sources
-from letgo._watch.job.conclusion import explain_process, reports_to_merge, unwatched_endings
 
 _POOL_FROM, _MAX_WORKERS = 32, 16  # processes to analyse; workers
 

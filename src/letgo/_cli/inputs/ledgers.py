@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats.ledger import MAGIC, SUFFIX
+from letgo._launch.injection import ledger_report
 from letgo._model.report import Report
-from letgo._watch.injection import ledger_report
 
 
 def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:

@@ -11,8 +11,8 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from letgo._launch.relay import SIGNALS, STOPS, Delivery, Relay
 from letgo._model.errors import InputError
-from letgo._watch.job.relay import SIGNALS, STOPS, Delivery, Relay
 
 _PR_SET_PDEATHSIG = 1
 _WAKE_SECONDS = 0.05

@@ -10,8 +10,8 @@ from letgo._model.report import Limit
 from letgo._model.units import MIB, format_bytes
 from letgo._observe.heap.captures import Analysis, examine
 from letgo._observe.lead import Rules
-from letgo._watch.budget import BYTES, PLANS, SECONDS, Budget, plan_of
-from letgo._watch.recorder import Recorder, Sieve, unsifted
+from letgo._session.budget import BYTES, PLANS, SECONDS, Budget, plan_of
+from letgo._session.recorder import Recorder, Sieve, unsifted
 
 _RULES = Rules()
 _EXTENSIONS = 3

@@ -15,14 +15,14 @@ from letgo._capture.identity import DISTRIBUTED, follow_process_groups
 from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
 from letgo._model.report import Limit
-from letgo._watch.job import marks
-from letgo._watch.job.children import follow_workers
-from letgo._watch.job.guard import Guard
-from letgo._watch.job.optimizers import follow_optimizers
-from letgo._watch.job.settings import DEFAULT_FOLDER, Settings, inherited_settings
-from letgo._watch.job.step_function import follow_function
-from letgo._watch.job.sweeps import Sweeps
-from letgo._watch.job.watcher import FRAMEWORKS, Watcher
+from letgo._session import marks
+from letgo._session.guard import Guard
+from letgo._session.job.children import follow_workers
+from letgo._session.job.settings import DEFAULT_FOLDER, Settings, inherited_settings
+from letgo._session.job.step_function import follow_function
+from letgo._session.job.sweeps import Sweeps
+from letgo._session.job.watcher import FRAMEWORKS, Watcher
+from letgo._session.optimizers import follow_optimizers
 
 
 def watch_as_inherited() -> None:

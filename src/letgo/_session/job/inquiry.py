@@ -27,14 +27,14 @@ from letgo._observe.heap.captures import Analysis
 from letgo._observe.job.process import series_in
 from letgo._observe.job.series import is_leaking, judge_series, judged_logs, logbook_of
 from letgo._observe.lead import Lead
-from letgo._watch.job.alerts import Alerts
-from letgo._watch.job.conclusion import conclude
-from letgo._watch.job.inbox import send_record
-from letgo._watch.job.pursuit import Pursuit
-from letgo._watch.job.schedule import Outlook
-from letgo._watch.job.settings import Settings
-from letgo._watch.job.store import Store
-from letgo._watch.job.sweeps import full_collections
+from letgo._session.job.alerts import Alerts
+from letgo._session.job.conclusion import conclude
+from letgo._session.job.inbox import send_record
+from letgo._session.job.pursuit import Pursuit
+from letgo._session.job.schedule import Outlook
+from letgo._session.job.settings import Settings
+from letgo._session.job.store import Store
+from letgo._session.job.sweeps import full_collections
 
 _PRESSING_BEATS = 48
 

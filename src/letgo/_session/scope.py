@@ -7,9 +7,9 @@ from letgo._capture.process import take_baseline, take_capture
 from letgo._model.report import Report
 from letgo._observe.lead import Rules
 from letgo._observe.verdict import suppress
-from letgo._watch.explain import explain
-from letgo._watch.project import project_suppressions
-from letgo._watch.recorder import Sieve, unsifted
+from letgo._session.explain import explain
+from letgo._session.project import project_suppressions
+from letgo._session.recorder import Sieve, unsifted
 
 
 class Block:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
     ModuleType = type(sys)
 
-MARKS = "letgo._watch.job.marks"  # the one module that both sides use
+MARKS = "letgo._session.marks"  # the one module that both sides use
 
 # Built-in modules that the program must find loaded: letgo recognises their types, or reads their state.
 _COMMON = ("_collections", "_functools", "atexit")
@@ -43,7 +43,7 @@ def start_watching(package: str) -> None:
     importer = _Importer(package)
     try:
         public.marks = importer.load(MARKS)
-        importer.load_exclusively("letgo._watch.job.lifetime").watch_as_inherited()
+        importer.load_exclusively("letgo._launch.lifetime").watch_as_inherited()
     finally:
         importer.end_loans()
 

@@ -12,11 +12,11 @@ from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._model import _clock
 from letgo._model.errors import InputError
 from letgo._model.units import GIB, format_bytes, parse_bytes
-from letgo._watch.job import marks
-from letgo._watch.job.meter import Levels, Meter
-from letgo._watch.job.optimizers import follow_optimizers
-from letgo._watch.job.shield import describe_fault, is_the_programs, say
-from letgo._watch.job.worker import ANSWER_SECONDS, Worker
+from letgo._session import marks
+from letgo._session.meter import Levels, Meter
+from letgo._session.optimizers import follow_optimizers
+from letgo._session.shield import describe_fault, is_the_programs, say
+from letgo._session.worker import ANSWER_SECONDS, Worker
 
 DEFAULT_BUDGET = GIB
 _TICK_SECONDS, _DOUBT_SECONDS = 0.01, 2.0

@@ -11,8 +11,8 @@ from typing import Any
 
 from letgo._capture.imports import when_imported
 from letgo._model.errors import InputError
-from letgo._watch.job.marks import step
-from letgo._watch.job.shield import say
+from letgo._session.marks import step
+from letgo._session.shield import say
 
 
 def parse_step_function(text: str) -> tuple[str, str]:

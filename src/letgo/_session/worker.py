@@ -16,7 +16,7 @@ from collections.abc import Callable
 from letgo._capture import _heap, _interrupts
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.labels import loaded
-from letgo._watch.job.shield import describe_fault, say
+from letgo._session.shield import describe_fault, say
 
 ANSWER_SECONDS = 0.25  # a main thread that takes longer is blocked in C
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"

@@ -16,11 +16,11 @@ from letgo._observe.heap.captures import Analysis
 from letgo._observe.lead import Rules
 from letgo._observe.verdict import over_control, suppress, within_allowance
 from letgo._render.terminal import Progress
+from letgo._session.project import project_suppressions
+from letgo._session.recorder import Sieve, unsifted
+from letgo._session.trial import Trial
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
-from letgo._watch.project import project_suppressions
-from letgo._watch.recorder import Sieve, unsifted
-from letgo._watch.trial import Trial
 
 _TRACED_NOTE_BYTES = 64 * KIB
 _TRACED_CALLS = 80  # a leak may come once in many calls

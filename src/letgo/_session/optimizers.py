@@ -4,7 +4,7 @@ from typing import Any
 
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.imports import when_imported
-from letgo._watch.job import marks
+from letgo._session import marks
 
 _lead = 0  # the id of the optimizer whose steps count
 _others: set[int] = set()  # those that have stepped since it did

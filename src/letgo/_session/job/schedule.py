@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._model.units import MIB
-from letgo._watch.budget import PLANS
+from letgo._session.budget import PLANS
 
 # A job opens as the shortest checks do. It has no end to plan for, so round lengths follow, which cancel round periods.
 _LENGTHS = (*PLANS[0], *PLANS[1], 36, 60, 96, 160, 240, 400, 640, 1000, 1600)

@@ -11,9 +11,9 @@ from letgo._model.capture import Capture
 from letgo._model.errors import InputError
 from letgo._model.logbook import AT_GAP, AT_STEP, BY_TIME, ON_REQUEST
 from letgo._model.units import MIB
-from letgo._watch.job.inbox import send_record
-from letgo._watch.job.settings import Settings
-from letgo._watch.job.shield import say
+from letgo._session.job.inbox import send_record
+from letgo._session.job.settings import Settings
+from letgo._session.shield import say
 
 MAX_BYTES = 256 * MIB
 _KEPT = {AT_STEP: 4, BY_TIME: 4, ON_REQUEST: 2}  # of each other kind, one

@@ -18,17 +18,17 @@ from letgo._model import _clock
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_SIGTERM, AT_STEP, BY_TIME, ON_REQUEST, Gap, Logbook, Refusal
 from letgo._model.report import Limit
 from letgo._observe.job.coverage import late_climbs
-from letgo._watch.job import marks
-from letgo._watch.job.gaps import gap_for, role_of_process, step_gaps, uncaught_error, warning_for
-from letgo._watch.job.inquiry import Inquiry
-from letgo._watch.job.meter import Meter
-from letgo._watch.job.refusals import allocator_refusal, fatal_refusal
-from letgo._watch.job.room import room_on
-from letgo._watch.job.schedule import RISE_BYTES, Allowance, Schedule
-from letgo._watch.job.settings import REQUEST_FILE, Settings
-from letgo._watch.job.shield import is_the_programs, say
-from letgo._watch.job.sweeps import Sweeps
-from letgo._watch.job.worker import Worker, own_threads, with_main_held
+from letgo._session import marks
+from letgo._session.job.gaps import gap_for, role_of_process, step_gaps, uncaught_error, warning_for
+from letgo._session.job.inquiry import Inquiry
+from letgo._session.job.refusals import allocator_refusal, fatal_refusal
+from letgo._session.job.room import room_on
+from letgo._session.job.schedule import RISE_BYTES, Allowance, Schedule
+from letgo._session.job.settings import REQUEST_FILE, Settings
+from letgo._session.job.sweeps import Sweeps
+from letgo._session.meter import Meter
+from letgo._session.shield import is_the_programs, say
+from letgo._session.worker import Worker, own_threads, with_main_held
 
 TICK_SECONDS, IDLE_TICK_SECONDS = 0.05, 0.2
 GRACE_SECONDS = 5  # after SIGTERM

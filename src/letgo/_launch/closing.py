@@ -14,8 +14,8 @@ from letgo._model.graph import Graph
 from letgo._model.logbook import AT_START, OUTCOME, Logbook
 from letgo._model.report import Limit
 from letgo._model.units import MIB
-from letgo._watch.job.inbox import Inbox
-from letgo._watch.job.store import file_name
+from letgo._session.job.inbox import Inbox
+from letgo._session.job.store import file_name
 
 _RESERVED_BYTES = MIB  # a record without its heap takes a few KiB, so this is enough for a node's ranks
 

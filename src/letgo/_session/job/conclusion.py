@@ -11,8 +11,8 @@ from letgo._observe.job.coverage import doubts_about_run
 from letgo._observe.job.doubts import limits_for
 from letgo._observe.job.merging import Member, reports_of_runs
 from letgo._observe.job.process import Examination
+from letgo._session.explain import culprits_for, explain
 from letgo._tracing.sources import with_sources
-from letgo._watch.explain import culprits_for, explain
 
 
 def explain_process(captures: Sequence[Capture]) -> Report:

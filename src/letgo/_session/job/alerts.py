@@ -9,9 +9,9 @@ from letgo._model.units import MIB, format_bytes
 from letgo._observe.job.forecast import roughly, steps_left
 from letgo._observe.job.series import logbook_of
 from letgo._observe.verdict import suppress
-from letgo._watch.job.guard import is_guarded
-from letgo._watch.job.shield import say
-from letgo._watch.project import project_suppressions
+from letgo._session.guard import is_guarded
+from letgo._session.project import project_suppressions
+from letgo._session.shield import say
 
 # A buffer that the program bounds by hand looks like a leak until it is full, and loading a model does too.
 _PATIENCE_STEPS, _PATIENCE_SECONDS = 40, 120.0

@@ -3,8 +3,8 @@
 import gc
 
 from letgo._capture.backends.ledger.recording import native_totals
-from letgo._watch.job.meter import Levels, Meter
-from letgo._watch.job.shield import is_the_programs
+from letgo._session.meter import Levels, Meter
+from letgo._session.shield import is_the_programs
 
 
 class Sweeps:

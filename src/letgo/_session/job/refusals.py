@@ -13,7 +13,7 @@ from letgo._model.logbook import Refusal
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.stacks import is_plumbing
-from letgo._watch.job.oom_errors import OomError, read_oom
+from letgo._session.job.oom_errors import OomError, read_oom
 
 _MAX_CHAIN = 16
 

@@ -5,10 +5,10 @@ import sys
 from letgo._capture.labels import type_name
 from letgo._model.logbook import Gap, Role
 from letgo._model.units import format_bytes
-from letgo._watch.job import optimizers
-from letgo._watch.job.settings import Settings
-from letgo._watch.job.shield import describe_fault
-from letgo._watch.job.store import TooLargeError
+from letgo._session import optimizers
+from letgo._session.job.settings import Settings
+from letgo._session.job.store import TooLargeError
+from letgo._session.shield import describe_fault
 
 
 def role_of_process(settings: Settings, is_main: bool) -> Role:

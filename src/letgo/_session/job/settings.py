@@ -9,7 +9,7 @@ from letgo._formats.records import from_plain
 VARIABLE = "LETGO_JOB"
 DEFAULT_FOLDER = "letgo-captures"
 REQUEST_FILE = "capture-now"  # touching it asks every process for a capture
-STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+STARTUP_FOLDER = os.path.abspath(os.path.join(__file__, "../../../_launch/startup"))
 
 
 @dataclass(frozen=True)

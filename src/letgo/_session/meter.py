@@ -9,8 +9,8 @@ from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
 from letgo._model import _clock
-from letgo._watch.host import resident_memory
-from letgo._watch.job.shield import is_the_programs
+from letgo._session.host import resident_memory
+from letgo._session.shield import is_the_programs
 
 Levels = dict[str, int]
 

@@ -9,7 +9,7 @@ import sys
 from _frozen_importlib_external import SourceFileLoader
 
 HERE = os.path.dirname(os.path.abspath(__file__))
-PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(HERE)))
+PACKAGE = os.path.dirname(os.path.dirname(HERE))
 
 
 def _find_letgo() -> "str | None":
@@ -26,7 +26,7 @@ def _start() -> None:
         package = _find_letgo()
         if package:
             # Run, not imported: nothing of letgo's may enter the program's sys.modules.
-            name, path = "letgo_private_imports", os.path.join(package, "_watch", "job", "private_imports.py")
+            name, path = "letgo_private_imports", os.path.join(package, "_launch", "private_imports.py")
             code, namespace = SourceFileLoader(name, path).get_code(name), {"__name__": name}
             assert code
             exec(code, namespace)
