@@ -12,8 +12,8 @@ from letgo._formats.capture_file import read_capture, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
 from letgo._model.logbook import OUTCOME
-from letgo._observe.ranks import merge
-from letgo._observe.verdict import suppress
+from letgo._pipeline.analysis import suppress
+from letgo._pipeline.ranks import merge
 from letgo._report import Report
 from letgo._session import check as _check
 from letgo._session import why as _why

@@ -265,7 +265,7 @@ def test_a_buffer_and_the_block_beneath_it_count_once(simulated, tmp_path):
 def test_piles_that_the_collector_clears_between_captures(simulated, tmp_path, garbage, live, expected):
     source = f"""
         import gc
-        from letgo._observe.lead import Rules
+        from letgo._judge.policy import Policy
         from letgo._capture.process import take_baseline, take_capture
         from letgo._render.json import report_to_dict
         from letgo._session.explain import explain
@@ -280,6 +280,6 @@ def test_piles_that_the_collector_clears_between_captures(simulated, tmp_path, g
             captures.append(take_capture("step", step))
             PLANS.clear()
             gc.collect()
-        print(json.dumps(report_to_dict(explain(captures, Rules(lenient_cycles=True)))))
+        print(json.dumps(report_to_dict(explain(captures, Policy(collector_on=True)))))
     """
     assert [(one["kind"], one["bytes_per_call"]) for one in errors(script(simulated, tmp_path, source))] == expected

@@ -4,7 +4,7 @@ from support import MIB
 
 from letgo._model.exhibits import Exhibits, Timeline
 from letgo._model.report import Account, Finding, Limit, Process, Report
-from letgo._observe.ranks import merge
+from letgo._pipeline.ranks import merge
 from letgo._render.text import render_text
 
 LEAK = Finding("growth", "error", "cuda:0", 80 * MIB, "grows", "1:leak")

@@ -7,8 +7,8 @@ import pytest
 from letgo._capture import identity
 from letgo._model.logbook import Logbook
 from letgo._model.report import Finding, Process, Report
-from letgo._observe.job.merging import Member, reports_of_runs
-from letgo._observe.ranks import merge, verdict_on_node
+from letgo._pipeline.merging import Member, reports_of_runs
+from letgo._pipeline.ranks import merge, verdict_on_node
 
 # As Slurm 22.05, Open MPI 4.1 and MPICH 4.0 set them.
 BATCH = "SLURM_PROCID=0 SLURM_NTASKS=4"

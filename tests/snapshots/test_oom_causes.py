@@ -1,6 +1,7 @@
 import pytest
 
-from letgo._observe.oom import Shortage, diagnose
+from letgo._judge.oom import oom_cause
+from letgo._model.shortage import Shortage
 
 GIB, MIB = 1 << 30, 1 << 20
 FULL = {"requested": 200 * MIB, "allocated": 78 * GIB, "reserved": 78 * GIB + 300 * MIB, "device_free": 10 * MIB}
@@ -29,4 +30,4 @@ FULL = {"requested": 200 * MIB, "allocated": 78 * GIB, "reserved": 78 * GIB + 30
     ],
 )
 def test_cause(figures, cause):
-    assert diagnose(Shortage(**{**FULL, **figures}), "cuda:0").cause == cause
+    assert oom_cause(Shortage(**{**FULL, **figures})) == cause

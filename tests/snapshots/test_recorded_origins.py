@@ -16,7 +16,7 @@ from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.process import take_capture
 from letgo._model.capture import Origin
 from letgo._model.history import Frame
-from letgo._observe.heap.captures import examine_target
+from letgo._pipeline.captures import examine_target
 
 KEPT = []
 

@@ -23,7 +23,7 @@ from letgo._launch.supervisor import exit_as, supervise
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
 from letgo._model.report import Limit, Report
-from letgo._observe.ranks import verdict_on_node
+from letgo._pipeline.ranks import verdict_on_node
 from letgo._render.terminal import printable
 from letgo._session.guard import DEFAULT_BUDGET, parse_budget
 from letgo._session.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings

@@ -14,8 +14,8 @@ from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._model.capture import Capture
 from letgo._model.errors import ForeignFileError, InputError
 from letgo._model.report import Report
-from letgo._observe.ranks import merge
-from letgo._observe.verdict import suppress
+from letgo._pipeline.analysis import suppress
+from letgo._pipeline.ranks import merge
 from letgo._render.terminal import Progress
 from letgo._session.project import project_suppressions
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from letgo._model import _graph
 from letgo._model.graph import FINALIZER, OPAQUE, Node
-from letgo._model.units import KIB
 
 Pool = tuple[str, str]  # device, library
 Tally = Counter[Pool]
@@ -16,8 +15,6 @@ GRAPH: Pool = "cpu", "autograd"
 # Counts, not bytes: objects that may own native memory.
 FINALIZERS: Pool = "", "finalizer"
 HANDLES: Pool = "", "opaque"
-# Every tensor counts. Host data is ordinary Python bookkeeping below these sizes per call.
-_FLOORS = {"numpy": KIB, "bytes": 16 * KIB, "bytearray": 16 * KIB, "str": 16 * KIB}
 
 
 def weight(node: Node) -> tuple[Pool, int] | None:
@@ -49,8 +46,8 @@ class Scale(NamedTuple):
         return sum(tally[pool] for pool in self.pools)
 
     @property
-    def floor(self) -> int:
-        return min(_FLOORS.get(library, 0) for _, library in self.pools)
+    def libraries(self) -> frozenset[str]:
+        return frozenset(library for _, library in self.pools)
 
     def holds(self, node: Node) -> bool:
         found = weight(node)

@@ -54,6 +54,9 @@ class Finding:
     fix: str = ""
     ranks: tuple[int, ...] = (0,)
     cause: str = ""  # of an oom: leak, garbage, fragmentation, other_process or too_large
+    holder: str = ""  # the summary without its amount: "kept by `history`"
+    pattern: str = ""  # of the cut: "bound_method", "graph"
+    cut_name: str = ""  # the variable, attribute or container at the cut
 
 
 @dataclass(frozen=True)

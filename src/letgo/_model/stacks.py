@@ -5,6 +5,7 @@ import re
 
 from letgo._model.history import Stack
 from letgo._model.places import library_of
+from letgo._model.report import Culprit
 
 # Source checkouts and build trees have no site-packages in their paths. The rest is code that torch generates.
 _TORCH = re.compile(
@@ -22,3 +23,14 @@ def is_plumbing(file: str) -> bool:
 def program_frames(stack: Stack) -> Stack:
     """The allocating line, then its callers, without PyTorch's own frames unless there are no others."""
     return tuple(frame for frame in stack if not is_plumbing(frame.file)) or stack[:1]
+
+
+def blamed_frames(stack: Stack) -> Stack:
+    """The allocating line and, if that is a library's, the user's line that led there."""
+    frames = program_frames(stack)
+    own = [frame for frame in frames if not library_of(frame.file)]
+    return tuple(dict.fromkeys([*frames[:1], *own[:1]]))
+
+
+def allocation_culprits(stack: Stack) -> tuple[Culprit, ...]:
+    return tuple(Culprit(*frame, "allocation", caller=at > 0) for at, frame in enumerate(blamed_frames(stack)))

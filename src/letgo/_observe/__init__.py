@@ -1,1 +1,1 @@
-"""Captures to Report. Pure: no live objects and no framework."""
+"""Turns evidence into observations: numbers and facts. Pure: no live objects and no framework."""

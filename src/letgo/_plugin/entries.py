@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from letgo._judge.policy import MIN_CYCLE_BYTES
+from letgo._judge.rules import kind_of, one_off_floor
+from letgo._model.judgement import Excuse, Judged, Judgement
 from letgo._model.report import Culprit, Finding
-from letgo._observe.heap.cycles import ONE_OFF_BYTES, one_off_floor
-from letgo._observe.lead import headline
-from letgo._observe.verdict import attribute
+from letgo._observe.lines import with_known_cycles, with_lines
 from letgo._plugin.leftovers import GROWING_TESTS, Leftover
+from letgo._render.findings import describe, with_headline
 from letgo._tracing.inference import Inference
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import Sources, with_source
@@ -17,7 +19,7 @@ _MAX_INFERRED = 100
 
 @dataclass(frozen=True)
 class Entry:
-    finding: Finding  # an example from one capture, with no amount in its summary
+    finding: Finding  # an example from one capture
     tests: Mapping[str, int]  # bytes, by node id
     # What a baseline knows it by. A cycle has one for each reference to cut, since tests tie loops together at will.
     fingerprints: tuple[str, ...]
@@ -34,29 +36,30 @@ class Entry:
         if finding.kind == "cycle":
             error = recurs or max(self.tests.values()) >= self.one_off_floor
         else:
-            error = recurs and len(self.tests) >= GROWING_TESTS and total >= ONE_OFF_BYTES and not self.bounded
+            error = recurs and len(self.tests) >= GROWING_TESTS and total >= MIN_CYCLE_BYTES and not self.bounded
         freed = finding.bytes_freed_by_cut
         if freed and freed >= finding.bytes_held:  # the cut was checked on the example, and freed it all
             freed = total
         severity = "error" if error else "note"
-        return headline(replace(finding, severity=severity, bytes_held=total, bytes_freed_by_cut=freed))  # type: ignore[arg-type]
+        return with_headline(replace(finding, severity=severity, bytes_held=total, bytes_freed_by_cut=freed))  # type: ignore[arg-type]
 
 
 def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entry]:
     """Add the lines, while the process that has the code is still there."""
-    ranked = sorted(leftovers, key=lambda each: (each.lead.finding.kind == "retained", -each.by_test().total()))
-    culprits = infer_culprits([each.lead.suspect for each in ranked[:_MAX_INFERRED]])
+    ranked = sorted(leftovers, key=lambda each: (kind_of(each.seen) == "retained", -each.by_test().total()))
+    culprits = infer_culprits([each.seen.suspect for each in ranked[:_MAX_INFERRED]])
     entries, inference = [], Inference(Sources(live=True), {})
     for leftover in ranked:
-        [finding] = attribute([leftover.lead.finding], culprits)
+        [seen] = with_known_cycles([leftover.seen], {})
+        [example] = with_lines([Judged(seen, Judgement(kind_of(seen), Excuse.ONE_OFF))], culprits, {})
+        finding = describe(*example)
         finding = replace(finding, culprits=tuple(map(with_source, finding.culprits)))
         sizes: dict[str, int] = {}
         for test, size in leftover.by_test().items():
             sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
         names = leftover.parts or (finding.fingerprint,)
-        suspect = leftover.lead.suspect
-        writers = tuple(map(with_source, inference.writers(suspect))) if not leftover.bounded else ()
-        entries.append(Entry(finding, sizes, names, one_off_floor(suspect), leftover.bounded, writers))
+        writers = tuple(map(with_source, inference.writers(seen.suspect))) if not leftover.bounded else ()
+        entries.append(Entry(finding, sizes, names, one_off_floor(seen), leftover.bounded, writers))
     return entries
 
 

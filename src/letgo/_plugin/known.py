@@ -16,7 +16,7 @@ from letgo._model.places import library_of, short_path
 from letgo._model.report import Culprit, Finding, Report, ranked
 from letgo._model.suppression import Suppressions
 from letgo._model.units import format_bytes
-from letgo._observe.verdict import suppress
+from letgo._pipeline.analysis import suppress
 from letgo._plugin.baseline import Leak, read_baseline
 from letgo._plugin.entries import Entry
 from letgo._render.text import render_text

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from letgo._graph.garbage import Garbage
 from letgo._graph.reachability import Reach
 from letgo._graph.tally import Scale, scale_for, tally_of
+from letgo._judge.policy import noise_rate
 from letgo._model.graph import NEW
-from letgo._observe.heap.cycles import explain_pile, fingerprint_of, separate_causes
+from letgo._model.observation import Observation
+from letgo._observe.heap.cycles import fingerprint_of, observe_pile, separate_causes
 from letgo._observe.heap.retained import sites_of
-from letgo._observe.heap.sites import explain_site
-from letgo._observe.lead import Lead
+from letgo._observe.heap.sites import observe_site
 from letgo._plugin.births import Key, key_of
 
 GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the last batch
@@ -19,15 +20,15 @@ GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the l
 
 @dataclass(frozen=True)
 class Leftover:
-    lead: Lead
+    seen: Observation
     buffers: frozenset[tuple[Key, int]]  # each with the test that made it
     bounded: bool = False  # its container will level off
     parts: tuple[str, ...] = ()  # of a cycle: a fingerprint for each reference in its cut
 
     def joined(self, other: "Leftover") -> "Leftover":
         """The larger serves as the example."""
-        example = max(self.lead, other.lead, key=lambda lead: lead.finding.bytes_held)
-        return replace(self, lead=example, buffers=self.buffers | other.buffers)
+        example = max(self.seen, other.seen, key=lambda seen: seen.bytes_held)
+        return replace(self, seen=example, buffers=self.buffers | other.buffers)
 
     def by_test(self) -> Counter[int]:
         sizes: Counter[int] = Counter()
@@ -42,9 +43,9 @@ def in_cycles(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
     for cause, pile in garbage.piles.items():
         scale, made = _made(reach, pile.held, makers)
         if scale:
-            lead = explain_pile(cause, replace(pile, held=list(made)), garbage, scale, scale.of(pile.tally))
+            seen = observe_pile(cause, replace(pile, held=list(made)), garbage, scale, scale.of(pile.tally))
             parts = tuple(fingerprint_of(frozenset({strand})) for strand in sorted(cause))
-            yield replace(_leftover(lead, reach, made), parts=parts)
+            yield replace(_leftover(seen, reach, made), parts=parts)
 
 
 def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
@@ -57,7 +58,7 @@ def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
         if scale:
             bounded = any(nodes[edge.source].bound for edge in reach.path_to(next(iter(made))))
             grows = len(set(made.values())) >= GROWING_TESTS and not bounded
-            yield replace(_leftover(explain_site(site, cause, scale, grows), reach, made), bounded=bounded)
+            yield replace(_leftover(observe_site(site, cause, scale, grows), reach, made), bounded=bounded)
 
 
 def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, int]) -> tuple[Scale | None, dict[int, int]]:
@@ -66,13 +67,13 @@ def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, int]) -> tup
     made = {at: makers[key] for at in held if nodes[at].label.role == "buffer" and (key := key_of(nodes[at])) in makers}
     tally = tally_of(nodes, made)
     scale = scale_for(tally)
-    if scale is None or scale.of(tally) < scale.floor:
+    if scale is None or scale.of(tally) < noise_rate(scale.libraries):
         return None, {}
     return scale, {at: test for at, test in made.items() if scale.holds(nodes[at])}
 
 
-def _leftover(lead: Lead, reach: Reach, made: Mapping[int, int]) -> Leftover:
-    return Leftover(lead, frozenset((key_of(reach.links.nodes[at]), test) for at, test in made.items()))
+def _leftover(seen: Observation, reach: Reach, made: Mapping[int, int]) -> Leftover:
+    return Leftover(seen, frozenset((key_of(reach.links.nodes[at]), test) for at, test in made.items()))
 
 
 def _shared(reach: Reach, dated: Mapping[int, int]) -> set[int]:

@@ -149,8 +149,8 @@ class Watcher:
         capture = sift(capture, reach=reach, failed=failed)
         reach = Reach(Links(capture.graph))
         for leftover in (*in_cycles(reach, makers), *(still_held(reach, makers) if last else ())):
-            leftover = replace(leftover, lead=with_origins([leftover.lead], [capture])[0])
-            name = leftover.lead.finding.fingerprint
+            leftover = replace(leftover, seen=with_origins([leftover.seen], [capture])[0])
+            name = leftover.seen.fingerprint
             self._found[name] = self._found.get(name, leftover).joined(leftover)
 
     def _collect(self) -> None:

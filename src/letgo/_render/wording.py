@@ -1,4 +1,4 @@
-"""The words for culprits and cuts that the text and the HTML report share."""
+"""Phrases that several renderings share."""
 
 from letgo._model.places import short_path
 from letgo._model.report import Culprit, Finding
@@ -23,3 +23,9 @@ def cut_words(finding: Finding) -> str:
     if freed and finding.bytes_per_call and freed >= finding.bytes_held:
         return f"{words}: frees {format_bytes(finding.bytes_per_call)} per {finding.unit}"
     return f"{words}: frees {format_bytes(freed)}" if freed else words
+
+
+def roughly(steps: int) -> str:
+    """`about 1,900 steps`: two digits are all that a forecast has."""
+    steps = max(1, round(steps, 2 - len(str(steps))))
+    return f"about {steps:,} step{'s' * (steps > 1)}"

@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from letgo._capture.process import collector_off, read_counters
+from letgo._judge.policy import Policy
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suppression import Suppressions
 from letgo._model.units import KIB
-from letgo._observe.heap.captures import Analysis
-from letgo._observe.lead import Rules
-from letgo._observe.verdict import over_control, suppress, within_allowance
+from letgo._pipeline.analysis import Analysis, suppress
 from letgo._render.terminal import Progress
 from letgo._session.project import project_suppressions
 from letgo._session.recorder import Sieve, unsifted
@@ -48,12 +47,10 @@ def check(
         if control is not None:
             level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
         call = stack.enter_context(_caller(function))
-        trial = Trial(call, progress, sift, Rules() if max_bytes_per_call is None else Rules(slight=0))
+        trial = Trial(call, progress, sift, Policy(allowance=max_bytes_per_call))
         analysis = trial.run(calls)
         if level is not None:
-            analysis = replace(analysis, leads=over_control(analysis.leads, level.leads))
-        if max_bytes_per_call is not None:
-            analysis = replace(analysis, leads=within_allowance(analysis.leads, max_bytes_per_call))
+            analysis = analysis.over(level)
         culprits, limits = _trace(analysis, call, trial, progress, unasked=calls is not None)
         analysis = replace(analysis, base=replace(analysis.base, limits=(*analysis.base.limits, *limits)))
     subject = f"{trial.calls:,} call{'s' * (trial.calls > 1)} of {name or name_of(function)}"
@@ -125,13 +122,13 @@ def _trace(
     analysis: Analysis, call: Callable[[], None], trial: Trial, progress: Callable[[str], None], unasked: bool
 ) -> tuple[dict[str, tuple[Culprit, ...]], tuple[Limit, ...]]:
     """`unasked` says that these calls go beyond the user's number, where the function's input may have run out."""
-    errors = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.severity == "error"}
-    notes = {lead.suspect.fingerprint for lead in analysis.leads if lead.finding.bytes_held >= _TRACED_NOTE_BYTES}
+    errors = {each.seen.fingerprint for each in analysis.judged if each.is_error}
+    notes = {seen.fingerprint for seen in analysis.observations if seen.bytes_held >= _TRACED_NOTE_BYTES}
     search = Search([suspect for suspect in analysis.suspects if suspect.fingerprint in errors | notes])
     budget = trial.budget
     # As many as the shortest interval had, since the leak showed in each.
     most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
-    rate = sum(lead.finding.bytes_per_call or 0 for lead in analysis.leads if lead.suspect.fingerprint in errors)
+    rate = sum(each.seen.bytes_per_call or 0 for each in analysis.judged if each.is_error)
     leaking = 0  # once every leak has had two chances to show itself, more calls will not help
     raised = False
     for number in range(most):

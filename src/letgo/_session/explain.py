@@ -3,25 +3,24 @@
 import os
 from collections.abc import Sequence
 
+from letgo._judge.policy import Policy
 from letgo._model.capture import Capture
 from letgo._model.report import Culprit, Report
 from letgo._model.suspect import Suspect
-from letgo._observe.heap.captures import Analysis, examine, stored_culprits
-from letgo._observe.lead import Rules
+from letgo._pipeline.analysis import Analysis
+from letgo._pipeline.captures import examine, stored_culprits
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import with_sources
 
 _MAX_INFERRED = 12
-_DEFAULT_RULES = Rules()
+_DEFAULT_POLICY = Policy()
 
 
-def explain(captures: Sequence[Capture], rules: Rules = _DEFAULT_RULES) -> Report:
+def explain(captures: Sequence[Capture], policy: Policy = _DEFAULT_POLICY, unit: str = "call") -> Report:
     """For one process's captures, oldest first."""
-    analysis = examine(captures, rules)
+    analysis = examine(captures, policy, unit)
     # The holders in a single capture are an inventory, which blames no line.
-    blamed = {
-        lead.suspect.fingerprint for lead in analysis.leads if len(captures) > 1 or lead.finding.kind != "retained"
-    }
+    blamed = {seen.fingerprint for seen in analysis.observations if len(captures) > 1 or seen.holder == "cycle"}
     suspects = [suspect for suspect in analysis.suspects if suspect.fingerprint in blamed]
     return with_sources(analysis.report(culprits_for(suspects, captures)))
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from letgo._capture import _heap
 from letgo._capture.process import take_baseline, take_capture
+from letgo._judge.policy import Policy
 from letgo._model.report import Report
-from letgo._observe.lead import Rules
-from letgo._observe.verdict import suppress
+from letgo._pipeline.analysis import suppress
 from letgo._session.explain import explain
 from letgo._session.project import project_suppressions
 from letgo._session.recorder import Sieve, unsifted
@@ -17,7 +17,7 @@ class Block:
 
     def __init__(self, strict: bool, sift: Sieve = unsifted) -> None:
         self._sift = sift
-        self._rules = Rules(unit="block", strict=strict, complete=True)
+        self._policy = Policy(strict=strict)
         self._suppressions = project_suppressions()
         self._baseline, self._census = take_baseline()
         _heap.hold_collector()
@@ -25,7 +25,7 @@ class Block:
     def close(self) -> Report:
         try:
             captures = self._baseline, take_capture("first", 1, self._census)
-            report = explain([*map(self._sift, captures)], self._rules)
+            report = explain([*map(self._sift, captures)], self._policy, "block")
         finally:
             _heap.release_collector()
         return suppress(replace(report, subject="the block"), self._suppressions)

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
+from letgo._judge.policy import Policy
 from letgo._model import _clock
+from letgo._model.facts import NativeOrigin
 from letgo._model.report import Limit
 from letgo._model.units import MIB, format_bytes
-from letgo._observe.heap.captures import Analysis, examine
-from letgo._observe.lead import Rules
+from letgo._pipeline.analysis import Analysis
+from letgo._pipeline.captures import examine
 from letgo._session.budget import BYTES, PLANS, SECONDS, Budget, plan_of
 from letgo._session.recorder import Recorder, Sieve, unsifted
 
-_RULES = Rules()
+_POLICY = Policy()
 _EXTENSIONS = 3
 # A cache that a program bounds by hand looks like growth until it is full, so a cheap function is given time to fill.
 _PATIENCE_CALLS, _PATIENCE_SECONDS = 1300, 0.5
@@ -23,9 +25,13 @@ class Trial:
     """The caller has turned the collector off."""
 
     def __init__(
-        self, call: Callable[[], object], progress: Callable[[str], None], sift: Sieve = unsifted, rules: Rules = _RULES
+        self,
+        call: Callable[[], object],
+        progress: Callable[[str], None],
+        sift: Sieve = unsifted,
+        policy: Policy = _POLICY,
     ) -> None:
-        self._call, self._progress, self._rules = call, progress, rules
+        self._call, self._progress, self._policy = call, progress, policy
         self._recorder = Recorder(sift)
         self.budget = Budget(self._recorder.counters())
         self.calls = 0
@@ -63,8 +69,8 @@ class Trial:
 
     def _patience(self, analysis: Analysis) -> int:
         """How many more calls to give growth, in case it ends; 0 if too few are affordable to matter."""
-        growing = (lead for lead in analysis.leads if lead.finding.kind == "growth" or lead.suspect.shape == "native")
-        rates = [lead.finding.bytes_per_call for lead in growing if lead.finding.kind in ("growth", "unknown_holder")]
+        growing = (seen for seen in analysis.observations if seen.grows and seen.holder != "cycle")
+        rates = [seen.bytes_per_call for seen in growing if seen.holder == "root" or seen.has(NativeOrigin)]
         if not rates or self._cut_short:
             return 0
         by_time = _PATIENCE_SECONDS * self.budget.calls / max(self.budget.seconds, 1e-6)
@@ -112,7 +118,7 @@ class Trial:
         self._progress(f"analysing {self.calls} calls")
         # Growth that has all but filled the device is no pattern with a period.
         too_short = self._cut_short and self.calls <= sum(PLANS[0]) and not self.budget.nearly_full
-        analysis = examine(self._recorder.captures, replace(self._rules, too_short=too_short))
+        analysis = examine(self._recorder.captures, replace(self._policy, too_short=too_short))
         gc.collect(0)  # the analysis's own garbage would count as freed by the next collection
         if self._collected < MIB:
             return analysis

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from letgo._capture.process import collector_off, take_capture
 from letgo._model.report import Limit, Report
-from letgo._observe.heap.captures import examine_target
+from letgo._pipeline.captures import examine_target
 from letgo._session.explain import with_inferred_lines
 
 

@@ -11,7 +11,7 @@ from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats import snapshot
 from letgo._model.report import Report
 from letgo._observe import snapshot as history
-from letgo._observe.ranks import with_rank
+from letgo._pipeline.ranks import with_rank
 
 _RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!lora[_-])(?<![tpde]p[_-])rank[_=-]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,6})\D*$")

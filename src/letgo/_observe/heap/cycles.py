@@ -1,45 +1,34 @@
-"""`cycle` findings: garbage that holds buffers."""
+"""Finds garbage that holds buffers, and the references to cut."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-from letgo._catalogue.fixes import FROZEN
-from letgo._catalogue.known_leaks import known_leak
 from letgo._graph.cuts import Knot, Strand
 from letgo._graph.garbage import Cause, Garbage, Pile
-from letgo._graph.reachability import Reach
 from letgo._graph.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of
+from letgo._judge.policy import MIN_LIKE_CYCLES
+from letgo._model import facts
 from letgo._model.capture import Capture
 from letgo._model.graph import Edge
-from letgo._model.report import Finding, Hop, fingerprint
-from letgo._model.suspect import Reference, Suspect
-from letgo._model.units import MIB
-from letgo._observe.heap.paths import hops
-from letgo._observe.heap.patterns import fix_for_loop
-from letgo._observe.lead import Lead, Rules
-from letgo._observe.trend import Clock
+from letgo._model.observation import Cut, Observation, Uncollectable
+from letgo._model.report import fingerprint
+from letgo._model.series import Trend
+from letgo._model.suspect import Suspect
+from letgo._observe.heap.heaps import Heaps
+from letgo._observe.heap.patterns import loop_pattern
 
-ONE_OFF_BYTES = MIB
-KNOWN_ONE_OFF_BYTES = 256 * MIB
 _MAX_CAUSES, _MAX_LOOPS = 40, 6
-_SUMMARIES = {
-    "": "in a cycle that only gc.collect() frees",
-    "frozen": "in a frozen cycle that not even gc.collect() frees",
-    "native": "in a cycle through native code that not even gc.collect() frees",
-}
 
 
-def find_cycles(
-    captures: Sequence[Capture], reaches: Sequence[Reach], clock: Clock, rules: Rules, with_handles: bool
-) -> Iterator[Lead]:
+def observe_cycles(heaps: Heaps, with_handles: bool) -> Iterator[Observation]:
+    """`with_handles` adds cycles that hold no buffer, but objects that may own native memory."""
     cuts: dict[frozenset[Strand], Cause] = {}
-    garbage = [Garbage(reach, cuts, with_handles) for reach in reaches]
+    garbage = [Garbage(reach, cuts, with_handles) for reach in heaps.reaches]
     separate_causes(garbage)
     sizes = {cause: pile.tally.total() for each in garbage for cause, pile in each.piles.items()}
     for cause in sorted(sizes, key=lambda cause: -sizes[cause])[:_MAX_CAUSES]:
-        if lead := _judge(cause, captures, garbage, clock, rules):
-            yield lead
+        if seen := _observe(cause, heaps, garbage):
+            yield seen
 
 
 def separate_causes(garbage: Sequence[Garbage]) -> None:
@@ -65,10 +54,8 @@ def _gains(cause: Cause, captures: Sequence[Capture], garbage: Sequence[Garbage]
     return gains
 
 
-def _judge(
-    cause: Cause, captures: Sequence[Capture], garbage: Sequence[Garbage], clock: Clock, rules: Rules
-) -> Lead | None:
-    gains = _gains(cause, captures, garbage)
+def _observe(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> Observation | None:
+    gains = _gains(cause, heaps.captures, garbage)
     total = sum(gains, Tally())
     if not total:
         return None
@@ -76,52 +63,44 @@ def _judge(
     measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
     piles = [(each.piles[cause], each) for each in garbage if cause in each.piles]
     pile, scene = max(reversed(piles), key=lambda pair: measure.of(pair[0].tally))
-    spans = [sum(gains[before + 1 : after + 1], Tally()) for before, after in pairwise(clock.positions)]
-    instances = sum(1 for _, cut in scene.knots if cut & cause)
-    if captures[0].reason == "baseline":
-        instances -= sum(1 for _, cut in garbage[0].knots if cut & cause)
-    # Without calls to count, many like loops show that it recurs.
-    uncounted = captures[0].reason != "baseline" or rules.complete
-    # One loop holds more as the frames that it pins return, without having been made again.
+    held = min(scale.of(pile.tally), scale.of(total)) if scale else 0  # some may be older than the baseline
+    seen = observe_pile(cause, pile, scene, measure, held)
+    spans = [sum(gains[span], Tally()) for span in heaps.spans()]
+    series = heaps.running_total(scale.of(span) if scale else 0 for span in spans)
+    seen = replace(seen, series=series if heaps.shows_change else None)
+    gained_again = sum(1 for gain in gains if measure.of(gain)) > 1
+    if not ((gained_again and _is_made_again(cause, heaps, garbage)) or _has_many(cause, heaps, garbage, scene)):
+        return seen
+    rate = round(series.sizes[-1] / sum(series.lengths)) if heaps.counted and spans else 0
+    seen = replace(seen, trend=Trend("lasting", rate, heaps.counted), suspect=replace(seen.suspect, recurs=True))
+    return seen.with_facts(facts.ObjectsGained(spans[-1][FINALIZERS], spans[-1][HANDLES]) if spans else None)
+
+
+def _is_made_again(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> bool:
+    """A single loop also gains bytes, as the frames that it pins return."""
     loops = {
         min(each.reach.links.nodes[node].address for node in knot.members)
-        for _, each in piles
+        for each in garbage
+        if cause in each.piles
         for knot, cut in each.knots
         if cut & cause
     }
-    made_again = len(loops) > 1 or any(capture.collected for capture in captures)
-    recurs = (made_again and sum(1 for gain in gains if measure.of(gain)) > 1) or (uncounted and instances > 3)
-    rate = None
-    if recurs and scale and clock.counted and spans:
-        rate = round(sum(map(scale.of, spans)) / sum(clock.calls)) or None
-    held = min(scale.of(pile.tally), scale.of(total)) if scale else 0  # some may be older than the baseline
-    lead = explain_pile(cause, pile, scene, measure, held)
-    if recurs:
-        error = scale is not None and (rate or held) >= max(scale.floor, rules.floor)
-    else:
-        error = held >= one_off_floor(lead.suspect) and not rules.lenient_cycles
-    summary = lead.finding.summary if recurs or len(captures) == 1 else f"once, {lead.finding.summary}"
-    lead = lead.with_finding(severity="error" if error or (rules.strict and held) else "note", summary=summary)
-    last = spans[-1] if spans and recurs else Tally()
-    return replace(
-        lead.with_finding(bytes_per_call=rate, unit=rules.unit),
-        suspect=replace(lead.suspect, recurs=recurs),
-        finalizers=last[FINALIZERS],
-        handles=last[HANDLES],
-    )
+    return len(loops) > 1 or any(capture.collected for capture in heaps.captures)
 
 
-def one_off_floor(suspect: Suspect) -> int:
-    """The bytes from which this cycle is an error even if it happens only once."""
-    holders = (reference.holder.label for loop in suspect.other_paths for reference in loop if reference.cut)
-    return KNOWN_ONE_OFF_BYTES if any(known_leak(label.file, label.name) for label in holders) else ONE_OFF_BYTES
+def _has_many(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage], scene: Garbage) -> bool:
+    """Where there are no calls to compare, many like loops show that it recurs."""
+    now, at_first = (sum(1 for _, cut in each.knots if cut & cause) for each in (scene, garbage[0]))
+    if heaps.captures[0].reason == "baseline":
+        return heaps.one_block and now - at_first >= MIN_LIKE_CYCLES
+    return not heaps.from_start and now >= MIN_LIKE_CYCLES
 
 
 def fingerprint_of(cause: Cause) -> str:
     return fingerprint("cycle", *(part for strand in sorted(cause) for part in strand))
 
 
-def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: int) -> Lead:
+def observe_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: int) -> Observation:
     """One example of the cause: its loops, the path from them to the largest thing held, and the checked cut."""
     links = pile.reach.links
     cut = scene.edges_of(cause)
@@ -140,30 +119,29 @@ def explain_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
     marks = {*marked.values(), *(edge for edge in way_out if edge in cut and not set(cut) & set(loops[0]))}
     if loops:
         loops[0], way_out = _from_holder(loops[0], way_out, example)
-    worded = tuple(links.references(loop, marks) for loop in loops)
+    rounds = tuple(links.references(loop, marks) for loop in loops)
     path = links.references(way_out, marks)
     points_back = any(links.points_back(edge) for loop in loops[:1] for edge in loop if edge in marks)
     stuck = ""
     if scale.of(pile.stuck) * 2 > scale.of(pile.tally):
         stuck = max((pile.reach.why_stuck(knot.members) for knot in knots), default="") or "native"
     name = fingerprint_of(cause)
-    finding = Finding(
-        kind="cycle",
-        severity="note",
-        device=scale.device,
-        bytes_held=held,
-        summary=_SUMMARIES[stuck],
-        fingerprint=name,
-        bytes_freed_by_cut=min(held, scale.of(tally_of(links.nodes, links.freed_by(cut)))) if held else None,
-        freed_by_gc=not stuck,
-        path=_diagram(worded, path),
-        details=(FROZEN,) if stuck == "frozen" else (),
-        fix=fix_for_loop(worded, path, points_back) if worded else "",
-    )
+    freed = min(held, scale.of(tally_of(links.nodes, links.freed_by(cut)))) if held else None
+    pattern, variable = loop_pattern(rounds, path, points_back) if rounds else ("", "")
     visible = loops and not any(edge.hidden for edge in loops[0])
     types = tuple(links.nodes[edge.source].label.type for edge in loops[0]) if visible else ()
-    native = any(reference.holder.label.role == "autograd" for reference in path)
-    return Lead(finding, Suspect(name, "loop", path, worded, loop_types=types), through_native=native)
+    return Observation(
+        name,
+        scale.device,
+        held,
+        "cycle",
+        cut=Cut(path, rounds, None, pattern, variable, bytes_freed=freed),
+        suspect=Suspect(name, "loop", path, rounds, loop_types=types),
+    ).with_facts(
+        facts.Buffers(scale.libraries),
+        Uncollectable(stuck) if stuck else None,
+        facts.ThroughNative() if any(reference.holder.label.role == "autograd" for reference in path) else None,
+    )
 
 
 def _loop_through(knot: Knot, edge: Edge) -> list[Edge]:
@@ -192,15 +170,3 @@ def _from_holder(loop: list[Edge], way_out: list[Edge], example: int) -> tuple[l
         loop.insert(0, loop.pop())
         way_out = [loop[0], *way_out] if way_out else []
     return loop, way_out
-
-
-def _diagram(loops: Sequence[Sequence[Reference]], path: Sequence[Reference]) -> tuple[Hop, ...]:
-    """Each further loop, then the one that the path leaves from. Every cut is marked once."""
-    diagram: list[Hop] = []
-    shown: set[Reference] = set()
-    for loop in loops:
-        if loop and (not shown or any(reference.cut and reference not in shown for reference in loop)):
-            fresh = [reference._replace(cut=reference.cut and reference not in shown) for reference in loop]
-            diagram = hops(fresh, closed=True) + diagram
-            shown.update(loop)
-    return (*diagram, *hops(path))

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from letgo._graph.reachability import Reach
-from letgo._model.exhibits import Breakdown, Share
 
 _MAX_NAMES = 3
 UNNAMED = "other holders"
@@ -32,13 +31,11 @@ def holdings_of(reach: Reach) -> Holdings:
     return held
 
 
-def differences(first: Reach, last: Reach, rank: int) -> Iterator[Breakdown]:
+def differences(first: Reach, last: Reach) -> Iterator[tuple[str, Counter[str], Counter[str]]]:
+    """For each device: what holders gained, and what they lost."""
     before, after = map(_with_the_unreachable, (first, last))
     for device in sorted({*before, *after}):
-        changes = ("Growth", after[device] - before[device]), ("Freed", before[device] - after[device])
-        for title, change in changes:
-            if shares := tuple(Share(name, size) for name, size in change.most_common()):
-                yield Breakdown(f"{title} since the first capture, by holder", device, shares, rank)
+        yield device, after[device] - before[device], before[device] - after[device]
 
 
 def _with_the_unreachable(reach: Reach) -> Holdings:

@@ -1,37 +1,37 @@
-"""`growth` and `unknown_holder` findings: slots with more beneath them after each call."""
+"""Finds the slots that have more beneath them after each call."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-from letgo._graph.reachability import Reach
 from letgo._graph.slots import Occupancy, Slots, attribute_tables
 from letgo._graph.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of, weight
+from letgo._judge.policy import noise_rate
+from letgo._model import facts
 from letgo._model.graph import Node
-from letgo._model.units import format_bytes
-from letgo._observe.heap.sites import Site, cause_of, explain_site
-from letgo._observe.lead import Lead, Rules
-from letgo._observe.trend import Clock
+from letgo._model.observation import Observation
+from letgo._model.series import Trend
+from letgo._observe.heap.heaps import Heaps
+from letgo._observe.heap.sites import Site, cause_of, observe_site
+from letgo._observe.trend import trend_of
 
 _MAX_CAUSES = 40
-_MOVED = "It gains buffers that were there before, which others let go of. The total does not rise."
 
 
 class Growth:
-    def __init__(self, reaches: Sequence[Reach], clock: Clock, rules: Rules) -> None:
-        self._clock, self._rules = clock, rules
-        self.claimed: set[int] = set()  # nodes of the last capture that a lead accounts for
-        if len(clock.positions) > 1:
-            first, last = (reaches[clock.positions[at]].links for at in (0, -1))
+    def __init__(self, heaps: Heaps) -> None:
+        self._heaps = heaps
+        self.claimed: set[int] = set()  # nodes of the last compared capture that an observation accounts for
+        if len(heaps.compared) > 1:
+            first, last = (heaps.reaches[heaps.compared[at]].links for at in (0, -1))
             self._tables = attribute_tables(first, last)
             self._slots = Slots({edge.name for edge in first.edges if edge.via == "value"}, self._tables)
-            self._places = {at: self._slots.place(reaches[at]) for at in clock.positions}
+            self._places = [self._slots.place(heaps.reaches[at]) for at in heaps.compared]
 
-    def leads(self) -> Iterator[Lead]:
-        if len(self._clock.positions) < 2:
+    def observations(self) -> Iterator[Observation]:
+        if len(self._heaps.compared) < 2:
             return
-        last = self._places[self._clock.positions[-1]]
+        last = self._places[-1]
         sites = self._sites()
         causes = {site: cause_of(last.reach, last.members[site][-1], self._tables) for site in sites}
         beneath: dict[tuple[str, ...], list[int]] = defaultdict(list)
@@ -46,9 +46,9 @@ class Growth:
             nodes = last.reach.links.nodes
             members = (node for slot in beneath[cause] for node in last.members.get(slot, ()))
             held = [node for node in (*self._chain_ends(beneath[cause], last), *members) if weight(nodes[node])]
-            if held and (lead := self._judge(cause, series[cause], Site(last.reach, entries, held))):
+            if held and (seen := self._observe(cause, series[cause], Site(last.reach, entries, held), beneath[cause])):
                 self.claimed.update(held)
-                yield replace(lead, arrays=self._arrays_gained(beneath[cause]))
+                yield seen
 
     def _arrays_gained(self, slots: Sequence[int]) -> int:
         before, after = (
@@ -57,13 +57,13 @@ class Growth:
                 for slot in slots
                 for at in place.members.get(slot, ())
             )
-            for place in (self._places[position] for position in self._clock.positions[-2:])
+            for place in self._places[-2:]
         )
         return max(0, after - before)
 
     def _series(self, slots: Sequence[int]) -> list[Tally]:
         series = []
-        for place in self._places.values():
+        for place in self._places:
             series.append(Tally())
             for slot in slots:
                 series[-1].update(place.weights.get(slot, ()))
@@ -92,7 +92,7 @@ class Growth:
 
     def _sites(self) -> set[int]:
         """For each slot that gained weight in the last interval, the first on the way to it with more objects."""
-        before, after = (self._places[at] for at in self._clock.positions[-2:])
+        before, after = self._places[-2:]
         sites = set()
         for slot, tally in after.weights.items():
             if not tally - before.weights.get(slot, Tally()):
@@ -112,7 +112,7 @@ class Growth:
 
     def _changed_hands(self, site: Site, scale: Scale) -> bool:
         """Whether the buffers were all there at first, and no more memory is held than then."""
-        first, last = (self._places[self._clock.positions[at]].reach for at in (0, -1))
+        first, last = self._places[0].reach, self._places[-1].reach
         old = {(node.address, node.size) for node in first.links.nodes if scale.holds(node)}
         held = (last.links.nodes[at] for at in site.held)
         if not all((node.address, node.size) in old for node in held if scale.holds(node)):
@@ -120,64 +120,41 @@ class Growth:
         before, after = (scale.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
         return after <= before
 
-    def _judge(self, cause: tuple[str, ...], series: list[Tally], site: Site) -> Lead | None:
-        clock, rules = self._clock, self._rules
-        gain = series[-1] - series[-2]
+    def _observe(
+        self, cause: tuple[str, ...], tallies: list[Tally], site: Site, slots: Sequence[int]
+    ) -> Observation | None:
+        gain = tallies[-1] - tallies[-2]
         scale = scale_for(gain)
         measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
-        values = [measure.of(tally) for tally in series]
-        gains = [after - before for before, after in pairwise(values)]
-        trend = clock.trend_of_gains(gains, scale.floor if scale else 0)
-        if trend.state == "level" or (not scale and trend.state != "lasting"):
+        series = self._heaps.series(map(measure.of, tallies))
+        trend = trend_of(series, noise_rate(measure.libraries))
+        if trend.state == "level" or (not scale and not trend.lasting):
             return None
-        room = _room(site)
         if scale and self._changed_hands(site, scale):
-            return explain_site(site, cause, scale, grows=False).with_finding(unit=rules.unit, details=(_MOVED,))
-        lasts = trend.state == "lasting" and not room
-        lead = explain_site(site, cause, measure, grows=lasts)
-        lead = replace(lead, suspect=replace(lead.suspect, recurs=True), room=room, unsettled=not lasts and not room)
-        if trend.state == "lasting":
-            lead = replace(lead, gains=tuple(gains), finalizers=gain[FINALIZERS], handles=gain[HANDLES])
-        if not scale:
-            return lead.with_finding(bytes_held=0, bytes_freed_by_cut=None, unit=rules.unit)
-        details = lead.finding.details
-        if room:
-            details += (level_note(values[-1], room),)
-        elif not lasts:
-            details += (f"It rose by {format_bytes(gains[-1])} between the last two captures, but not steadily.",)
-        rate = trend.rate if lasts and clock.counted else None
-        # Nobody means to keep an autograd graph, however small.
-        slight = trend.rate <= rules.slight and not lead.through_native and lead.finding.kind != "unknown_holder"
-        if slight and lasts:
-            details += (slight_note(rules),)
-        error = lasts and not slight and rules.is_error(trend.rate)
-        lead = lead.with_finding(severity="error" if error else "note", bytes_per_call=rate, unit=rules.unit)
-        unsettled = not slight and (lead.unsettled or (lasts and rules.too_short))
-        return replace(lead.with_finding(details=details), unsettled=unsettled)
+            return observe_site(site, cause, scale, grows=False).with_facts(facts.ChangedHands())
+        bound = _bound(site)
+        seen = observe_site(site, cause, measure, grows=trend.lasting and not bound).with_facts(bound)
+        seen = replace(seen, series=series, trend=trend, suspect=replace(seen.suspect, recurs=True))
+        if trend.lasting:
+            seen = seen.with_facts(facts.ObjectsGained(gain[FINALIZERS], gain[HANDLES], self._arrays_gained(slots)))
+        if not scale:  # objects were counted: they have bytes only if native memory is found to be theirs
+            seen = replace(seen.with_freed(None), bytes_held=0, series=None, trend=Trend("lasting", 0, trend.counted))
+        return seen
 
 
 def _is_link(node: Node) -> bool:
     return node.label.role == "object" and node.label.module not in ("", "builtins", "collections")
 
 
-def slight_note(rules: Rules) -> str:
-    return f"Up to {format_bytes(rules.slight)} per {rules.unit} is taken for a record of results."
-
-
-def level_note(held: int, room: int) -> str:
-    return f"The container is bounded: it will level off at {format_bytes(held * room // 1000)}."
-
-
-def _room(site: Site) -> int:
-    """How many times its present contents a bounded container will hold, in thousandths; 0 if it has no bound."""
+def _bound(site: Site) -> facts.Bounded | None:
     links = site.reach.links
     holders = {edge.source for entry in site.entries if (edge := site.reach.parent[entry]) is not None}
     bounds = [links.nodes[holder].bound for holder in holders]
     if not bounds or not all(bounds):
-        return 0
+        return None
     # An lru_cache refers to a key and a result for each entry; its dict has the true count.
     inner = [links.nodes[e.target] for holder in holders for e in links.outgoing[holder] if links.nodes[e.target].bound]
     filled = (
         sum(links.nodes[holder].size for holder in holders) or sum(node.size for node in inner) or len(site.entries)
     )
-    return max(1000, 1000 * sum(bounds) // filled)
+    return facts.Bounded(max(1, sum(bounds) / filled))

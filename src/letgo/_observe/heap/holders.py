@@ -7,24 +7,27 @@ from itertools import chain, filterfalse
 from letgo._graph.reachability import Reach
 from letgo._graph.slots import generalise
 from letgo._graph.tally import Scale, tally_of
+from letgo._judge.policy import MIN_TEXT_BYTES
+from letgo._model.facts import SavedForBackward
 from letgo._model.graph import REGISTRY, ROOT_ROLES
-from letgo._model.units import MIB
-from letgo._observe.heap.sites import Site, cause_of, explain_site
-from letgo._observe.lead import Lead
+from letgo._model.observation import Observation
+from letgo._observe.heap.sites import Site, cause_of, observe_site
 
 _MAX_HOLDERS = 10
 _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
 _NEGLIGIBLE = 1024  # bytes, beside a holder of a thousand times as much
 
 
-def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
-    """`retained` notes. What an autograd graph has saved is listed apart from the rest of its holder."""
+def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Observation]:
+    """What an autograd graph has saved is listed apart from the rest of its holder."""
     nodes, buffers = reach.links.nodes, defaultdict[str, list[int]](list)
     for like, members, _ in reach.links.alike:
         role, library, place = like.label[:3]
         if role == "buffer" and device in (None, place):
             # Small strings that came with the imports are of no interest.
-            buffers[place] += (at for at in members if nodes[at].size >= MIB) if library in _TEXT else members
+            buffers[place] += (
+                (at for at in members if nodes[at].size >= MIN_TEXT_BYTES) if library in _TEXT else members
+            )
     names, saves = _name_givers(reach), _saved_for_backward(reach)
     sites = (each for place in sorted(buffers) for each in _sites(reach, buffers[place], names, saves))
     weighed = [(tally_of(nodes, site.held), site, saved) for site, saved in sites]
@@ -33,8 +36,8 @@ def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Lead]:
         if tally.total() < max(1, min(_NEGLIGIBLE, weighed[0][0].total() // 1000)):
             break
         scale = Scale(nodes[site.held[0]].label.name, tuple(tally))
-        lead = explain_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), scale, grows=False)
-        yield lead.with_finding(summary=f"saved for backward and {lead.finding.summary}") if saved else lead
+        seen = observe_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), scale, grows=False)
+        yield seen.with_facts(SavedForBackward()) if saved else seen
 
 
 def _name_givers(reach: Reach) -> set[int]:

@@ -4,39 +4,29 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from letgo._catalogue.fixes import FIXES
 from letgo._graph.index import Links
+from letgo._model.facts import KeptByShell
+from letgo._model.observation import Cut, Observation
 from letgo._model.places import library_of
 from letgo._model.report import fingerprint
 from letgo._model.suspect import Reference, Suspect
-from letgo._observe.lead import Lead
 
 _RESULT = re.compile(r"_{1,3}|_\d+|_oh|Out")
 _LAST_ERROR = frozenset({"last_exc", "last_value", "last_traceback"})
 _SHELLS = frozenset({"IPython", "ipykernel", "stack_data"})
-_SUMMARIES = {
-    "shell_output": "kept by the notebook's history of results (`Out`, `_`)",
-    "prompt_output": "kept by `_`, the prompt's last result",
-    "shell_traceback": "kept by the traceback of the last error (`sys.last_traceback`)",
-    "shell_old_traceback": "kept by the traceback of an earlier cell's error, until the next full collection",
-}
 
 
-def with_shell_named(leads: Iterable[Lead], links: Links, one_object: bool = False) -> list[Lead]:
-    """With `one_object`, all the leads are about the same bytes, and their summaries begin with what it is."""
+def with_shell_named(observations: Iterable[Observation], links: Links, one_object: bool = False) -> list[Observation]:
+    """With `one_object`, all the observations are of the same bytes, which do not add up."""
     in_shell = any(library_of(file) in _SHELLS for file in {like.label.file for like, _, _ in links.alike})
-    found: dict[object, Lead] = {}
-    for lead in leads:
-        keeper = _keeper(lead.suspect, in_shell)
-        key = (keeper, lead.finding.device) if keeper else id(lead)
+    found: dict[object, Observation] = {}
+    for at, seen in enumerate(observations):
+        keeper = _keeper(seen.suspect, in_shell)
+        key = (keeper, seen.device) if keeper else at
         if key not in found:
-            found[key] = _renamed(lead, keeper, one_object) if keeper else lead
-            if keeper == "shell_traceback" and not in_shell:  # a line of the program may be what stores it
-                found[key] = replace(
-                    found[key], suspect=replace(lead.suspect, fingerprint=found[key].suspect.fingerprint)
-                )
+            found[key] = _kept_by_shell(seen, seen.cut, keeper, in_shell) if keeper and seen.cut else seen
         elif not one_object:
-            found[key] = found[key].with_finding(bytes_held=found[key].finding.bytes_held + lead.finding.bytes_held)
+            found[key] = replace(found[key], bytes_held=found[key].bytes_held + seen.bytes_held)
     return list(found.values())
 
 
@@ -71,17 +61,13 @@ def _is_shells(reference: Reference) -> bool:
     return library_of(reference.holder.label.file) in _SHELLS
 
 
-def _renamed(lead: Lead, keeper: str, one_object: bool) -> Lead:
-    """No line is to blame, and no one cut frees it."""
-    finding, name = lead.finding, fingerprint("shell", keeper)
-    subject = f"{finding.summary.partition(' is ')[0]} is " if one_object else ""
-    renamed = lead.with_finding(
-        severity="note" if finding.kind == "cycle" else finding.severity,
-        summary=subject + _SUMMARIES[keeper],
+def _kept_by_shell(seen: Observation, cut: Cut, keeper: str, in_shell: bool) -> Observation:
+    """No one cut frees it. No line is to blame either, unless the program itself stores the last error."""
+    name = fingerprint("shell", keeper)
+    traceable = keeper == "shell_traceback" and not in_shell
+    return replace(
+        seen.with_facts(KeptByShell()),
         fingerprint=name,
-        bytes_freed_by_cut=None,
-        path=tuple(replace(hop, cut=False) for hop in finding.path),
-        details=(),
-        fix=FIXES[keeper],
+        cut=replace(cut, pattern=keeper, bytes_freed=None),
+        suspect=replace(seen.suspect, fingerprint=name) if traceable else Suspect(name, "rooted"),
     )
-    return replace(renamed, suspect=Suspect(name, "rooted"))

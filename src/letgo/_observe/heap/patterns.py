@@ -1,8 +1,7 @@
-"""Recognises the pattern of a finding from its references, and gives the fix that fits."""
+"""Recognises the mistake that a path's references show. Each pattern has its fix in `_render/findings/advice.py`."""
 
 from collections.abc import Sequence
 
-from letgo._catalogue.fixes import FIXES
 from letgo._model.graph import ROOT_ROLES, VIEW
 from letgo._model.suspect import Reference
 
@@ -11,15 +10,15 @@ _SUSPENDED = ("generator", "coroutine", "async_generator")
 _ENTRIES = ("item", "value", "key", "member")
 
 
-def fix_for_loop(loops: Sequence[Sequence[Reference]], path: Sequence[Reference], points_back: bool) -> str:
-    """`points_back` says that the cut in the first loop refers to an object no younger than its holder."""
+def loop_pattern(loops: Sequence[Sequence[Reference]], path: Sequence[Reference], points_back: bool) -> tuple[str, str]:
+    """The pattern and the name at the cut. With `points_back`, the first cut leads to an object as old or older."""
     cuts = [reference for references in (*loops, path) for reference in references if reference.cut]
     names = {(reference.holder.label.name, reference.name) for reference in cuts}
     if len(names) > 1 and all(reference.via == "local" for reference in cuts):
-        return FIXES["frame_locals"]
+        return "frame_locals", ""
     if not cuts:
-        return FIXES["container_loop"]
-    return FIXES[_loop_pattern(cuts[0], loops[0], points_back)].format(name=cuts[0].name)
+        return "container_loop", ""
+    return _loop_pattern(cuts[0], loops[0], points_back), cuts[0].name
 
 
 def _loop_pattern(cut: Reference, loop: Sequence[Reference], points_back: bool) -> str:
@@ -64,13 +63,12 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference], points_back: bool) 
     return "back_reference" if points_back else "own_part"
 
 
-def fix_for_holder(path: Sequence[Reference], grows: bool, many: int) -> str:
-    """`many` is the number of like objects that the cut stands for."""
+def holder_pattern(path: Sequence[Reference], grows: bool, many: int) -> tuple[str, str]:
+    """The pattern and the last name before the cut, which stands for `many` like references."""
     at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
     variables = (one for one in path[: at + 1] if one.via in ("attribute", "global", "local", "closure"))
     named = [reference.name for reference in variables if reference.name != "*"]
-    fix = FIXES[_holder_pattern(path, at, grows, many)]
-    return fix.format(name=named[-1]) if named else fix.replace("`{name}`", "the container")
+    return _holder_pattern(path, at, grows, many), named[-1] if named else ""
 
 
 def _is_optimizer_state(reference: Reference) -> bool:

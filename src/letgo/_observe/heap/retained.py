@@ -1,19 +1,19 @@
-"""`retained` findings: what was made since the first capture and is still held, but does not grow."""
+"""Finds what was made since the first capture and is still held, but does not grow."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from letgo._graph.reachability import Reach
 from letgo._graph.tally import GRAPH, scale_for, tally_of
+from letgo._judge.policy import MIN_TEXT_BYTES, noise_rate
 from letgo._model.graph import NEW, Node
-from letgo._model.units import MIB
-from letgo._observe.heap.sites import Site, cause_of, explain_site
-from letgo._observe.lead import Lead, Rules
+from letgo._model.observation import Observation
+from letgo._observe.heap.sites import Site, cause_of, observe_site
 
 _MAX_NOTES = 20
 
 
-def find_retained(first: Reach, reach: Reach, claimed: Collection[int], rules: Rules) -> Iterator[Lead]:
+def observe_retained(first: Reach, reach: Reach, claimed: Collection[int]) -> Iterator[Observation]:
     nodes = reach.links.nodes
     # What was garbage may have been collected since, and its address used again.
     old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
@@ -24,9 +24,9 @@ def find_retained(first: Reach, reach: Reach, claimed: Collection[int], rules: R
     for cause, site in largest[:_MAX_NOTES]:
         scale = scale_for(tally_of(nodes, site.held))
         if scale and scale.pools != (GRAPH,):
-            lead = explain_site(site, cause, scale, grows=False)
-            if lead.finding.bytes_held >= scale.floor:
-                yield lead.with_finding(unit=rules.unit)
+            seen = observe_site(site, cause, scale, grows=False)
+            if seen.bytes_held >= noise_rate(scale.libraries):
+                yield seen
 
 
 def sites_of(reach: Reach, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
@@ -46,7 +46,7 @@ def sites_of(reach: Reach, wanted: Collection[int], new: Collection[int]) -> dic
             if entry_of[at] is None and edge.via != "plumbing" and (at in new or is_buffer):
                 entry_of[at] = last_assigned[at]
         # Imports bring large strings with them, which are nobody's leak.
-        if is_buffer and at in wanted and (node.label.type not in ("str", "bytes") or node.size >= MIB):
+        if is_buffer and at in wanted and (node.label.type not in ("str", "bytes") or node.size >= MIN_TEXT_BYTES):
             entry = entry_of[at]
             sites[at if entry is None else entry].append(at)
 

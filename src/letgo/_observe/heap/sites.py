@@ -1,4 +1,4 @@
-"""A site is the slot to blame for what lies beneath it. This turns one into a finding."""
+"""A site is the slot to blame for what lies beneath it. This finds its cut."""
 
 import os
 from collections import Counter
@@ -6,18 +6,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from letgo._catalogue.fixes import FIXES
 from letgo._graph.reachability import Reach
 from letgo._graph.slots import generalise
-from letgo._graph.tally import AUTOGRAD_NODE_BYTES, GRAPH, Scale, tally_of
-from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, VIEW, Edge
+from letgo._graph.tally import GRAPH, Scale, tally_of
+from letgo._model import facts
+from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge
 from letgo._model.names import is_hidden
-from letgo._model.report import Finding, Kind, fingerprint
+from letgo._model.observation import Cut, Observation
+from letgo._model.report import fingerprint
+from letgo._model.series import Trend
 from letgo._model.suspect import Reference, Suspect
-from letgo._model.units import format_bytes
-from letgo._observe.heap.paths import describe, expression, hops
-from letgo._observe.heap.patterns import fix_for_holder
-from letgo._observe.lead import Lead
+from letgo._observe.heap.patterns import holder_pattern
 
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context"})
 _MAX_OTHER_HOLDERS, _MAX_SIBLINGS = 3, 32
@@ -53,7 +52,7 @@ def cause_of(reach: Reach, entry: int, tables: Collection[int] = ()) -> tuple[st
     return root.role, root.name if root.role in ROOT_ROLES else generalise(root.type), *tail[-3:]
 
 
-def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) -> Lead:
+def observe_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) -> Observation:
     reach, links = site.reach, site.reach.links
     held, tally = site.held, tally_of(links.nodes, site.held)
     if not tally.keys() <= set(scale.pools):
@@ -88,53 +87,30 @@ def explain_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     if grows and first and first.via == "attribute" and _count_names(cut, first.source) > 2:
         many = len(site.entries)  # attributes that serve as a table's keys
         path = tuple(reference._replace(name="*") if reference.cut else reference for reference in path)
-    kind: Kind = "retained" if not grows else "unknown_holder" if stray else "growth"
-    name = fingerprint("held", *cause)
-    diagram = [hop for other in others for hop in hops(other, many=many)]
-    diagram += hops(path, many=many, root=root if stray and not first else None)
-    as_python = "" if stray else expression(path, many)
     if stray and not first:
-        fix = FIXES["native_held" if root.flags & NATIVE_HELD else "stray"]
+        pattern, variable = "native_held" if root.flags & NATIVE_HELD else "stray", ""
     else:
-        fix = fix_for_holder(path, grows, many or threads) if path else ""
-    finding = Finding(
-        kind=kind,
-        severity="note",
-        device=scale.device,
-        bytes_held=size,
-        summary=f"kept by {_holder(path, stray, many)}" + (f", in each of {threads:,} frames" if threads > 1 else ""),
-        fingerprint=name,
-        bytes_freed_by_cut=freed if cut and scale.device and size else None,
-        freed_by_gc=False,
-        path=tuple(diagram),
-        expression=as_python,
-        details=tuple(_details(path, scale, bool(cut) and not threads and freed * 2 < size)),
-        fix=fix,
-    )
+        pattern, variable = holder_pattern(path, grows, many or threads) if path else ("", "")
+    name = fingerprint("held", *cause)
     shape: Literal["stray", "rooted"] = "stray" if stray and not first else "rooted"
-    suspect = Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows)
-    native = bool(root.flags & NATIVE_HELD) or any(reference.holder.label.role == "autograd" for reference in path)
-    return Lead(finding, suspect, through_native=native or scale.pools == (GRAPH,))
+    native = root.flags & NATIVE_HELD or any(reference.holder.label.role == "autograd" for reference in path)
+    return Observation(
+        name,
+        scale.device,
+        size,
+        "unknown" if stray else "root",
+        trend=Trend("lasting" if grows else "level"),
+        cut=Cut(path, tuple(others), root, pattern, variable, many, threads, freed if cut and size else None),
+        suspect=Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows),
+    ).with_facts(
+        facts.Buffers(scale.libraries),
+        facts.ThroughNative() if native or scale.pools == (GRAPH,) else None,
+        facts.HeldOtherwise() if cut and not threads and freed * 2 < size else None,
+    )
 
 
 def _count_names(edges: Sequence[Edge], source: int) -> int:
     return len({edge if is_hidden(edge.name) else edge.name for edge in edges if edge.source == source})
-
-
-def _holder(path: Sequence[Reference], stray: bool, many: int) -> str:
-    at = next((at for at, reference in enumerate(path) if reference.cut), None)
-    if at is None or stray:
-        return "native code that letgo cannot see into"
-    if path[at].name == "grad" and path[at].via == "native":
-        return f"the gradients of {many:,} tensors" if many > 1 else "a gradient"
-    text = expression(path[: at + 1], many).removesuffix("[*]").removesuffix(".*")
-    reads_whole = all(r.via in ("attribute", "item", "value", "field") for r in path[1:at])
-    if text and reads_whole:
-        return f"`{text}`" + (f" in {describe(path[0].holder).partition(' of ')[2]}" if path[0].via == "local" else "")
-    named = next((one for one in reversed(path[: at + 1]) if one.via in _NAMED and one.name != "*"), None)
-    if named is None or named.via == "default":
-        return describe(path[0].holder) if named is None else f"a default argument of {describe(named.holder)}"
-    return f"`{named.name}` of {describe(named.holder)}" if named.name else describe(named.holder)
 
 
 def _freed(reach: Reach, cut: Collection[Edge], held: Collection[int], scale: Scale) -> int:
@@ -164,15 +140,3 @@ def _other_holders(
         cut = cut + [other for other in like if beneath[other.target] and other not in cut[-1:]]
         paths.append(links.references(edges[: edges.index(edge) + 1], [edge]))
     return paths, cut
-
-
-def _details(path: Sequence[Reference], scale: Scale, held_otherwise: bool) -> list[str]:
-    details = []
-    view = next((reference.holder for reference in path if reference.holder.flags & VIEW), None)
-    if view and path[-1].target.label.role == "buffer":
-        details.append(f"A view of {format_bytes(view.size)} keeps a buffer of {format_bytes(path[-1].target.size)}.")
-    if scale.pools == (GRAPH,):
-        details.append(f"The bytes are those of autograd nodes, estimated at {AUTOGRAD_NODE_BYTES} each.")
-    if held_otherwise:
-        details.append("The cut alone does not free it all: a cycle, or another holder, keeps the same objects.")
-    return details

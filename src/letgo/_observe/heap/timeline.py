@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from letgo._graph.reachability import Reach
-from letgo._model.capture import Capture
 from letgo._model.exhibits import Series, Timeline
 from letgo._observe.heap.account import account_of
 from letgo._observe.heap.difference import UNNAMED, holdings_of
+from letgo._observe.heap.heaps import Heaps
 from letgo._observe.native.lines import OTHERS, UNRECORDED
 
 _MAX_HOLDERS = 8
 
 
-def timelines_of(captures: Sequence[Capture], reaches: Sequence[Reach], unit: str) -> tuple[Timeline, ...]:
-    if len(captures) < 3:
+def timelines_of(heaps: Heaps, unit: str) -> tuple[Timeline, ...]:
+    captures, reaches = heaps.captures, heaps.reaches
+    if len(captures) < (2 if heaps.from_start else 3):
         return ()
     steps = [capture.step for capture in captures]
     if None in steps or len(set(steps)) < len(steps):

@@ -1,4 +1,4 @@
-"""Why one object is alive: a note for each way in which it is held."""
+"""Why one object is alive: an observation for each way in which it is held."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,15 +6,14 @@ from dataclasses import replace
 from letgo._graph.garbage import Garbage
 from letgo._graph.reachability import Reach
 from letgo._graph.tally import HANDLES, Scale, scale_for, tally_of, weight
-from letgo._model.graph import OPAQUE, OWN, ROOT_ROLES, TARGET, Edge, Graph, Node
+from letgo._model.facts import KeptByPython, Target
+from letgo._model.graph import OPAQUE, OWN, TARGET, Edge, Graph, Node
+from letgo._model.observation import Cut, Observation
 from letgo._model.suspect import Suspect
-from letgo._observe.heap.cycles import explain_pile
-from letgo._observe.heap.paths import describe
-from letgo._observe.heap.sites import Site, cause_of, explain_site
-from letgo._observe.lead import Lead
+from letgo._observe.heap.cycles import observe_pile
+from letgo._observe.heap.sites import Site, cause_of, observe_site
 
 _MAX_HOLDERS = 8
-_ON_THE_STACK = "A statement that is still running, such as a `for` over the object, holds it in the same unseen way."
 
 
 def weighted(graph: Graph) -> Graph:
@@ -23,7 +22,7 @@ def weighted(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def explain_target(reach: Reach) -> Iterator[Lead]:
+def observe_target(reach: Reach) -> Iterator[Observation]:
     links = reach.links
     target = next(at for at, node in enumerate(links.nodes) if node.flags & TARGET)
     owned = _owned(reach, target)
@@ -31,29 +30,26 @@ def explain_target(reach: Reach) -> Iterator[Lead]:
     scale = scale_for(tally) or Scale("cpu", (HANDLES,))
     size = scale.of(tally) if scale_for(tally) else 0
     aliases = tuple(_aliases(reach, target, scale))
-    for lead in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
-        cut = _marked_edges(reach, lead) if lead.suspect.shape == "rooted" else []
-        freed = scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut else lead.finding.bytes_freed_by_cut
-        summary = f"{describe(links.nodes[target])} is {lead.finding.summary}"
-        details = (*lead.finding.details, *aliases)
-        yield lead.with_finding(
-            bytes_held=size, bytes_freed_by_cut=freed if size else None, summary=summary, details=details
-        )
+    for seen in _cycle(reach, target, scale, size) if target in reach.garbage else _holders(reach, target, scale):
+        cut = _marked_edges(reach, seen) if seen.suspect.shape == "rooted" else []
+        freed = scale.of(tally_of(links.nodes, links.freed_by(cut))) if cut else seen.bytes_freed
+        seen = seen.with_freed(freed if size else None).with_facts(Target(links.nodes[target], aliases))
+        yield replace(seen, bytes_held=size)
 
 
-def _aliases(reach: Reach, target: int, scale: Scale) -> Iterator[str]:
+def _aliases(reach: Reach, target: int, scale: Scale) -> Iterator[Cut]:
     """Who would keep the target's buffer without it: `.detach()` and `.numpy()` share one, and refer to no tensor."""
     links = reach.links
     for buffer in [edge.target for edge in links.outgoing[target] if edge.via == "storage"][:1]:
         rest = Reach(links, set(links.outgoing[target]))
-        if buffer in rest.named and (assigned := [edge for edge in rest.path_to(buffer) if links.is_assignable(edge)]):
-            lead = explain_site(Site(rest, [assigned[-1].target], [buffer]), (), scale, grows=False)
-            yield f"Its buffer is also {lead.finding.summary}."
+        assigned = [edge for edge in rest.path_to(buffer) if links.is_assignable(edge)] if buffer in rest.named else []
+        if assigned and (cut := observe_site(Site(rest, [assigned[-1].target], [buffer]), (), scale, False).cut):
+            yield cut
 
 
-def _marked_edges(reach: Reach, lead: Lead) -> list[Edge]:
+def _marked_edges(reach: Reach, seen: Observation) -> list[Edge]:
     nodes = reach.links.nodes
-    marked = {(id(step.source), id(step.target), step.name) for step in lead.suspect.path if step.cut}
+    marked = {(id(step.source), id(step.target), step.name) for step in seen.suspect.path if step.cut}
     return [edge for edge in reach.links.edges if (id(nodes[edge.source]), id(nodes[edge.target]), edge.name) in marked]
 
 
@@ -65,14 +61,14 @@ def _owned(reach: Reach, target: int) -> list[int]:
     return [node for node in {*dead, *shared} if weight(links.nodes[node])]
 
 
-def _cycle(reach: Reach, target: int, scale: Scale, size: int) -> Iterator[Lead]:
+def _cycle(reach: Reach, target: int, scale: Scale, size: int) -> Iterator[Observation]:
     scene = Garbage(reach, {}, with_handles=True)
     for cause, pile in scene.piles.items():
         if target in pile.held:
-            yield explain_pile(cause, replace(pile, held=[target]), scene, scale, size)
+            yield observe_pile(cause, replace(pile, held=[target]), scene, scale, size)
 
 
-def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
+def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Observation]:
     """Find a path, take its last reference away, and look again."""
     links, seen = reach.links, set()
     without: set[Edge] = set()
@@ -88,8 +84,7 @@ def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
         cause = cause_of(reach, entry)
         if cause not in seen and not root.flags & OWN:
             seen.add(cause)
-            lead = explain_site(Site(reach, [entry], [target]), cause, scale, grows=False)
-            yield _reworded(lead, root, path)
+            yield _with_python_as_holder(observe_site(Site(reach, [entry], [target]), cause, scale, False), root, path)
         if not path or len(seen) == _MAX_HOLDERS:
             return
         last = assigned[-1] if assigned else path[-1]
@@ -99,16 +94,12 @@ def _holders(reach: Reach, target: int, scale: Scale) -> Iterator[Lead]:
         reach = Reach(links, without)
 
 
-def _reworded(lead: Lead, root: Node, path: Sequence[Edge]) -> Lead:
-    """One object may be held in ways that no buffer is."""
-    role = root.label.role
-    if role not in ROOT_ROLES:
-        return lead.with_finding(kind="unknown_holder", details=() if path else (_ON_THE_STACK,))
-    if role == "module" and all(edge.via == "plumbing" for edge in path):
-        holder = f"{describe(root)}, as its globals" if path else "`sys.modules`, as every imported module is"
-    elif role == "running" and [edge[2:4] for edge in path] == [("field", "<frame>")]:
-        holder = "its thread, until it returns"
+def _with_python_as_holder(seen: Observation, root: Node, path: Sequence[Edge]) -> Observation:
+    """A module, its globals and a running frame are alive by design, and have no reference to cut."""
+    if root.label.role == "module" and all(edge.via == "plumbing" for edge in path):
+        kept = KeptByPython("globals" if path else "module", root)
+    elif root.label.role == "running" and [(edge.via, edge.name) for edge in path] == [("field", "<frame>")]:
+        kept = KeptByPython("frame", root)
     else:
-        return lead.with_finding(details=())
-    lead = lead.with_finding(summary=f"kept by {holder}", path=(), fix="", details=(), bytes_freed_by_cut=None)
-    return replace(lead, suspect=Suspect(lead.suspect.fingerprint, "rooted"))
+        return seen
+    return replace(seen.with_facts(kept), cut=None, suspect=Suspect(seen.fingerprint, "rooted"))

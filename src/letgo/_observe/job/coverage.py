@@ -1,66 +1,12 @@
 """Whether a job was watched whole. A pass needs that to be on record; whatever is not is a doubt, with its cause."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+from letgo._judge import policy
 from letgo._model.capture import Capture
-from letgo._model.logbook import CLOSING, Gap, Logbook
-from letgo._model.report import Process
-from letgo._model.units import MIB
-
-_ONE_OFF_RISES = 2  # a last evaluation and a last save may each keep memory for good
-_CLIMB_BYTES = 8 * MIB  # in the other rises; the host's counter creeps by less in a healthy job's last steps
-_RECENT_SHARE = 1 / 8  # of a climb, in the later half of the readings; with less it has levelled off
-_RATE_MARGIN = 1.5  # over the rate that the captures judged, as for an even rise
-
-
-@dataclass(frozen=True)
-class BadStatus:
-    """The command did not end well."""
-
-    status: int  # negative for a signal
-    steps: int | None  # the most that any process is known to have taken; None where none was watched
-    error: str  # the type of the exception that ended it, if that is known
-
-
-@dataclass(frozen=True)
-class NoStatus:
-    """Nothing says how the command ended."""
-
-
-@dataclass(frozen=True)
-class Unclosed:
-    """A process left no closing record."""
-
-    process: Process
-    steps: int  # at its last record
-
-
-@dataclass(frozen=True)
-class Crashed:
-    """A process other than the command ended in an exception."""
-
-    process: Process
-    error: str
-
-
-@dataclass(frozen=True)
-class Missed:
-    process: Process
-    gap: Gap
-
-
-@dataclass(frozen=True)
-class Climb:
-    """Memory that piled up in a process's last steps, faster than its captures account for."""
-
-    device: str
-    bytes_kept: int
-    steps: int
-
-
-Doubt = BadStatus | NoStatus | Unclosed | Crashed | Missed | Climb
+from letgo._model.doubts import BadStatus, Climb, Crashed, Doubt, Missed, NoStatus, Unclosed
+from letgo._model.logbook import CLOSING, Logbook
 
 
 def doubts_about_run(lasts: Sequence[Capture], status: int | None) -> Iterator[Doubt]:
@@ -88,12 +34,14 @@ def _must_close(log: Logbook, job_has_steps: bool) -> bool:
 
 
 def late_climbs(log: Logbook, series: Sequence[Logbook] = ()) -> Iterator[Climb]:
-    """`series` has the logbooks of the captures that were judged. What rose through all of them has had its verdict."""
+    """Find memory that piled up in the last steps, beyond the steady rate of the judged captures in `series`."""
     for device, readings in log.readings.items():
         rises = _lasting_rises([level for _, level in readings], log.peaks.get(device, 0))
         steps = readings[-1][0] - readings[0][0] if readings else 0
-        repeated = sum(sorted(rises)[:-_ONE_OFF_RISES]) - _RATE_MARGIN * _steady_rate(series, device) * steps
-        if repeated >= _CLIMB_BYTES and sum(rises[len(rises) // 2 :]) >= _RECENT_SHARE * sum(rises):
+        repeated = (
+            sum(sorted(rises)[: -policy.ONE_OFF_RISES]) - policy.MAX_EVEN_RATIO * _steady_rate(series, device) * steps
+        )
+        if repeated >= policy.MIN_CLIMB_BYTES and sum(rises[len(rises) // 2 :]) >= policy.MIN_RECENT_SHARE * sum(rises):
             yield Climb(device, sum(rises), steps)
 
 

@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from letgo._judge.oom import oom_cause
+from letgo._model.facts import FailedRequest
 from letgo._model.history import Failure
+from letgo._model.judgement import Judgement
 from letgo._model.report import Finding
+from letgo._model.shortage import Shortage
 from letgo._model.units import format_bytes
-from letgo._observe.oom import Shortage, diagnose
 from letgo._observe.snapshot.loops import Loop
 from letgo._observe.snapshot.reserve import bytes_in
 from letgo._observe.snapshot.trace import Trace
 from letgo._observe.snapshot.verdicts import cause_key
+from letgo._render.findings import oom
 
 MAX_FAILURES = 3
 
@@ -33,28 +37,29 @@ def explain_failures(trace: Trace, loops: Sequence[Loop], leaked: set[int], pile
             leaked=trace.bytes_of(leaked.intersection(alive)),
             garbage=trace.bytes_of(piled.intersection(alive)),
         )
-        diagnosis = diagnose(shortage, trace.device)
+        cause = oom_cause(shortage)
         culprits = trace.culprits([(failure.stack, 1)])
-        details = list(diagnosis.details) + _circumstances(failure, loops, counts[trace.line(failure.stack)])
-        fix = diagnosis.fix
-        if diagnosis.cause == "too_large" and failure.device_free is not None and not shortage.capped:
+        details = list(oom.details(FailedRequest(shortage), Judgement("oom", cause=cause)))
+        details += _circumstances(failure, loops, counts[trace.line(failure.stack)])
+        fix = oom.FIXES[cause]
+        if cause == "too_large" and failure.device_free is not None and not shortage.capped:
             details.append(
                 f"PyTorch could reach {format_bytes(shortage.reserved + failure.device_free)} in all. If the device"
                 " is much larger, another process or library had the rest, which a snapshot does not record."
             )
-        elif diagnosis.cause == "fragmentation":
+        elif cause == "fragmentation":
             fix = _fragmentation_fix(trace, shortage.idle) or fix
         yield Finding(
             "oom",
             "error",
             trace.device,
             allocated,
-            diagnosis.summary,
+            oom.summary(shortage, cause, trace.device),
             cause_key("oom", culprits),
             culprits=culprits,
             details=tuple(details),
             fix=fix,
-            cause=diagnosis.cause,
+            cause=cause,
         )
 
 

@@ -6,9 +6,10 @@ from letgo._model.logbook import AT_STEP
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
 from letgo._model.units import MIB, format_bytes
-from letgo._observe.job.forecast import roughly, steps_left
+from letgo._observe.job.forecast import steps_left
 from letgo._observe.job.series import logbook_of
-from letgo._observe.verdict import suppress
+from letgo._pipeline.analysis import suppress
+from letgo._render.wording import roughly
 from letgo._session.guard import is_guarded
 from letgo._session.project import project_suppressions
 from letgo._session.shield import say
@@ -35,9 +36,9 @@ class Alerts:
         self._since = {f.fingerprint: self._since.get(f.fingerprint, now) for f in errors}
         for name in self._warned.keys() - {finding.fingerprint for finding in report.findings}:
             if (finding := self._warned.pop(name)).kind != "cycle":
-                say(f"the memory {_holding(finding)} has stopped growing.")
+                say(f"the memory {finding.holder} has stopped growing.")
         for finding in errors:
-            left = steps_left(_unguarded(errors, finding.device, capture), finding.device, capture)
+            left = steps_left(_unguarded(errors, finding.device, capture), finding.device, logbook_of(capture))
             step, moment = self._since[finding.fingerprint]
             if capture.reason == AT_STEP:
                 recurs = finding.kind == "cycle" and bool(finding.bytes_per_call)
@@ -61,11 +62,6 @@ def _unguarded(errors: list[Finding], device: str, capture: Capture) -> list[Fin
     return [finding for finding in errors if finding not in garbage] if is_guarded(rate, room) else errors
 
 
-def _holding(finding: Finding) -> str:
-    """The summary without its amount: "kept by `history`"."""
-    return finding.summary.partition(", ")[2]
-
-
 def _warning(finding: Finding, left: int | None) -> list[str]:
     if finding.bytes_per_call:
         forecast = "" if left is None else f", out of memory in {roughly(left)}"
@@ -74,4 +70,4 @@ def _warning(finding: Finding, left: int | None) -> list[str]:
     else:
         headline = f"{finding.device} has lost {format_bytes(finding.bytes_held)} so far"
     places = [f"{short_path(line.file)}:{line.line}   {line.source}".rstrip() for line in finding.culprits[:1]]
-    return [f"{headline}: {_holding(finding)}", *places]
+    return [f"{headline}: {finding.holder}", *places]

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from letgo._model.capture import Capture
 from letgo._model.report import Limit, Report
-from letgo._observe.heap.captures import Analysis
 from letgo._observe.job.coverage import doubts_about_run
-from letgo._observe.job.doubts import limits_for
-from letgo._observe.job.merging import Member, reports_of_runs
-from letgo._observe.job.process import Examination
+from letgo._pipeline.analysis import Analysis
+from letgo._pipeline.job import Examination
+from letgo._pipeline.merging import Member, reports_of_runs
+from letgo._render.limits import limits_for
 from letgo._session.explain import culprits_for, explain
 from letgo._tracing.sources import with_sources
 

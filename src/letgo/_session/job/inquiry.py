@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
+from letgo._judge.rules import is_leaking
 from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.graph import Graph
@@ -22,11 +23,11 @@ from letgo._model.logbook import (
     Logbook,
     Role,
 )
+from letgo._model.observation import Observation
 from letgo._model.report import Limit
-from letgo._observe.heap.captures import Analysis
-from letgo._observe.job.process import series_in
-from letgo._observe.job.series import is_leaking, judge_series, judged_logs, logbook_of
-from letgo._observe.lead import Lead
+from letgo._observe.job.series import compared_logs, logbook_of, series_in
+from letgo._pipeline.analysis import Analysis
+from letgo._pipeline.job import examine_series
 from letgo._session.job.alerts import Alerts
 from letgo._session.job.conclusion import conclude
 from letgo._session.job.inbox import send_record
@@ -74,18 +75,20 @@ class Inquiry:
         self.store.save(capture)  # before the analysis, during which the job may be killed
         captures = self.store.load(but=capture)
         series = series_in(captures, reason)
-        judged = judge_series(series)
+        analysis = examine_series(series)
         if reason == AT_STEP:
-            self.judged = judged_logs(series)
-        leaking = [lead for lead in judged.leads if is_leaking(lead)]
-        rates = {lead.suspect.fingerprint: _rate(lead, series) for lead in leaking}
-        self._note_ceilings(judged, rates, log.beat)
-        self.pursuit.begin([lead.suspect for lead in judged.leads if lead in leaking or _is_pressing(lead, series)])
-        self._conclude(captures, judged if reason == AT_STEP or not log.steps else None)
+            self.judged = compared_logs(series)
+        leaking = [each.seen for each in analysis.judged if is_leaking(each)]
+        rates = {seen.fingerprint: _rate(seen) for seen in leaking}
+        self._note_ceilings(analysis, rates, log.beat)
+        self.pursuit.begin(
+            [s.suspect for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
+        )
+        self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
         return Outlook(
             suspicious=bool(leaking),
-            leaks=_by_device([lead for lead in leaking if lead.finding.kind != "cycle"], rates),
-            cycles=any(lead.finding.kind == "cycle" for lead in leaking),
+            leaks=_by_device([seen for seen in leaking if seen.holder != "cycle"], rates),
+            cycles=any(seen.holder == "cycle" for seen in leaking),
             traced=any(map(self.pursuit.has_seen, rates)),
             room=log.room,
         )
@@ -115,7 +118,7 @@ class Inquiry:
                 self.miss(Gap("capture_failed", log.steps))
             capture = self._take(reason, log, heap=False)
         if self.store.failure:
-            message = f"Some captures could not be written ({self.store.failure}), and were judged in memory."
+            message = f"Some captures could not be written ({self.store.failure}), and were analysis in memory."
             limits = (*limits, Limit("captures_not_written", message))
         capture = replace(capture, limits=(*capture.limits, *limits))
         path = self.store.save(capture)
@@ -139,42 +142,43 @@ class Inquiry:
         log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
         return replace(capture, process=this_process(), logbook=log, culprits=dict(self.pursuit.culprits))
 
-    def _conclude(self, captures: list[Capture], judged: Analysis | None = None) -> None:
-        latest, report = captures[-1], conclude(captures, judged)
+    def _conclude(self, captures: list[Capture], analysis: Analysis | None = None) -> None:
+        latest, report = captures[-1], conclude(captures, analysis)
         self.store.save(replace(latest, conclusion=report))
         counts = latest.reason == (AT_STEP if logbook_of(latest).steps else BY_TIME)
         if counts and not self.pursuit.active:
             self._alerts.review(report, latest)
 
-    def _note_ceilings(self, judged: Analysis, rates: Mapping[str, int], beat: int) -> None:
+    def _note_ceilings(self, analysis: Analysis, rates: Mapping[str, int], beat: int) -> None:
         """What was emptied once, as at the end of an epoch, is no leak until it outgrows what it reached."""
-        rising = {lead.suspect.fingerprint: lead for lead in judged.leads}
+        rising = {seen.fingerprint: seen for seen in analysis.observations}
         for name, (held, rate, then) in self._growing.items():
             if name not in rising:
                 self._ceilings[name] = max(self._ceilings.get(name, 0), held + rate * max(0, beat - then))
         self._growing = {
-            name: (rising[name].finding.bytes_held, rate, beat)
+            name: (rising[name].bytes_held, rate, beat)
             for name, rate in rates.items()
-            if rising[name].finding.kind != "cycle"
+            if rising[name].holder != "cycle"
         }
 
 
-def _rate(lead: Lead, series: list[Capture]) -> int:
-    if lead.finding.bytes_per_call or not lead.gains or len(series) < 2:
-        return lead.finding.bytes_per_call or 0
-    return lead.gains[-1] // max(1, logbook_of(series[-1]).beat - logbook_of(series[-2]).beat)
+def _rate(seen: Observation) -> int:
+    """In bytes a beat."""
+    if seen.bytes_per_call or seen.holder == "cycle" or not (seen.series and seen.cut):
+        return seen.bytes_per_call or 0
+    return int(seen.series.rates[-1])
 
 
-def _is_pressing(lead: Lead, series: list[Capture]) -> bool:
+def _is_pressing(seen: Observation, series: list[Capture]) -> bool:
     """It has risen only once, but the device would be full before it could be confirmed."""
     log = logbook_of(series[-1])
-    room = log.room.get(lead.finding.device)
-    return lead.suspect.recurs and room is not None and lead.finding.bytes_held * _PRESSING_BEATS > room * log.beat
+    room = log.room.get(seen.device)
+    return seen.suspect.recurs and room is not None and seen.bytes_held * _PRESSING_BEATS > room * log.beat
 
 
-def _by_device(leads: list[Lead], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:
+def _by_device(leaks: list[Observation], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:
     totals: dict[str, tuple[int, int]] = {}
-    for lead in leads:
-        rate, held = totals.get(lead.finding.device, (0, 0))
-        totals[lead.finding.device] = rate + rates[lead.suspect.fingerprint], held + lead.finding.bytes_held
+    for seen in leaks:
+        rate, held = totals.get(seen.device, (0, 0))
+        totals[seen.device] = rate + rates[seen.fingerprint], held + seen.bytes_held
     return totals

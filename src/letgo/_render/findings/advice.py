@@ -1,5 +1,8 @@
 """The fix for each pattern. `{name}` is the variable, attribute or container at the cut."""
 
+from letgo._model.facts import InFlight, NativeOrigin, Unattributed
+from letgo._model.observation import Observation
+
 FIXES = {
     # Loops.
     "own_frame": "`del {name}` in a finally block, or use the frame without naming it.",
@@ -61,4 +64,14 @@ FIXES = {
     "native_finalizer": "Free the memory by a `close()` or a `with` when done with it, and not in a finalizer.",
     "native_allocation": "Free the allocation on every path, errors included: a `finally` block, or a finalizer.",
 }
-FROZEN = "Break the loop before the object is dropped: after `gc.freeze()` no collection frees it."
+
+
+def fix_for(seen: Observation) -> str:
+    if seen.has(InFlight):
+        return ""
+    if seen.cut and seen.cut.pattern:
+        fix = FIXES[seen.cut.pattern]
+        return fix.format(name=seen.cut.name) if seen.cut.name else fix.replace("`{name}`", "the container")
+    if seen.has(NativeOrigin) and seen.holder == "cycle":
+        return FIXES["native_finalizer"]
+    return FIXES["native_allocation"] if seen.has(NativeOrigin, Unattributed) and seen.grows else ""

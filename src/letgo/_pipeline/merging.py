@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from letgo._judge.rules import after_failed_command
 from letgo._model.logbook import Logbook
 from letgo._model.report import Limit, Report, ranked
-from letgo._observe.ranks import rank_of, with_rank
+from letgo._pipeline.ranks import rank_of, with_rank
 
 _MAX_NAMED = 16
 
@@ -99,12 +100,10 @@ def _without_bystanders(members: Sequence[Member]) -> list[Member]:
 
 
 def _after_failure(member: Member) -> Report:
-    """Launchers catch a worker's exception and exit, so an OOM that no step followed was not survived."""
     refusal = member.log.refusal
     if refusal is None or member.log.steps > refusal.step:
         return member.report
-    findings = (replace(f, severity="error") if f.kind == "oom" else f for f in member.report.findings)
-    return replace(member.report, findings=ranked(findings))
+    return replace(member.report, findings=ranked(map(after_failed_command, member.report.findings)))
 
 
 def _numbered(reports: Sequence[Report], world_size: int) -> list[Report]:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from letgo._model.graph import NATIVE_HELD, OWN, Node
+from letgo._model.graph import NATIVE_HELD, OWN, ROOT_ROLES, Node
+from letgo._model.observation import Cut
 from letgo._model.places import library_of, short_path
 from letgo._model.report import Hop
 from letgo._model.suspect import Reference
@@ -13,12 +14,12 @@ MAX_HOPS = 14
 _SIZED = frozenset({"list", "dict", "set", "OrderedDict", "defaultdict"})
 
 
-def describe(node: Node) -> str:
+def name_of(node: Node) -> str:
     role, kind, name = node.label[:3]
     if node.flags & OWN:
         return "letgo's own call"
     if role in ("frame", "running"):
-        where = "top-level code" if name == "<module>" else f"{_short(name)}()"
+        where = code_of(node)
         return f"{'running ' * (role == 'running')}{kind} of {where}" if kind == "frame" else f"{kind} {where}"
     if role == "function":
         return f"{'bound method' if kind == 'method' else 'function'} {_short(name)}()"
@@ -33,6 +34,10 @@ def describe(node: Node) -> str:
     if kind == "_lru_cache_wrapper":
         return "lru_cache"
     return f"{kind} of {node.size:,}" if kind in _SIZED and node.size > 1 else kind
+
+
+def code_of(frame: Node) -> str:
+    return "top-level code" if frame.label.name == "<module>" else f"{_short(frame.label.name)}()"
 
 
 def word_edge(reference: Reference, any_item: bool = False) -> str:
@@ -53,7 +58,23 @@ def word_edge(reference: Reference, any_item: bool = False) -> str:
     return name.strip("<>") if name.startswith("<") else f".{name}"
 
 
-def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, root: Node | None = None) -> list[Hop]:
+def diagram(cut: Cut) -> tuple[Hop, ...]:
+    """Each further path or loop, then the main path. Every cut is marked once."""
+    if cut.root is not None:
+        others = (hop for other in cut.other_paths for hop in _hops(other, many=cut.entries))
+        stray = cut.root.label.role not in ROOT_ROLES and not cut.marked
+        return (*others, *_hops(cut.path, many=cut.entries, root=cut.root if stray else None))
+    loops: list[Hop] = []
+    shown: set[Reference] = set()
+    for loop in cut.other_paths:
+        if loop and (not shown or any(reference.cut and reference not in shown for reference in loop)):
+            fresh = [reference._replace(cut=reference.cut and reference not in shown) for reference in loop]
+            loops = _hops(fresh, closed=True) + loops
+            shown.update(loop)
+    return (*loops, *_hops(cut.path))
+
+
+def _hops(references: Sequence[Reference], closed: bool = False, many: int = 0, root: Node | None = None) -> list[Hop]:
     """`many` says how many like objects the cut stands for. A `closed` path ends where it began."""
     found = []
     if root is not None:
@@ -66,14 +87,14 @@ def hops(references: Sequence[Reference], closed: bool = False, many: int = 0, r
     for reference in references:
         edge = word_edge(reference, any_item=reference.cut and many > 1)
         repeats += reference.repeats - 1
-        found.append(Hop(describe(reference.holder), edge, reference.cut, _location(reference.holder), "", repeats))
+        found.append(Hop(name_of(reference.holder), edge, reference.cut, _location(reference.holder), "", repeats))
         repeats = many if reference.cut and many > 1 else 1
     if closed:
         found[-1] = replace(found[-1], back_to="itself" if len(found) == 1 else found[0].holder)
     elif references and references[-1].via == "storage":
         found[-1] = replace(found[-1], edge="")
     elif last := references[-1].target if references else root:
-        found.append(Hop(describe(last), location=_location(last), repeats=repeats))
+        found.append(Hop(name_of(last), location=_location(last), repeats=repeats))
     return _shorten(_fold_callers(_fold_runs(found, references, skipped=root is not None)))
 
 

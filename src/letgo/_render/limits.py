@@ -1,15 +1,32 @@
-"""The words for each reason that a job cannot pass."""
+"""The words for each reason that a run cannot pass."""
 
 import signal
 from collections import Counter
 from collections.abc import Iterable
 
+from letgo._judge.policy import INTERVALS, LONGEST_PERIOD
+from letgo._model.doubts import (
+    BadStatus,
+    BudgetSpent,
+    Climb,
+    Crashed,
+    Doubt,
+    Missed,
+    NoStatus,
+    TooFewReadings,
+    TooFewSteps,
+    Unclosed,
+)
 from letgo._model.logbook import Gap
 from letgo._model.report import Limit, Process
 from letgo._model.units import format_bytes
-from letgo._observe.job.coverage import BadStatus, Climb, Crashed, Doubt, Missed, NoStatus, Unclosed
 
 _MAX_ALIKE = 3  # a thousand ranks may end in the same way
+NO_STEPS = Limit(
+    "no_steps",
+    "No steps were seen, so only growth of several MiB could be found. Call letgo.step() once for each request or "
+    "iteration, or name the function with --step.",
+)
 
 
 def limits_for(doubts: Iterable[Doubt]) -> tuple[Limit, ...]:
@@ -50,6 +67,22 @@ def _words(doubt: Doubt) -> tuple[str, str]:
             return "too_few_steps", (
                 f"{format_bytes(size)} piled up on {device} in the last {steps:,} steps, too late to tell growth "
                 "from warm-up. Run more steps."
+            )
+        case TooFewSteps(began_late=True):
+            return "too_few_steps", (
+                "Memory began to rise near the end, too late to tell growth from warm-up. Run more steps."
+            )
+        case TooFewSteps():
+            return "too_few_steps", (
+                f"Memory was rising, but it takes {LONGEST_PERIOD + INTERVALS} steps to tell growth from warm-up."
+            )
+        case TooFewReadings(unit):
+            need = f"at least three {unit}s" if unit else "three or more captures"
+            return "too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up."
+        case BudgetSpent(unit):
+            return "budget_spent", (
+                "Memory was still rising when the budget of time or memory ran out, and it takes more than "
+                f"{LONGEST_PERIOD} {unit}s to rule out a pattern with a period. Use a smaller input."
             )
 
 

@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median_low
 
+from letgo._judge.policy import MIN_ODD_RANK_BYTES, MIN_ODD_RANK_RATIO, Policy
+from letgo._judge.rules import judge
 from letgo._model.exhibits import Exhibits, RankTotal
+from letgo._model.facts import HeavyRank
+from letgo._model.observation import Observation
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Limit, Process, Report, Verdict, fingerprint, ranked
-from letgo._model.units import MIB, format_bytes
+from letgo._model.units import format_bytes
 from letgo._observe.native.lines import OTHERS
+from letgo._render.findings import describe
 
 MAX_DRAWN_RANKS, MAX_WORDINGS, MAX_WORLD_SIZE = 4, 3, 1 << 20
-ODD_RATIO, ODD_BYTES = 1.5, 64 * MIB  # over the median rank
 
 
 def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
@@ -93,7 +97,7 @@ def _merged(group: list[tuple[int, Finding]], all_ranks: set[int]) -> Finding:
         details.append(f"Only {format_ranks(ranks)} of {len(all_ranks):,}: look at what differs there.")
     elif len(ranks) < len(all_ranks):
         details.append(f"Not on {format_ranks(sorted(all_ranks.difference(ranks)))}.")
-    if len(ranks) > 1 and worst.bytes_held > ODD_RATIO * median_low(sizes):
+    if len(ranks) > 1 and worst.bytes_held > MIN_ODD_RANK_RATIO * median_low(sizes):
         details.append(f"These figures are rank {rank}'s; the median rank has {format_bytes(median_low(sizes))}.")
     elif len(ranks) > 1 and min(sizes) < max(sizes):
         details.append(f"These figures are rank {rank}'s; the least on any is {format_bytes(min(sizes))}.")
@@ -112,13 +116,14 @@ def _heavy_ranks(reports: Sequence[Report], findings: list[Finding]) -> list[Fin
                 devices[rank_of(report)] = device
     usual = median_low(totals.values()) if totals else 0
     explained = {rank for f in findings if f.severity == "error" and len(f.ranks) < len(totals) for rank in f.ranks}
-    heavy = sorted(r for r, size in totals.items() if size > max(ODD_RATIO * usual, usual + ODD_BYTES))
+    heavy = sorted(
+        r for r, size in totals.items() if size > max(MIN_ODD_RANK_RATIO * usual, usual + MIN_ODD_RANK_BYTES)
+    )
     if not (heavy := [rank for rank in heavy if rank not in explained]):
         return []
     rank = max(heavy, key=totals.__getitem__)
-    extra = totals[rank] - usual
-    summary = f"{format_bytes(extra)} more is allocated than on the median rank, which has {format_bytes(usual)}"
-    return [Finding("retained", "note", devices[rank], extra, summary, fingerprint("heavy rank"), ranks=tuple(heavy))]
+    seen = Observation(fingerprint("heavy rank"), devices[rank], totals[rank] - usual, facts=(HeavyRank(usual),))
+    return [replace(describe(seen, judge(seen, Policy())), ranks=tuple(heavy))]
 
 
 def _missing(reports: Sequence[Report]) -> Iterator[Limit]:

@@ -1,0 +1,1 @@
+"""Decides what observations amount to. docs/verdicts.md states the rules for users."""

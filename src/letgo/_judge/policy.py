@@ -1,0 +1,85 @@
+"""Every threshold that bears on a verdict, with its unit and its reason. Observers may read these too.
+
+A RATE is in bytes per call or step, a GAIN in bytes between two captures, and a SHARE or RATIO has no unit.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from letgo._model.units import KIB, MIB
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a verdict depends on besides the observation: the user's options, and how the run went."""
+
+    strict: bool = False  # memory that is merely retained is an error
+    allowance: int | None = None  # the rate that the user accepts on each device; it replaces MAX_RECORD_RATE
+    collector_on: bool = False  # the program ran with automatic collection
+    too_short: bool = False  # the run ended before a pattern could show its period
+    whole_job: bool = False  # the readings include a program's start-up and its changing inputs
+
+
+# Whether a rise lasts.
+
+INTERVALS = 3  # that are judged: one rise is warm-up, and two may be chance
+LONGEST_PERIOD = 16  # steps; gradient accumulation and logging rarely take longer to come round
+MIN_SUSTAINED_SHARE = 0.5  # of the rate in the interval before; a rise that slows more is a cache filling up
+
+# Growth.
+
+MAX_RECORD_RATE = 4 * KIB  # each step's loss and metrics fit in this, and programs keep those on purpose
+MIN_JOB_RATE = KIB  # at less, a million steps lose under a GiB
+MAX_EVEN_RATIO = 1.5  # of the fastest interval's rate to the slowest's; batches of varying size differ more
+MAX_REFILL_RATIO = 1.25  # of a holder's size to that at which it was emptied before; epochs differ a little
+MIN_SAMPLED_BYTES = 4 * MIB  # captures at arbitrary moments differ by this much through temporaries alone
+MIN_LOW_WATER_SHARE = 0.25  # of a sampled rise, that the allocator's low-water mark must show too
+CONTROL_TOLERANCE_SHARE = 0.05  # of the control's bytes; two runs of one function differ by less
+
+# Cycles.
+
+MIN_CYCLE_BYTES = MIB  # for garbage that does not pile up; lazy imports and first calls leave less
+MIN_KNOWN_CYCLE_BYTES = 256 * MIB  # for a library's known one-off cycle, which its user cannot mend
+MIN_LIKE_CYCLES = 4  # in one capture, to show recurrence where no calls are counted
+MIN_NOTED_CYCLE_BYTES = 16 * MIB  # to mention a job's one-off garbage; most jobs have a little
+
+# Host data that is not a tensor. Ordinary bookkeeping makes small arrays and strings all the time.
+
+_HOST_DATA_RATES = {"numpy": KIB, "bytes": 16 * KIB, "bytearray": 16 * KIB, "str": 16 * KIB}
+MIN_TEXT_BYTES = MIB  # for one str or bytes to be listed as held; imports bring many smaller ones
+
+
+def noise_rate(libraries: Iterable[str]) -> int:
+    """The rate below which buffers of these libraries are ignored. Every tensor counts."""
+    return min((_HOST_DATA_RATES.get(library, 0) for library in libraries), default=0)
+
+
+# Memory that only an allocator's total shows.
+
+MIN_HOST_RATE = 16 * KIB  # malloc's total drifts by a few hundred bytes a call in healthy loops
+MIN_DEVICE_RATE = 512  # one block of a GPU allocator
+MIN_UNCOUNTED_GAIN = 16 * MIB  # where calls are not counted, any amount of work may lie between captures
+MIN_HANDLE_RATE = 64 * KIB  # to blame an extension object that shows no finalizer
+MIN_HOST_SHARE = 0.05  # of the visible leaks' rate; less is the Python objects around their buffers
+AUTOGRAD_NODE_HOST_BYTES = 2 * KIB  # the most that malloc gives out for one node
+ARRAY_HOST_BYTES = KIB  # the same for a tensor, which takes about 400 bytes wherever its data is
+DRIVER_HOST_SHARE = 1 / 16  # of newly reserved device memory, that the driver's own tables may take on the host
+MIN_JOB_HOST_BYTES = 64 * MIB  # over a job's intervals; libraries fill host caches for thousands of steps
+MIN_JOB_HOST_GAIN = 4 * MIB  # in each of them, so that one jump is no leak
+MIN_JOB_NATIVE_BYTES = 8 * MIB  # on a GPU, where kernels and workspaces are loaded as they are first needed
+
+# A rise in a job's last steps, which no capture has judged.
+
+ONE_OFF_RISES = 2  # a last evaluation and a last save may each keep memory for good
+MIN_CLIMB_BYTES = 8 * MIB  # in the other rises; the host's total creeps by less in a healthy job
+MIN_RECENT_SHARE = 1 / 8  # of the climb, in the later half of the readings; with less it has levelled off
+
+# Running out of memory. Every job has some gaps and overhead: up to these shares they are not why it died.
+
+ORDINARY_SHARES = {"leak": 0.01, "garbage": 0.01, "fragmentation": 0.05, "other_process": 0.10}
+MIN_BLAMED_SHARE = 0.1  # of the leaked bytes or the garbage, for one holder to be named as a cause
+
+# Ranks. Data-parallel ranks hold the same to within a batch.
+
+MIN_ODD_RANK_RATIO = 1.5  # to the median rank
+MIN_ODD_RANK_BYTES = 64 * MIB  # over the median rank

@@ -1,0 +1,143 @@
+"""Sets every kind and severity. An observation is an error unless a rule here gives it an excuse."""
+
+from dataclasses import replace
+
+from letgo._judge import policy as limit
+from letgo._judge.oom import oom_cause
+from letgo._judge.policy import Policy
+from letgo._model import facts
+from letgo._model.judgement import Excuse, Judged, Judgement
+from letgo._model.observation import Observation
+from letgo._model.report import Finding, Kind
+from letgo._model.suppression import Suppressions
+
+
+def judge(seen: Observation, policy: Policy) -> Judgement:
+    if failure := seen.fact(facts.FailedRequest):
+        return Judgement("oom", Excuse.HANDLED if failure.handled else None, oom_cause(failure.shortage))
+    kind = kind_of(seen)
+    if seen.has(facts.FilledDevice):  # it needs no more evidence, and no size is small enough
+        return Judgement(kind)
+    if seen.has(facts.Target):
+        return Judgement(kind, Excuse.ASKED)
+    if policy.allowance is not None and (total := seen.fact(facts.DeviceRate)) and total.rate <= policy.allowance:
+        return Judgement(kind, Excuse.ALLOWED, threshold=policy.allowance)
+    if kind == "cycle":
+        return Judgement(kind, _cycle_excuse(seen, policy))
+    if kind == "retained":
+        return Judgement(kind, None if policy.strict else _retained_excuse(seen, policy))
+    if _is_record(seen, policy):
+        return Judgement(kind, Excuse.RECORD, threshold=limit.MAX_RECORD_RATE)
+    return Judgement(kind, _growth_excuse(seen, policy))
+
+
+def kind_of(seen: Observation) -> Kind:
+    if seen.holder == "cycle":
+        return "cycle"
+    if seen.holder == "unknown" and (seen.grows or seen.has(facts.Target)):
+        return "unknown_holder"
+    return "growth" if seen.grows else "retained"
+
+
+def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
+    """Garbage cannot be part of a pattern with a period, so a short run settles it."""
+    if seen.has(facts.KeptByShell):
+        return Excuse.SHELL
+    if policy.strict:
+        return None
+    if not seen.grows:
+        # In a running program nothing tells a lasting cycle from the remains of start-up.
+        running = policy.collector_on or seen.has(facts.Sampled)
+        return Excuse.ONE_OFF if running or seen.bytes_held < one_off_floor(seen) else None
+    if policy.collector_on and seen.series is None:  # like loops in one capture: the layers of a dropped model
+        return Excuse.ONE_OFF
+    if (_gross_rate(seen) or seen.bytes_held) < _min_rate(seen, policy):
+        return Excuse.SMALL
+    if policy.collector_on and seen.freed_by_gc and seen.bytes_held < limit.MIN_CYCLE_BYTES:
+        return Excuse.COLLECTED
+    return None
+
+
+def one_off_floor(seen: Observation) -> int:
+    """The bytes from which this cycle is an error even if it happens only once."""
+    return limit.MIN_KNOWN_CYCLE_BYTES if seen.has(facts.KnownLeak) else limit.MIN_CYCLE_BYTES
+
+
+def _retained_excuse(seen: Observation, policy: Policy) -> Excuse:
+    if warm_up := seen.fact(facts.GpuWarmUp):  # a program may meet new shapes for ever, but not streams or kernels
+        return Excuse.NOT_GROWING if warm_up.novelty == "shapes" else Excuse.WARMING_UP
+    if seen.trend.state != "unsettled" or seen.has(facts.Bounded, facts.LibraryCache) or _is_record(seen, policy):
+        return Excuse.NOT_GROWING
+    return Excuse.UNSTEADY
+
+
+def _is_record(seen: Observation, policy: Policy) -> bool:
+    """Nobody means to keep an autograd graph or native memory, however small."""
+    plain = seen.holder == "root" and not seen.has(facts.ThroughNative, facts.NativeShare, facts.ArrayOverhead)
+    return plain and policy.allowance is None and _gross_rate(seen) <= limit.MAX_RECORD_RATE
+
+
+def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
+    if policy.too_short:
+        return Excuse.TOO_SHORT
+    if not policy.whole_job:
+        return None
+    if seen.trend.rate < limit.MIN_JOB_RATE:
+        return Excuse.SMALL
+    if (emptied := seen.fact(facts.EmptiedBefore)) and seen.bytes_held <= emptied.size * limit.MAX_REFILL_RATIO:
+        return Excuse.EMPTIED_BEFORE
+    if seen.cut is None and seen.device != "cpu" and seen.bytes_held < limit.MIN_JOB_NATIVE_BYTES:
+        return Excuse.WARMING_UP
+    if sampled := seen.fact(facts.Sampled):
+        gained = sum(seen.series.gains) if seen.series else seen.bytes_held
+        if gained < limit.MIN_SAMPLED_BYTES or sampled.low_water_rise < gained * limit.MIN_LOW_WATER_SHARE:
+            return Excuse.LOW_WATER_LEVEL
+    rates = seen.series.rates if seen.series and seen.cut else []
+    if rates and max(rates) > limit.MAX_EVEN_RATIO * min(rates) and not seen.has(facts.GrewBefore):
+        return Excuse.UNEVEN
+    return None
+
+
+def _gross_rate(seen: Observation) -> int:
+    control = seen.fact(facts.OverControl)
+    return seen.trend.rate + (control.rate if control else 0)
+
+
+def _min_rate(seen: Observation, policy: Policy) -> int:
+    buffers = None if seen.has(facts.NativeShare) else seen.fact(facts.Buffers)
+    return max(limit.noise_rate(buffers.libraries if buffers else ()), limit.MIN_JOB_RATE if policy.whole_job else 0)
+
+
+def is_leaking(judged: Judged) -> bool:
+    """Whether a job should keep watching it: it is a leak, or would be one with more evidence."""
+    seen = judged.seen
+    if not seen.grows or judged.is_error:
+        return seen.grows
+    if seen.holder == "cycle":
+        return seen.bytes_held >= limit.MIN_CYCLE_BYTES
+    if seen.cut is None:
+        return seen.bytes_held >= limit.MIN_JOB_NATIVE_BYTES
+    rate = seen.bytes_per_call or seen.trend.rate // limit.LONGEST_PERIOD
+    return rate > (limit.MIN_JOB_RATE if seen.has(facts.ThroughNative) else limit.MAX_RECORD_RATE)
+
+
+def is_worth_reporting(judged: Judged) -> bool:
+    """Whether a job's report lists it. Every job has some garbage and some unsteady rises."""
+    seen = judged.seen
+    if judged.is_error or is_leaking(judged):
+        return True
+    if seen.holder == "cycle":
+        return seen.bytes_held >= limit.MIN_NOTED_CYCLE_BYTES
+    return seen.cut is not None and (seen.trend.lasting or seen.has(facts.Bounded))
+
+
+# A process stores its finished report. These two rules apply what is learnt only afterwards.
+
+
+def after_suppression(finding: Finding, suppressions: Suppressions) -> Finding:
+    return replace(finding, severity="note") if suppressions.covers(finding) else finding
+
+
+def after_failed_command(finding: Finding) -> Finding:
+    """Launchers catch a worker's exception and exit, so an OOM that no step followed was not handled."""
+    return replace(finding, severity="error") if finding.kind == "oom" else finding

@@ -1,0 +1,200 @@
+"""The facts that observers attach to an observation. The judge weighs some, and the report words some."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from letgo._model.graph import Node
+from letgo._model.observation import Cut, Fact, LevelsOff, Observation
+from letgo._model.series import Trend
+from letgo._model.shortage import Shortage
+
+# What is held, and how.
+
+
+@dataclass(frozen=True)
+class Buffers(Fact):
+    libraries: frozenset[str]  # that own the bytes: "torch", "numpy", "bytes", "autograd"
+
+
+@dataclass(frozen=True)
+class ThroughNative(Fact):
+    """The path runs through an autograd graph or other C++, which may hold more than letgo sees."""
+
+
+@dataclass(frozen=True)
+class HeldOtherwise(Fact):
+    """The cut frees less than half of it."""
+
+
+@dataclass(frozen=True)
+class SavedForBackward(Fact):
+    """An autograd graph saved these tensors."""
+
+
+@dataclass(frozen=True)
+class InFlight(Fact):
+    """It has no visible holder, in a capture that was taken in the middle of a line."""
+
+
+@dataclass(frozen=True)
+class KeptByShell(Fact):
+    """An interactive shell keeps it for its user. The cut's pattern says how."""
+
+
+@dataclass(frozen=True)
+class KnownLeak(Fact):
+    package: str
+    versions: str
+    remedy: str
+
+
+# How it changes.
+
+
+@dataclass(frozen=True)
+class Bounded(LevelsOff):
+    capacity_ratio: float  # how many times its present contents the container will hold
+
+
+@dataclass(frozen=True)
+class ChangedHands(Fact):
+    """The holder gains buffers that others let go of, and the total does not rise."""
+
+
+@dataclass(frozen=True)
+class ObjectsGained(Fact):
+    """In the last interval."""
+
+    finalizers: int = 0  # objects that may free native memory as they die
+    handles: int = 0  # extension objects that show no finalizer
+    arrays: int = 0
+
+
+# Memory that no buffer on the heap accounts for.
+
+
+@dataclass(frozen=True)
+class Unattributed(Fact):
+    allocator: str  # whose total shows it
+
+
+@dataclass(frozen=True)
+class NativeOrigin(Fact):
+    name: str  # of the allocating function and its library
+    chain: tuple[str, ...]  # the named native calls, innermost first
+
+
+@dataclass(frozen=True)
+class NativeShare(Fact):
+    """Native memory that the observed objects own."""
+
+    device: str
+    size: int
+    trend: Trend
+    origin: str = ""  # the allocating function, where the ledger has it
+    certain: bool = False  # it was seen to go when they did
+
+
+@dataclass(frozen=True)
+class AlsoHolds(Fact):
+    """A lesser amount, on another device."""
+
+    device: str
+    size: int
+    trend: Trend
+
+
+@dataclass(frozen=True)
+class ArrayOverhead(Fact):
+    trend: Trend  # of the host memory that the arrays take apart from their data
+
+
+@dataclass(frozen=True)
+class LibraryCache(LevelsOff):
+    description: str  # from the catalogue
+
+
+@dataclass(frozen=True)
+class GpuWarmUp(LevelsOff):
+    novelty: Literal["streams", "shapes", "kernels"]  # what the GPU met for the first time as it rose
+
+
+# From `why`.
+
+
+@dataclass(frozen=True)
+class Target(Fact):
+    node: Node  # the object that was asked about
+    aliases: tuple[Cut, ...] = ()  # other holders of its buffer
+
+
+@dataclass(frozen=True)
+class KeptByPython(Fact):
+    role: Literal["module", "globals", "frame"]  # what the target is
+    root: Node
+
+
+# From the history of a job.
+
+
+@dataclass(frozen=True)
+class EmptiedBefore(Fact):
+    size: int  # the most that it had reached
+
+
+@dataclass(frozen=True)
+class GrewBefore(Fact):
+    """It was already growing at the capture before."""
+
+
+@dataclass(frozen=True)
+class Sampled(Fact):
+    """The captures fell at arbitrary moments, and not between steps."""
+
+    low_water_rise: int = 0  # of the allocator's total, over the series
+
+
+@dataclass(frozen=True)
+class Forecast(Fact):
+    step: int
+    steps_left: int  # until the device is full
+
+
+@dataclass(frozen=True)
+class FailedRequest(Fact):
+    """The observation is of a request for memory that failed."""
+
+    shortage: Shortage
+    handled: bool = False  # the program went on, and no leak or garbage was to blame
+    later_steps: int = 0
+    number: int = 1  # of this failure
+    count: int = 1  # of all failures
+    compared: bool = True  # growth could have been seen before it
+
+
+@dataclass(frozen=True)
+class FilledDevice(Fact):
+    """It is to blame for a failed request."""
+
+
+# From comparison with other observations.
+
+
+@dataclass(frozen=True)
+class OverControl(Fact):
+    rate: int  # the control's, which has been taken off
+
+
+@dataclass(frozen=True)
+class DeviceRate(Fact):
+    rate: int  # of all that grows on its device
+
+
+@dataclass(frozen=True)
+class SameLine(Fact):
+    other: Observation  # whose bytes have been added, since one line makes both
+
+
+@dataclass(frozen=True)
+class HeavyRank(Fact):
+    usual: int  # bytes allocated on the median rank

@@ -1,0 +1,59 @@
+"""What the judge makes of an observation."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from letgo._model.observation import Observation
+from letgo._model.report import Kind, Severity
+
+
+class Excuse(Enum):
+    """Why something is a note. Whatever has no excuse is an error."""
+
+    ASKED = auto()  # it answers a question
+    HANDLED = auto()  # a failed request that the program got over
+    NOT_GROWING = auto()
+    RECORD = auto()  # small results that a program keeps on purpose
+    SMALL = auto()
+    ONE_OFF = auto()  # a cycle that was left once
+    COLLECTED = auto()  # the collector keeps up with it
+    SHELL = auto()
+    ALLOWED = auto()  # by the user's allowance
+
+    # More calls or steps could remove these.
+    UNSTEADY = auto()
+    TOO_SHORT = auto()
+    WARMING_UP = auto()
+    EMPTIED_BEFORE = auto()
+    LOW_WATER_LEVEL = auto()
+    UNEVEN = auto()
+
+    @property
+    def provisional(self) -> bool:
+        return self.value >= Excuse.UNSTEADY.value
+
+
+@dataclass(frozen=True)
+class Judgement:
+    kind: Kind
+    excuse: Excuse | None = None
+    cause: str = ""  # of an oom
+    threshold: int = 0  # the bytes that the excuse stays within, where the report names them
+
+    @property
+    def severity(self) -> Severity:
+        return "note" if self.excuse else "error"
+
+    @property
+    def unsettled(self) -> bool:
+        return self.excuse is not None and self.excuse.provisional
+
+
+class Judged(NamedTuple):
+    seen: Observation
+    judgement: Judgement
+
+    @property
+    def is_error(self) -> bool:
+        return self.judgement.severity == "error"

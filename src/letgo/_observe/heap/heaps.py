@@ -1,0 +1,54 @@
+"""The captures of one process, ready to be compared."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+
+from letgo._graph.index import Links
+from letgo._graph.reachability import Reach
+from letgo._judge.policy import INTERVALS
+from letgo._model.capture import Capture
+from letgo._model.series import Series
+
+
+class Heaps:
+    """`captures` are oldest first. `compared` has the positions of the last few, whose intervals are judged.
+
+    With `from_start`, all that they hold counts as new; otherwise the first capture is what was there before.
+    With `one_block`, they enclose code that ran once. `steps` overrides the step at which each counts as taken.
+    """
+
+    def __init__(
+        self,
+        captures: Sequence[Capture],
+        *,
+        from_start: bool = False,
+        one_block: bool = False,
+        steps: Sequence[int | None] | None = None,
+    ) -> None:
+        self.captures, self.from_start, self.one_block = captures, from_start, one_block
+        self.reaches = [Reach(Links(capture.graph)) for capture in captures]
+        steps = steps or [capture.step for capture in captures]
+        self.counted = None not in steps
+        # The first call is special, so the interval after the baseline is not judged.
+        warm = [at for at, capture in enumerate(captures) if capture.reason != "baseline"]
+        if self.counted:  # of several captures at one step, the last stands for it
+            warm = list({steps[at]: at for at in warm}.values())
+        self.compared = warm[-INTERVALS - 1 :]
+        self._steps = tuple(steps[at] or 0 if self.counted else at for at in self.compared)
+        self.lengths = self.series(0 for _ in self.compared).lengths  # of the intervals, in calls
+
+    @property
+    def shows_change(self) -> bool:
+        return self.from_start or len(self.captures) > 1
+
+    def series(self, sizes: Iterable[int]) -> Series:
+        """From a size for each compared capture."""
+        return Series(self._steps, tuple(sizes), self.counted)
+
+    def running_total(self, gains: Iterable[int]) -> Series:
+        """From a gain for each interval."""
+        return self.series(list(accumulate(gains, initial=0))[: len(self.compared)])
+
+    def spans(self) -> list[slice]:
+        """For each interval, the captures that were taken during it or at its end."""
+        return [slice(before + 1, after + 1) for before, after in pairwise(self.compared)]

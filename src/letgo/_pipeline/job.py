@@ -1,0 +1,145 @@
+"""All the captures of one watched process, of whatever kind, as one report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from letgo._judge.evidence import doubts_about_steps, is_too_short
+from letgo._judge.oom import is_to_blame
+from letgo._judge.policy import Policy
+from letgo._judge.rules import is_leaking, is_worth_reporting, judge
+from letgo._model.capture import Capture
+from letgo._model.facts import FilledDevice, Forecast, Sampled
+from letgo._model.judgement import Judged
+from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME, Logbook, Refusal
+from letgo._model.observation import Observation
+from letgo._model.report import Limit, Report
+from letgo._model.suspect import Suspect
+from letgo._observe.heap.account import account_of
+from letgo._observe.heap.captures import observe_changes
+from letgo._observe.heap.heaps import Heaps
+from letgo._observe.heap.holders import largest_holders
+from letgo._observe.job.coverage import late_climbs
+from letgo._observe.job.forecast import steps_left
+from letgo._observe.job.holders import other_holders
+from letgo._observe.job.oom import as_when_raised, at_failure, observe_failure, shortage_of
+from letgo._observe.job.series import compared_logs, logbook_of, observe_mid_step, observe_series, series_in
+from letgo._observe.lines import Culprits
+from letgo._pipeline.analysis import Analysis, in_report_order, report_of
+from letgo._pipeline.captures import base_report
+from letgo._render.breakdowns import holder_breakdowns
+from letgo._render.limits import NO_STEPS, limits_for
+
+
+def examine_series(series: Sequence[Capture]) -> Analysis:
+    """`series` was taken at steps, or all of it by time."""
+    heaps, logs = Heaps(series, from_start=True), compared_logs(series)
+    policy = _policy(logs[-1], [log.beat for log in logs])
+    return Analysis(base_report(heaps, "step"), observe_series(heaps), policy, "step")
+
+
+def _policy(log: Logbook, beats: Sequence[int]) -> Policy:
+    return Policy(collector_on=log.collector_on, too_short=is_too_short(beats), whole_job=True)
+
+
+class Examination:
+    """`captures` are oldest first. `analysis` is examine_series of their series, where the caller already has it."""
+
+    def __init__(self, captures: Sequence[Capture], analysis: Analysis | None = None) -> None:
+        self._latest = captures[-1]
+        self._log = logbook_of(self._latest)
+        # Once there are steps, what piles up between two of them (an evaluation, say) counts only at an OOM.
+        self._series = series_in(captures, AT_STEP if self._log.steps else BY_TIME)
+        failed = next(map(as_when_raised, reversed(series_in(captures, AT_OOM))), None)
+        walked = [capture for capture in captures if capture.graph.nodes or capture.ledger]
+        self._shown = failed or (walked[-1] if walked else self._latest)
+        heap = Heaps([self._shown])
+        self._reach = heap.reaches[0]
+        analysis = (analysis or examine_series(self._series)) if self._series else _examine_alone(heap)
+        self._refusal = logbook_of(failed).refusal if failed else None
+        if failed and self._refusal:
+            earlier = [capture for capture in captures if capture.time < failed.time]
+            analysis = self._with_blame(analysis, earlier, failed, self._refusal)
+        self._analysis = replace(analysis, observations=[j.seen for j in analysis.judged if is_worth_reporting(j)])
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        return [each.seen.suspect for each in self._analysis.judged if each.is_error]
+
+    def report(self, culprits: Culprits) -> Report:
+        analysis, process = self._analysis, self._latest.process
+        holders = list(largest_holders(self._reach, self._refusal.device if self._refusal else None))
+        exhibits, observations = analysis.base.exhibits, list(analysis.observations)
+        if self._shown.reason in (AT_STEP, BY_TIME):
+            exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
+        else:  # someone wants to know who holds what
+            observations += other_holders(holders, analysis.observations)
+        limits = dict.fromkeys((*self._limits(), *analysis.base.limits, *self._shown.limits, *self._latest.limits))
+        steps = self._log.steps
+        subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
+        base = Report((), account_of(self._shown, self._reach), (process,), tuple(limits), subject, exhibits)
+        judged = in_report_order(replace(analysis, base=base, observations=observations).with_lines(culprits))
+        if self._refusal:
+            judged.insert(0, self._failure(self._refusal, [seen for seen, _ in judged]))
+        elif self._series:
+            judged = _with_forecasts(judged, logbook_of(self._series[-1]))
+        return report_of(base, judged, "step")
+
+    def _with_blame(
+        self, analysis: Analysis, earlier: Sequence[Capture], failed: Capture, refusal: Refusal
+    ) -> Analysis:
+        """Add the leaks and the garbage that filled the device, at the size that they had then."""
+        steps = logbook_of(failed).steps
+        timed = [capture for capture in series_in(earlier, BY_TIME) if logbook_of(capture).steps == steps]
+        before = timed if len(timed) > 1 else series_in(earlier, AT_STEP) or timed
+        known = analysis.judged if self._series else []
+        if before and before[-1].reason == BY_TIME and self._log.steps:
+            known = [*known, *examine_series(before).judged]
+        leaks = _leaks_at(failed, before, [each.seen for each in known if is_leaking(each)])
+        self._shortage, self._compared = shortage_of(refusal, leaks, self._reach), len(before) > 1
+        blamed = [
+            seen.with_facts(FilledDevice()) for seen in leaks if is_to_blame(seen, self._shortage, refusal.device)
+        ]
+        by_name = {seen.fingerprint: seen for seen in (*analysis.observations, *blamed)}
+        return replace(analysis, observations=list(by_name.values()))
+
+    def _failure(self, refusal: Refusal, reported: Sequence[Observation]) -> Judged:
+        blamed = [seen for seen in reported if is_to_blame(seen, self._shortage, refusal.device)]
+        ended = self._latest.reason == AT_EXIT
+        seen = observe_failure(refusal, self._shortage, blamed, self._log, ended, self._compared)
+        # No smaller than any other, so that it leads the report.
+        seen = replace(seen, bytes_held=max(each.bytes_held for each in (seen, *reported)))
+        return Judged(seen, judge(seen, self._analysis.policy))
+
+    def _limits(self) -> Sequence[Limit]:
+        log = self._log
+        if self._refusal and (log.fatal or self._refusal.step == log.steps):
+            return []
+        if not log.steps:
+            return [NO_STEPS]
+        climbs = list(late_climbs(log, compared_logs(self._series)))
+        return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, log, climbs))
+
+
+def _examine_alone(heap: Heaps) -> Analysis:
+    """With no series, only garbage can be told from what is in use."""
+    cycles = [seen.with_facts(Sampled()) for seen in observe_changes(heap)]
+    return Analysis(base_report(heap, "step"), cycles, _policy(logbook_of(heap.captures[0]), ()), "step")
+
+
+def _leaks_at(failed: Capture, before: Sequence[Capture], known: Sequence[Observation]) -> list[Observation]:
+    """`known` are the leaks that the captures before it show by themselves."""
+    log = logbook_of(failed)
+    observations, beats = observe_mid_step(before, failed)
+    policy, then = _policy(log, beats), {seen.fingerprint: seen for seen in observations}
+    leaks = {n: s for n, s in then.items() if s.holder == "cycle" or is_leaking(Judged(s, judge(s, policy)))}
+    steps = max(0, log.steps - logbook_of(before[-1]).steps) if before else 0
+    leaks |= {seen.fingerprint: at_failure(seen, then.get(seen.fingerprint), steps) for seen in known}
+    return list(leaks.values())
+
+
+def _with_forecasts(judged: Sequence[Judged], log: Logbook) -> list[Judged]:
+    errors, found = [each.seen for each in judged if each.is_error], []
+    for each in judged:
+        left = steps_left(errors, each.seen.device, log) if each.is_error and each.seen.bytes_per_call else None
+        found.append(each if left is None else each._replace(seen=each.seen.with_facts(Forecast(log.steps, left))))
+    return found
