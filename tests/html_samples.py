@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from letgo._model.exhibits import Breakdown, Exhibits, RankTotal, SegmentMap, Series, Share, Span, Timeline
+from letgo._model.exhibits import Band, Breakdown, Exhibits, RankTotal, SegmentMap, Share, Span, Timeline
 from letgo._model.report import Account, Culprit, Finding, Hop, Limit, Process, Report
 from letgo._model.units import GIB, MIB
 
@@ -56,9 +56,9 @@ def timeline(points=101, rank=0):
     """Steady weights, a leak of 1 MiB a step, and a spike at step 60."""
     steps = range(points)
     series = (
-        Series("job/model.py:40", tuple((200 if step == 60 else 10 + step % 5) * MIB for step in steps)),
-        Series("job/train.py:31", tuple(step * MIB for step in steps)),
-        Series("job/model.py:9", (100 * MIB,) * points),
+        Band("job/model.py:40", tuple((200 if step == 60 else 10 + step % 5) * MIB for step in steps)),
+        Band("job/train.py:31", tuple(step * MIB for step in steps)),
+        Band("job/model.py:9", (100 * MIB,) * points),
     )
     return Timeline("cuda:0", "step", tuple(map(float, steps)), series, rank)
 
@@ -90,7 +90,7 @@ def large(ranks=1024, findings=400, segments=5000, points=2000):
     rng = random.Random(0)
     labels = [f"job/layers/block_{number}.py:{number + 10}" for number in range(40)]
     series = tuple(
-        Series(label, tuple((40 - n) * 30 * MIB + rng.randrange(MIB << n % 7) for _ in range(points)))
+        Band(label, tuple((40 - n) * 30 * MIB + rng.randrange(MIB << n % 7) for _ in range(points)))
         for n, label in enumerate(labels)
     )
     maps = []

@@ -8,7 +8,7 @@ from html_samples import CYCLE, GROWTH, NOTE, small, timeline
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from letgo._model.exhibits import Exhibits, RankTotal, SegmentMap, Series, Span, Timeline
+from letgo._model.exhibits import Band, Exhibits, RankTotal, SegmentMap, Span, Timeline
 from letgo._model.report import Account, Hop, Report
 from letgo._render.html import diagram, render_fragment, render_page, segments, timelines
 from letgo._render.html.bars import account_bars
@@ -25,7 +25,7 @@ def charts(report):
 def test_a_long_timeline_keeps_its_ends_its_peak_and_its_trough():
     values = [1000 + index % 7 for index in range(100_000)]
     values[31_337], values[77_001] = 9999, 1
-    long = Timeline("cuda:0", "event", tuple(map(float, range(100_000))), (Series("a", tuple(values)),))
+    long = Timeline("cuda:0", "event", tuple(map(float, range(100_000))), (Band("a", tuple(values)),))
     [view] = charts(Report(exhibits=Exhibits((long,))))["timeline"]["views"]
     assert len(view["positions"]) <= timelines.MAX_POINTS
     assert {0, 31_337, 77_001, 99_999} <= set(view["positions"])
@@ -33,7 +33,7 @@ def test_a_long_timeline_keeps_its_ends_its_peak_and_its_trough():
 
 
 def test_small_bands_are_summed_but_never_the_culprit():
-    series = (*(Series(f"job/train.py:31{n}", (100 + n, 200)) for n in range(50)), Series("job/train.py:31", (0, 1)))
+    series = (*(Band(f"job/train.py:31{n}", (100 + n, 200)) for n in range(50)), Band("job/train.py:31", (0, 1)))
     report = Report((GROWTH,), exhibits=Exhibits((Timeline("cuda:0", "step", (0, 1), series),)))
     bands = charts(report)["timeline"]["views"][0]["bands"]
     assert len(bands) == timelines.MAX_SERIES + 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from html_samples import CYCLE, GROWTH, large, small
 
-from letgo._model.exhibits import Exhibits, RankTotal, SegmentMap, Series, Span, Timeline
+from letgo._model.exhibits import Band, Exhibits, RankTotal, SegmentMap, Span, Timeline
 from letgo._model.report import Account, Hop, Limit, Process, Report
 from letgo._render.html import render_fragment, render_page
 
@@ -179,8 +179,8 @@ def test_a_large_job_leads_to_the_failing_rank(visit):
 def test_empty_and_degenerate_exhibits_still_draw(visit):
     exhibits = Exhibits(
         (
-            Timeline("cuda:0", "second", (1.5,), (Series("one point", (4096,)),)),
-            Timeline("cuda:1", "event", (2, float("nan"), 1, 1), (Series("ragged", (0, -5)),)),
+            Timeline("cuda:0", "second", (1.5,), (Band("one point", (4096,)),)),
+            Timeline("cuda:1", "event", (2, float("nan"), 1, 1), (Band("ragged", (0, -5)),)),
             Timeline("cuda:2", "step", (), ()),
         ),
         (SegmentMap("cuda:0", 0, ()), SegmentMap("cuda:0", 0, (Span(0, True),))),
@@ -208,7 +208,7 @@ def test_on_a_failing_page_limits_follow_the_findings(visit):
 
 
 def test_the_last_event_is_visible(visit):
-    line = Timeline("cuda:0", "event", (0, 1, 2), (Series("job/train.py:31", (0, 0, 4096)),))
+    line = Timeline("cuda:0", "event", (0, 1, 2), (Band("job/train.py:31", (0, 0, 4096)),))
     page = visit(Report((GROWTH,), exhibits=Exhibits((line,))))
     canvas, area = (page.locator(f"#timeline {name}").bounding_box() for name in ("canvas", ".u-over"))
     assert is_red(pixel(page, "#timeline canvas", (area["x"] + area["width"] - 2 - canvas["x"]) / canvas["width"], 0.5))

@@ -14,7 +14,7 @@ from walker.tangles import Tangle
 from walker.views import SIZE, buffer
 
 import letgo
-from letgo._graph.index import Links
+from letgo._graph.index import GraphIndex
 
 SEEDS = range(40)
 
@@ -53,7 +53,7 @@ def untraced():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_cut_of_any_containers(seed):
     tangle = built(lambda: Tangle(seed))
-    links = Links(letgo.capture().graph)
+    links = GraphIndex(letgo.capture().graph)
     chosen = tangle.random.sample(tangle.links, tangle.random.randint(4, 18))
     dead = links.freed_by([edge for edge in links.edges if links.nodes[edge.target].address in chosen])
     said = sum(links.nodes[node].size for node in dead if links.nodes[node].label.role == "buffer")
@@ -75,7 +75,7 @@ SEALED = [
 
 
 def garbage(seed):
-    """One knot, whose attributes all have names of their own. Returns the holder of each name, weakly."""
+    """One cycle, whose attributes all have names of their own. Returns the holder of each name, weakly."""
     chance = random.Random(seed)
     parts = [Part() for _ in range(chance.randint(1, 4))]
     pairs = [(part, parts[at - 1]) for at, part in enumerate(parts)]

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from letgo._graph.index import Links
+from letgo._graph.index import GraphIndex
 
 
-def strong_components(links: Links, nodes: Collection[int]) -> list[list[int]]:
+def strong_components(links: GraphIndex, nodes: Collection[int]) -> list[list[int]]:
     """The components among these nodes, each before those that it refers to."""
     done = len(nodes)
     order: dict[int, int] = {}
@@ -40,5 +40,5 @@ def strong_components(links: Links, nodes: Collection[int]) -> list[list[int]]:
     return components[::-1]
 
 
-def is_loop(links: Links, component: list[int]) -> bool:
+def is_loop(links: GraphIndex, component: list[int]) -> bool:
     return len(component) > 1 or any(edge.target == component[0] for edge in links.outgoing[component[0]])

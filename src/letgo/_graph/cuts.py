@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from letgo._graph.index import Links
+from letgo._graph.index import GraphIndex
 from letgo._graph.slots import generalise
 from letgo._model.graph import Edge
 from letgo._model.places import library_of
@@ -15,7 +15,7 @@ _LAST_RESORT = 60
 _OF_EVERY_CLASS = frozenset({"__dict__", "__weakref__", "__class__", "__classdict__"})
 
 
-class Strand(NamedTuple):
+class ReferenceGroup(NamedTuple):
     """The like references that one line of code makes: every Tile's `.image`."""
 
     file: str  # without its folder, which differs between installs
@@ -24,36 +24,36 @@ class Strand(NamedTuple):
     name: str
 
 
-def strand_of(links: Links, edge: Edge) -> Strand:
+def group_of(links: GraphIndex, edge: Edge) -> ReferenceGroup:
     holder = links.nodes[links.owner(edge.source)].label
     if edge.via in ("item", "value", "key", "member", "internal"):
         name = generalise(links.nodes[edge.target].label.type)
     else:
         name = generalise(edge.name)
     who = holder.type if holder.role in ("array", "buffer") else holder.name or holder.type
-    return Strand(os.path.basename(holder.file), generalise(who), edge.via, name)
+    return ReferenceGroup(os.path.basename(holder.file), generalise(who), edge.via, name)
 
 
-class Knot:
+class GarbageCycle:
     """One strongly connected component of garbage, with the references by which it holds what matters."""
 
-    def __init__(self, links: Links, members: list[int], useful: Collection[int], heavy: Collection[int]) -> None:
+    def __init__(self, links: GraphIndex, members: list[int], useful: Collection[int], heavy: Collection[int]) -> None:
         self.links, self.members = links, set(members)
         edges = [edge for node in members for edge in links.outgoing[node] if edge.target in useful]
-        self.strands = {edge: strand_of(links, edge) for edge in edges}
+        self.groups = {edge: group_of(links, edge) for edge in edges}
         self.inner = [edge for edge in edges if edge.target in self.members]
         self.exits = [edge for edge in edges if edge.target not in self.members]
         self._heavy = [node for node in members if node in heavy]
         self._work = 0
 
     @property
-    def signature(self) -> frozenset[Strand]:
-        return frozenset(self.strands[edge] for edge in self.inner)
+    def signature(self) -> frozenset[ReferenceGroup]:
+        return frozenset(self.groups[edge] for edge in self.inner)
 
-    def cheapest_cut(self) -> frozenset[Strand]:
+    def cheapest_cut(self) -> frozenset[ReferenceGroup]:
         """Branch and bound: some reference of each surviving loop has to go."""
-        best: tuple[float, frozenset[Strand]] = float("inf"), frozenset()
-        todo: list[tuple[int, frozenset[Strand]]] = [(0, frozenset())]
+        best: tuple[float, frozenset[ReferenceGroup]] = float("inf"), frozenset()
+        todo: list[tuple[int, frozenset[ReferenceGroup]]] = [(0, frozenset())]
         seen = set()
         while todo and (self._work < _WORK or not best[1]):
             cost, cut = todo.pop()
@@ -64,11 +64,11 @@ class Knot:
             if not loop:
                 best = cost, cut
                 continue
-            options = {self.strands[edge]: price for edge in loop if (price := self._price(edge))}
+            options = {self.groups[edge]: price for edge in loop if (price := self._price(edge))}
             if not options:
                 # Python made this loop, as it does for every class. What the loop holds can still be let go.
-                way_out = [edge for edge in self.exits if edge.source in alive and self.strands[edge] not in cut]
-                exits = {self.strands[edge] for edge in way_out or loop}
+                way_out = [edge for edge in self.exits if edge.source in alive and self.groups[edge] not in cut]
+                exits = {self.groups[edge] for edge in way_out or loop}
                 todo.append((cost + _LAST_RESORT, cut | exits))
             elif self._work > 4 * _WORK:
                 todo.append((cost, cut | options.keys()))
@@ -76,14 +76,14 @@ class Knot:
                 todo += [(cost + p, cut | {s}) for s, p in sorted(options.items(), key=lambda o: o[::-1], reverse=True)]
         return best[1]
 
-    def surviving_loop(self, cut: Collection[Strand]) -> tuple[list[Edge], set[int]]:
+    def surviving_loop(self, cut: Collection[ReferenceGroup]) -> tuple[list[Edge], set[int]]:
         """A loop that still holds something after the cut, and the nodes that it keeps alive."""
-        self._work += len(self.strands)
+        self._work += len(self.groups)
         before: dict[int, list[Edge]] = {node: [] for node in self.members}
         for edge in self.inner:
-            if self.strands[edge] not in cut:
+            if self.groups[edge] not in cut:
                 before[edge.target].append(edge)
-        holding = list({*self._heavy, *(edge.source for edge in self.exits if self.strands[edge] not in cut)})
+        holding = list({*self._heavy, *(edge.source for edge in self.exits if self.groups[edge] not in cut)})
         alive = set(holding)
         after: dict[int, list[int]] = {node: [] for node in self.members}
         for node in holding:

@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field
 
 from letgo._graph.components import is_loop
-from letgo._graph.cuts import Knot, Strand
-from letgo._graph.reachability import Reach
+from letgo._graph.cuts import GarbageCycle, ReferenceGroup
+from letgo._graph.reachability import Reachability
 from letgo._graph.tally import FINALIZERS, HANDLES, Tally, weight
 from letgo._model.graph import Edge
 
-Cause = frozenset[Strand]
+Cause = frozenset[ReferenceGroup]
 
 
 @dataclass
 class Pile:
     """The garbage of one cause."""
 
-    reach: Reach
+    reach: Reachability
     held: list[int] = field(default_factory=list)  # the nodes that weigh something
     tally: Tally = field(default_factory=Tally)
     stuck: Tally = field(default_factory=Tally)  # of the tally, what no collection frees
@@ -27,11 +27,11 @@ class Pile:
 
 
 class Garbage:
-    def __init__(self, reach: Reach, cuts: dict[frozenset[Strand], Cause], with_handles: bool) -> None:
-        """`cuts` remembers the cut of each kind of knot, since a leak makes the same one again and again."""
+    def __init__(self, reach: Reachability, cuts: dict[frozenset[ReferenceGroup], Cause], with_handles: bool) -> None:
+        """`cuts` remembers the cut of each kind of cycle, since a leak makes the same one again and again."""
         self.reach, links = reach, reach.links
         self.piles: dict[Cause, Pile] = {}
-        self.knots: list[tuple[Knot, Cause]] = []
+        self.cycles: list[tuple[GarbageCycle, Cause]] = []
         weights = {node: found for node in reach.garbage if (found := weight(links.nodes[node]))}
         heavy = {node for node, (pool, _) in weights.items() if with_handles or pool not in (FINALIZERS, HANDLES)}
         self.useful = self.leading_to(heavy)
@@ -42,11 +42,11 @@ class Garbage:
             above = {state[e.source] for node in component for e in links.incoming[node] if e.source in state}
             cause = Cause().union(*above)
             if is_loop(links, component):
-                knot = Knot(links, component, self.useful, heavy)
-                signature = knot.signature
+                cycle = GarbageCycle(links, component, self.useful, heavy)
+                signature = cycle.signature
                 if signature not in cuts:
-                    cuts[signature] = knot.cheapest_cut()
-                self.knots.append((knot, cuts[signature]))
+                    cuts[signature] = cycle.cheapest_cut()
+                self.cycles.append((cycle, cuts[signature]))
                 cause |= cuts[signature]
             for node in component:
                 state[node] = cause
@@ -68,5 +68,5 @@ class Garbage:
 
     def edges_of(self, cause: Cause) -> list[Edge]:
         """Every reference in this capture that the cut removes."""
-        knots = (knot for knot, cut in self.knots if cut & cause)
-        return [edge for knot in knots for edge in (*knot.inner, *knot.exits) if knot.strands[edge] in cause]
+        cycles = (cycle for cycle, cut in self.cycles if cut & cause)
+        return [edge for cycle in cycles for edge in (*cycle.inner, *cycle.exits) if cycle.groups[edge] in cause]

@@ -15,7 +15,7 @@ _CONTAINERS = frozenset({"_lru_cache_wrapper", "SimpleQueue"})
 _RUN_END = 24  # references that stay at each end of a folded run
 
 
-class Links:
+class GraphIndex:
     def __init__(self, graph: Graph) -> None:
         self.nodes, self.edges = graph.nodes, graph.edges
         self.outgoing = _graph.adjacency(graph.nodes, graph.edges, False)
@@ -52,7 +52,7 @@ class Links:
         holder = self.nodes[edge.source].label.type
         if edge.via == "internal":
             return holder in _CONTAINERS
-        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or edge[2:4] == ("native", "grad")
+        return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or edge.is_gradient
 
     def points_back(self, edge: Edge) -> bool:
         """Whether it leads to its own holder or to an older object. Older objects come first."""
@@ -99,7 +99,7 @@ def _runs(path: Sequence[Edge], cut: Collection[Edge]) -> Iterator[tuple[Edge, i
     for kind, group in groupby(path, attrgetter("via", "name")):
         run = list(group)
         middle = run[_RUN_END:-_RUN_END] if kind == ("native", "next_functions") else []
-        if len(middle) > 1 and not any(edge[2:4] == kind and edge in middle for edge in cut):
+        if len(middle) > 1 and not any(edge.kind == kind and edge in middle for edge in cut):
             yield from zip(run[:_RUN_END], repeat(1))
             yield middle[-1], len(middle)
             run = run[-_RUN_END:]

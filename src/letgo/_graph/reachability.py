@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from itertools import filterfalse
 
 from letgo._graph.components import is_loop, strong_components
-from letgo._graph.index import Links
+from letgo._graph.index import GraphIndex
 from letgo._model import _graph
 from letgo._model.graph import FROZEN, NATIVE_HELD, OWN, REGISTRY, ROOT_ROLES, Edge, Node
 from letgo._model.places import library_of
@@ -17,8 +17,8 @@ _PRICES = _COSTS, _BOUNDED, REGISTRY
 _library_of = cache(library_of)
 
 
-class Reach:
-    def __init__(self, links: Links, without: Collection[Edge] = ()) -> None:
+class Reachability:
+    def __init__(self, links: GraphIndex, without: Collection[Edge] = ()) -> None:
         self.links, self._without = links, frozenset(without)
         nodes = links.nodes
         self.parent: dict[int, Edge | None] = {}  # in order of distance: parents come first

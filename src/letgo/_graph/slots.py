@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._graph.tally import Tally, weight
 from letgo._model.graph import ROOT_ROLES
 from letgo._model.names import NUMBER, SERIAL
@@ -23,7 +23,7 @@ def generalise(name: str) -> str:
     return SERIAL.sub(NUMBER, name)
 
 
-def attribute_tables(first: Links, last: Links) -> set[int]:
+def attribute_tables(first: GraphIndex, last: GraphIndex) -> set[int]:
     """The addresses of old objects that gain attribute after attribute, as a ModuleDict does. Their names are data."""
     old = {node.address for node in first.nodes}
     known = {generalise(edge.name) for edge in first.edges if edge.via == "attribute"}
@@ -48,7 +48,7 @@ class Slots:
         # A key that was not there at first is data, not a name.
         self._vocabulary, self._tables = vocabulary, tables
 
-    def place(self, reach: Reach) -> "Occupancy":
+    def place(self, reach: Reachability) -> "Occupancy":
         nodes, numbers, vocabulary = reach.links.nodes, self._numbers, self._vocabulary
         occupancy = Occupancy(reach)
         slot_of, members = occupancy.slot_of, occupancy.members
@@ -84,7 +84,7 @@ class Slots:
         for _ in range(_LOOKBACK):
             if at < 0:
                 break
-            if self.slots[at][1:] == slot[1:] and self._is_linked(slot, at):
+            if (self.slots[at].holder, self.slots[at].name) == (slot.holder, slot.name) and self._is_linked(slot, at):
                 self.loops.add(at)
                 return at
             at = self.slots[at].parent
@@ -106,7 +106,7 @@ class Slots:
 class Occupancy:
     """What is in each slot in one capture."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: Reachability) -> None:
         self.reach = reach
         self.slot_of: dict[int, int] = {}
         self.members: dict[int, list[int]] = {}

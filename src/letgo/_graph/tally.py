@@ -36,27 +36,29 @@ def tally_of(nodes: tuple[Node, ...], chosen: Iterable[int]) -> Tally:
     return tally
 
 
-class Scale(NamedTuple):
+class PoolSelection(NamedTuple):
     """The pools that a finding is measured in."""
 
     device: str
-    pools: tuple[Pool, ...]
+    members: tuple[Pool, ...]
 
     def of(self, tally: Tally) -> int:
-        return sum(tally[pool] for pool in self.pools)
+        return sum(tally[pool] for pool in self.members)
 
     @property
     def libraries(self) -> frozenset[str]:
-        return frozenset(library for _, library in self.pools)
+        return frozenset(library for _, library in self.members)
 
     def holds(self, node: Node) -> bool:
         found = weight(node)
-        return found is not None and found[0] in self.pools
+        return found is not None and found[0] in self.members
 
 
-def scale_for(tally: Tally) -> Scale | None:
+def largest_pools(tally: Tally) -> PoolSelection | None:
     """The device with the most bytes. The estimate for autograd nodes is used only where it outweighs the buffers."""
     devices = sorted({device for (device, _), size in tally.items() if device and size > 0}, reverse=True)
-    scales = [Scale(d, tuple(p for p in tally if p[0] == d and p != GRAPH and tally[p] > 0)) for d in devices]
-    scales = [scale for scale in (*scales, Scale("cpu", (GRAPH,))) if scale.of(tally) > 0]
-    return max(scales, key=lambda scale: scale.of(tally), default=None)
+    selections = [
+        PoolSelection(d, tuple(p for p in tally if p[0] == d and p != GRAPH and tally[p] > 0)) for d in devices
+    ]
+    selections = [each for each in (*selections, PoolSelection("cpu", (GRAPH,))) if each.of(tally) > 0]
+    return max(selections, key=lambda pools: pools.of(tally), default=None)

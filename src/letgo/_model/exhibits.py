@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Series:
+class Band:
     label: str  # an allocating line or a holder
     values: tuple[int, ...]  # bytes, one for each position of the timeline
 
@@ -16,7 +16,7 @@ class Timeline:
     device: str
     unit: str  # of the positions: "call", "step", "event" or "second"
     positions: tuple[float, ...]
-    series: tuple[Series, ...]
+    series: tuple[Band, ...]
     rank: int = 0
 
 

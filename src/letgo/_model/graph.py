@@ -77,6 +77,14 @@ class Edge(NamedTuple):
     name: str = ""
     hidden: bool = False  # the collector does not see it
 
+    @property
+    def kind(self) -> tuple[Via, str]:
+        return self.via, self.name
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.name == "grad" and self.via == "native"
+
 
 @dataclass(frozen=True)
 class Graph:

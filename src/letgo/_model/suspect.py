@@ -18,6 +18,10 @@ class Reference(NamedTuple):
     cut: bool = False
     repeats: int = 1  # how many like references in a row it stands for
 
+    @property
+    def is_gradient(self) -> bool:
+        return self.name == "grad" and self.via == "native"
+
 
 @dataclass(frozen=True)
 class Suspect:

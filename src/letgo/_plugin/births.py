@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from letgo._capture import _heap
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._model.graph import Node
 
 Key = tuple[str, int, int]  # of a buffer: device, address, size
@@ -17,7 +17,7 @@ def key_of(buffer: Node) -> Key:
     return buffer.label.name, buffer.address, buffer.size
 
 
-def makers_of(reach: Reach, old: Collection[Key]) -> dict[Key, int]:
+def makers_of(reach: Reachability, old: Collection[Key]) -> dict[Key, int]:
     """For a capture that was just taken. The `old` buffers were there before the first test."""
     nodes, makers = reach.links.nodes, {}
     for at, node in enumerate(nodes):
@@ -38,7 +38,7 @@ def _stamp(node: Node) -> int:
     return _heap.stamp_at(node.address) if is_object else NOBODY
 
 
-def _ancestors(reach: Reach, node: int) -> Iterator[int]:
+def _ancestors(reach: Reachability, node: int) -> Iterator[int]:
     for _ in range(_MAX_ANCESTORS):
         edge = reach.parent.get(node) or next(iter(reach.links.incoming[node] if node in reach.garbage else ()), None)
         if edge is None:

@@ -11,8 +11,8 @@ import pluggy
 
 from letgo._capture.labels import OWN_FOLDER
 from letgo._graph.components import is_loop, strong_components
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._model.capture import Capture, Counter
 from letgo._model.graph import NEW, Edge, Graph, Label, Node
 from letgo._model.places import library_of
@@ -34,21 +34,24 @@ class Arguments:
 
 
 def sift(
-    capture: Capture, arguments: Arguments | None = None, reach: Reach | None = None, failed: Collection[int] = ()
+    capture: Capture,
+    arguments: Arguments | None = None,
+    reach: Reachability | None = None,
+    failed: Collection[int] = (),
 ) -> Capture:
     """`reach` is the capture's own, if the caller has it. The `failed` frames count as the runner's."""
-    reach = reach or Reach(Links(capture.graph))
+    reach = reach or Reachability(GraphIndex(capture.graph))
     nodes = list(capture.graph.nodes)
     roots = [at for at, edge in reach.parent.items() if edge is None]
     adopted = {*_mocked_functions(reach.links), *failed}
     edges = [edge for edge in capture.graph.edges if not _is_runners(edge, nodes, adopted)]
     if arguments:
-        sinks = _sinks(Links(Graph(tuple(nodes), tuple(edges))), roots, arguments)
+        sinks = _sinks(GraphIndex(Graph(tuple(nodes), tuple(edges))), roots, arguments)
         edges = [edge for edge in edges if not (edge.source in sinks and nodes[edge.target].flags & NEW)]
         edges += _argument_edges(nodes, arguments)
         roots.append(len(nodes))
         nodes.append(Node(arguments.test, 0, 0))
-    links = Links(Graph(tuple(nodes), tuple(edges)))
+    links = GraphIndex(Graph(tuple(nodes), tuple(edges)))
     loops = [at for part in strong_components(links, reach.garbage) if is_loop(links, part) for at in part]
     kept = _reached(links, roots + loops)
     lost = [at for at, node in enumerate(nodes) if node.label.role == "buffer" and at not in kept]
@@ -66,7 +69,7 @@ def _argument_edges(nodes: list[Node], arguments: Arguments) -> Iterable[Edge]:
             yield Edge(len(nodes), at, "local", names[node.address])
 
 
-def _sinks(links: Links, roots: list[int], arguments: Arguments) -> set[int]:
+def _sinks(links: GraphIndex, roots: list[int], arguments: Arguments) -> set[int]:
     """The bare lists and dicts that only fixtures hold. What a repeated body adds to them goes with those fixtures."""
     own = {*arguments.addresses.values(), *arguments.parts}
     bare = {at for at, node in enumerate(links.nodes) if node.label.type in _PLAIN} - _reached(links, roots)
@@ -79,7 +82,7 @@ def _sinks(links: Links, roots: list[int], arguments: Arguments) -> set[int]:
     return sinks
 
 
-def _mocked_functions(links: Links) -> set[int]:
+def _mocked_functions(links: GraphIndex) -> set[int]:
     """With `autospec`, mock compiles a function from a string, so no file says whose it is."""
     marks = (edge for edge in links.edges if edge.name == "mock" and edge.via == "attribute")
     owners = (links.owner(edge.source) for edge in marks if _is_runners_file(links.nodes[edge.target].label.file))
@@ -100,7 +103,7 @@ def _is_runners_file(file: str) -> bool:
     return file.startswith(_FOLDERS) or library_of(file).startswith(_PLUGINS) or library_of(file) == "mock"
 
 
-def _reached(links: Links, starts: list[int]) -> set[int]:
+def _reached(links: GraphIndex, starts: list[int]) -> set[int]:
     reached, queue = set(starts), list(starts)
     for node in queue:
         for edge in links.outgoing[node]:
@@ -110,7 +113,7 @@ def _reached(links: Links, starts: list[int]) -> set[int]:
     return reached
 
 
-def _subgraph(links: Links, kept: set[int], original: Iterable[Edge]) -> Graph:
+def _subgraph(links: GraphIndex, kept: set[int], original: Iterable[Edge]) -> Graph:
     """With reference counts to match, so that a cut frees what it would without the runner."""
     numbers = {at: number for number, at in enumerate(sorted(kept))}
     edges = [edge for edge in links.edges if edge.source in kept]
@@ -125,7 +128,7 @@ def _subgraph(links: Links, kept: set[int], original: Iterable[Edge]) -> Graph:
     )
 
 
-def _without(counter: Counter, lost: list[int], reach: Reach) -> Counter:
+def _without(counter: Counter, lost: list[int], reach: Reachability) -> Counter:
     """Or the bytes would come back as memory that no object accounts for."""
     nodes = reach.links.nodes
     own = [at for at in lost if nodes[at].label.name == counter.device]

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from letgo._graph.garbage import Garbage
-from letgo._graph.reachability import Reach
-from letgo._graph.tally import Scale, scale_for, tally_of
+from letgo._graph.reachability import Reachability
+from letgo._graph.tally import PoolSelection, largest_pools, tally_of
 from letgo._judge.policy import noise_rate
 from letgo._model.graph import NEW
 from letgo._model.observation import Observation
@@ -37,46 +37,48 @@ class Leftover:
         return sizes
 
 
-def in_cycles(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
+def in_cycles(reach: Reachability, makers: Mapping[Key, int]) -> Iterator[Leftover]:
     garbage = Garbage(reach, {}, with_handles=False)
     separate_causes([garbage])
     for cause, pile in garbage.piles.items():
-        scale, made = _made(reach, pile.held, makers)
-        if scale:
-            seen = observe_pile(cause, replace(pile, held=list(made)), garbage, scale, scale.of(pile.tally))
-            parts = tuple(fingerprint_of(frozenset({strand})) for strand in sorted(cause))
+        pools, made = _made(reach, pile.held, makers)
+        if pools:
+            seen = observe_pile(cause, replace(pile, held=list(made)), garbage, pools, pools.of(pile.tally))
+            parts = tuple(fingerprint_of(frozenset({group})) for group in sorted(cause))
             yield replace(_leftover(seen, reach, made), parts=parts)
 
 
-def still_held(reach: Reach, makers: Mapping[Key, int]) -> Iterator[Leftover]:
+def still_held(reach: Reachability, makers: Mapping[Key, int]) -> Iterator[Leftover]:
     nodes = reach.links.nodes
     dated = {at: makers[key] for at in reach.parent if (key := key_of(nodes[at])) in makers}
     # A container that several tests filled is the holder, although the first of them made it.
     new = {at for at, node in enumerate(nodes) if node.flags & NEW} - _shared(reach, dated)
     for cause, site in sites_of(reach, dated, new).items():
-        scale, made = _made(reach, site.held, makers)
-        if scale:
+        pools, made = _made(reach, site.held, makers)
+        if pools:
             bounded = any(nodes[edge.source].bound for edge in reach.path_to(next(iter(made))))
             grows = len(set(made.values())) >= GROWING_TESTS and not bounded
-            yield replace(_leftover(observe_site(site, cause, scale, grows), reach, made), bounded=bounded)
+            yield replace(_leftover(observe_site(site, cause, pools, grows), reach, made), bounded=bounded)
 
 
-def _made(reach: Reach, held: Collection[int], makers: Mapping[Key, int]) -> tuple[Scale | None, dict[int, int]]:
-    """The buffers that tests made, on the device that has most of them. No scale if they are too small to count."""
+def _made(
+    reach: Reachability, held: Collection[int], makers: Mapping[Key, int]
+) -> tuple[PoolSelection | None, dict[int, int]]:
+    """The buffers that tests made, on the device that has most of them. No selection if they are too small to count."""
     nodes = reach.links.nodes
     made = {at: makers[key] for at in held if nodes[at].label.role == "buffer" and (key := key_of(nodes[at])) in makers}
     tally = tally_of(nodes, made)
-    scale = scale_for(tally)
-    if scale is None or scale.of(tally) < noise_rate(scale.libraries):
+    pools = largest_pools(tally)
+    if pools is None or pools.of(tally) < noise_rate(pools.libraries):
         return None, {}
-    return scale, {at: test for at, test in made.items() if scale.holds(nodes[at])}
+    return pools, {at: test for at, test in made.items() if pools.holds(nodes[at])}
 
 
-def _leftover(seen: Observation, reach: Reach, made: Mapping[int, int]) -> Leftover:
+def _leftover(seen: Observation, reach: Reachability, made: Mapping[int, int]) -> Leftover:
     return Leftover(seen, frozenset((key_of(reach.links.nodes[at]), test) for at, test in made.items()))
 
 
-def _shared(reach: Reach, dated: Mapping[int, int]) -> set[int]:
+def _shared(reach: Reachability, dated: Mapping[int, int]) -> set[int]:
     """The nodes that have the buffers of more than one test beneath them."""
     beneath, shared = dict(dated), set()
     for at, edge in reversed(reach.parent.items()):

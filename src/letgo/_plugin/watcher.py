@@ -13,8 +13,8 @@ from dataclasses import replace
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
 from letgo._capture.process import collector_off, take_baseline, take_capture
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._model._clock import monotonic
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
@@ -138,7 +138,7 @@ class Watcher:
 
     def _look(self, last: bool = False) -> None:
         capture = take_capture(since=self._census)
-        reach = Reach(Links(capture.graph))
+        reach = Reachability(GraphIndex(capture.graph))
         # What the running test has dropped, it has not left behind yet.
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
         failed = self._failures.frames_in(capture.graph)
@@ -147,7 +147,7 @@ class Watcher:
         if not makers or not (last or reach.garbage):
             return
         capture = sift(capture, reach=reach, failed=failed)
-        reach = Reach(Links(capture.graph))
+        reach = Reachability(GraphIndex(capture.graph))
         for leftover in (*in_cycles(reach, makers), *(still_held(reach, makers) if last else ())):
             leftover = replace(leftover, seen=with_origins([leftover.seen], [capture])[0])
             name = leftover.seen.fingerprint

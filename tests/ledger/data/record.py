@@ -13,8 +13,8 @@ from pathlib import Path
 
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._formats.capture_file import encode
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._launch.injection import injection_environment, name_ledgers
 from letgo._model.graph import Graph
 from letgo._session.recorder import Recorder
@@ -49,7 +49,7 @@ def anonymous(text, *folders):
 
 def pruned(graph):
     """Only the garbage, and the paths to the GPU's buffers."""
-    reach = Reach(Links(graph))
+    reach = Reachability(GraphIndex(graph))
     buffers = [at for at in reach.parent if graph.nodes[at].label[:3:2] == ("buffer", "cuda:0")]
     kept = {*reach.garbage, *buffers, *(edge.source for at in buffers for edge in reach.path_to(at))}
     new = {old: at for at, old in enumerate(sorted(kept))}

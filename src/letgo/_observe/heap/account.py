@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from itertools import filterfalse
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._model.capture import Capture
 from letgo._model.ledger import NATIVE, Ledger, device_name
 from letgo._model.report import Account
 from letgo._observe.native.lines import native_lines
 
 
-def account_of(capture: Capture, reach: Reach) -> dict[str, Account]:
+def account_of(capture: Capture, reach: Reachability) -> dict[str, Account]:
     """`allocated` and `reserved` are the frameworks'. Where the driver answers, the lines add up to its figure."""
     nodes = reach.links.nodes
     lines: dict[str, Counter[str]] = defaultdict(Counter)
@@ -18,7 +18,7 @@ def account_of(capture: Capture, reach: Reach) -> dict[str, Account]:
     for like, members, size in reach.links.alike:
         if like.label.role != "buffer":
             continue
-        library, device = like.label[1:3]
+        library, device = like.label.type, like.label.name
         libraries[device][library] += size
         lines[device]["reachable"] += size
         for at in filterfalse(reach.named.__contains__, members):

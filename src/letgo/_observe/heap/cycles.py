@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from letgo._graph.cuts import Knot, Strand
+from letgo._graph.cuts import GarbageCycle, ReferenceGroup
 from letgo._graph.garbage import Cause, Garbage, Pile
-from letgo._graph.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of
+from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, tally_of
 from letgo._judge.policy import MIN_LIKE_CYCLES
 from letgo._model import facts
 from letgo._model.capture import Capture
@@ -22,7 +22,7 @@ _MAX_CAUSES, _MAX_LOOPS = 40, 6
 
 def observe_cycles(heaps: Heaps, with_handles: bool) -> Iterator[Observation]:
     """`with_handles` adds cycles that hold no buffer, but objects that may own native memory."""
-    cuts: dict[frozenset[Strand], Cause] = {}
+    cuts: dict[frozenset[ReferenceGroup], Cause] = {}
     garbage = [Garbage(reach, cuts, with_handles) for reach in heaps.reaches]
     separate_causes(garbage)
     sizes = {cause: pile.tally.total() for each in garbage for cause, pile in each.piles.items()}
@@ -59,14 +59,14 @@ def _observe(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> Observat
     total = sum(gains, Tally())
     if not total:
         return None
-    scale = scale_for(total)
-    measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
+    pools = largest_pools(total)
+    measure = pools or PoolSelection("cpu", (FINALIZERS, HANDLES))
     piles = [(each.piles[cause], each) for each in garbage if cause in each.piles]
     pile, scene = max(reversed(piles), key=lambda pair: measure.of(pair[0].tally))
-    held = min(scale.of(pile.tally), scale.of(total)) if scale else 0  # some may be older than the baseline
+    held = min(pools.of(pile.tally), pools.of(total)) if pools else 0  # some may be older than the baseline
     seen = observe_pile(cause, pile, scene, measure, held)
     spans = [sum(gains[span], Tally()) for span in heaps.spans()]
-    series = heaps.running_total(scale.of(span) if scale else 0 for span in spans)
+    series = heaps.running_total(pools.of(span) if pools else 0 for span in spans)
     seen = replace(seen, series=series if heaps.shows_change else None)
     gained_again = sum(1 for gain in gains if measure.of(gain)) > 1
     if not ((gained_again and _is_made_again(cause, heaps, garbage)) or _has_many(cause, heaps, garbage, scene)):
@@ -79,10 +79,10 @@ def _observe(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> Observat
 def _is_made_again(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> bool:
     """A single loop also gains bytes, as the frames that it pins return."""
     loops = {
-        min(each.reach.links.nodes[node].address for node in knot.members)
+        min(each.reach.links.nodes[node].address for node in cycle.members)
         for each in garbage
         if cause in each.piles
-        for knot, cut in each.knots
+        for cycle, cut in each.cycles
         if cut & cause
     }
     return len(loops) > 1 or any(capture.collected for capture in heaps.captures)
@@ -90,29 +90,29 @@ def _is_made_again(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> bo
 
 def _has_many(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage], scene: Garbage) -> bool:
     """Where there are no calls to compare, many like loops show that it recurs."""
-    now, at_first = (sum(1 for _, cut in each.knots if cut & cause) for each in (scene, garbage[0]))
+    now, at_first = (sum(1 for _, cut in each.cycles if cut & cause) for each in (scene, garbage[0]))
     if heaps.captures[0].reason == "baseline":
         return heaps.one_block and now - at_first >= MIN_LIKE_CYCLES
     return not heaps.from_start and now >= MIN_LIKE_CYCLES
 
 
 def fingerprint_of(cause: Cause) -> str:
-    return fingerprint("cycle", *(part for strand in sorted(cause) for part in strand))
+    return fingerprint("cycle", *(part for group in sorted(cause) for part in group))
 
 
-def observe_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: int) -> Observation:
+def observe_pile(cause: Cause, pile: Pile, scene: Garbage, pools: PoolSelection, held: int) -> Observation:
     """One example of the cause: its loops, the path from them to the largest thing held, and the checked cut."""
     links = pile.reach.links
     cut = scene.edges_of(cause)
-    example = max(pile.held, key=lambda node: (scale.holds(links.nodes[node]), links.nodes[node].size, node))
+    example = max(pile.held, key=lambda node: (pools.holds(links.nodes[node]), links.nodes[node].size, node))
     above = scene.leading_to({example})
-    knots = [knot for knot, own in scene.knots if own & cause and not above.isdisjoint(knot.members)]
-    marked: dict[Strand, Edge] = {}
+    cycles = [cycle for cycle, own in scene.cycles if own & cause and not above.isdisjoint(cycle.members)]
+    marked: dict[ReferenceGroup, Edge] = {}
     loops: list[list[Edge]] = []
-    for knot in reversed(knots):
-        for edge in (*knot.inner, *knot.exits):
-            if knot.strands[edge] in cause and marked.setdefault(knot.strands[edge], edge) is edge:
-                loops.append(_loop_through(knot, edge))
+    for cycle in reversed(cycles):
+        for edge in (*cycle.inner, *cycle.exits):
+            if cycle.groups[edge] in cause and marked.setdefault(cycle.groups[edge], edge) is edge:
+                loops.append(_loop_through(cycle, edge))
     loops = loops[:_MAX_LOOPS]
     members = [edge.source for edge in loops[0]] if loops else []
     way_out = [] if example in members else links.shortest_path(members, {example}, above)
@@ -123,37 +123,37 @@ def observe_pile(cause: Cause, pile: Pile, scene: Garbage, scale: Scale, held: i
     path = links.references(way_out, marks)
     points_back = any(links.points_back(edge) for loop in loops[:1] for edge in loop if edge in marks)
     stuck = ""
-    if scale.of(pile.stuck) * 2 > scale.of(pile.tally):
-        stuck = max((pile.reach.why_stuck(knot.members) for knot in knots), default="") or "native"
+    if pools.of(pile.stuck) * 2 > pools.of(pile.tally):
+        stuck = max((pile.reach.why_stuck(cycle.members) for cycle in cycles), default="") or "native"
     name = fingerprint_of(cause)
-    freed = min(held, scale.of(tally_of(links.nodes, links.freed_by(cut)))) if held else None
+    freed = min(held, pools.of(tally_of(links.nodes, links.freed_by(cut)))) if held else None
     pattern, variable = loop_pattern(rounds, path, points_back) if rounds else ("", "")
     visible = loops and not any(edge.hidden for edge in loops[0])
     types = tuple(links.nodes[edge.source].label.type for edge in loops[0]) if visible else ()
     return Observation(
         name,
-        scale.device,
+        pools.device,
         held,
         "cycle",
         cut=Cut(path, rounds, None, pattern, variable, bytes_freed=freed),
         suspect=Suspect(name, "loop", path, rounds, loop_types=types),
     ).with_facts(
-        facts.Buffers(scale.libraries),
+        facts.Buffers(pools.libraries),
         Uncollectable(stuck) if stuck else None,
         facts.ThroughNative() if any(reference.holder.label.role == "autograd" for reference in path) else None,
     )
 
 
-def _loop_through(knot: Knot, edge: Edge) -> list[Edge]:
-    links = knot.links
-    if edge.target not in knot.members:
+def _loop_through(cycle: GarbageCycle, edge: Edge) -> list[Edge]:
+    links = cycle.links
+    if edge.target not in cycle.members:
         owner = links.owner(edge.source)
-        start = owner if owner in knot.members else edge.source
-        return links.shortest_path([start], {start}, knot.members)
+        start = owner if owner in cycle.members else edge.source
+        return links.shortest_path([start], {start}, cycle.members)
     loop = (
         [edge]
         if edge.target == edge.source
-        else [edge, *links.shortest_path([edge.target], {edge.source}, knot.members)]
+        else [edge, *links.shortest_path([edge.target], {edge.source}, cycle.members)]
     )
     while loop[-1].via == "plumbing" and any(step.via != "plumbing" for step in loop):
         loop.insert(0, loop.pop())

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 
 _MAX_NAMES = 3
 UNNAMED = "other holders"
@@ -11,7 +11,7 @@ UNNAMED = "other holders"
 Holdings = dict[str, Counter[str]]  # device → holder → bytes
 
 
-def holdings_of(reach: Reach) -> Holdings:
+def holdings_of(reach: Reachability) -> Holdings:
     """Of the reachable buffers. A holder is a variable and the attributes that follow it: `trainer.history`."""
     nodes, held = reach.links.nodes, defaultdict[str, Counter[str]](Counter)
     names: dict[int, tuple[str, int]] = {}  # node → its holder, and how many more names that may take
@@ -31,14 +31,14 @@ def holdings_of(reach: Reach) -> Holdings:
     return held
 
 
-def differences(first: Reach, last: Reach) -> Iterator[tuple[str, Counter[str], Counter[str]]]:
+def differences(first: Reachability, last: Reachability) -> Iterator[tuple[str, Counter[str], Counter[str]]]:
     """For each device: what holders gained, and what they lost."""
     before, after = map(_with_the_unreachable, (first, last))
     for device in sorted({*before, *after}):
         yield device, after[device] - before[device], before[device] - after[device]
 
 
-def _with_the_unreachable(reach: Reach) -> Holdings:
+def _with_the_unreachable(reach: Reachability) -> Holdings:
     held = holdings_of(reach)
     for at, node in enumerate(reach.links.nodes):
         if node.label.role == "buffer" and at not in reach.named:

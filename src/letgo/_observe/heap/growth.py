@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from letgo._graph.slots import Occupancy, Slots, attribute_tables
-from letgo._graph.tally import FINALIZERS, HANDLES, Scale, Tally, scale_for, tally_of, weight
+from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, tally_of, weight
 from letgo._judge.policy import noise_rate
 from letgo._model import facts
 from letgo._model.graph import Node
@@ -110,34 +110,34 @@ class Growth:
                 return step
         return slot
 
-    def _changed_hands(self, site: Site, scale: Scale) -> bool:
+    def _changed_hands(self, site: Site, pools: PoolSelection) -> bool:
         """Whether the buffers were all there at first, and no more memory is held than then."""
         first, last = self._places[0].reach, self._places[-1].reach
-        old = {(node.address, node.size) for node in first.links.nodes if scale.holds(node)}
+        old = {(node.address, node.size) for node in first.links.nodes if pools.holds(node)}
         held = (last.links.nodes[at] for at in site.held)
-        if not all((node.address, node.size) in old for node in held if scale.holds(node)):
+        if not all((node.address, node.size) in old for node in held if pools.holds(node)):
             return False
-        before, after = (scale.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
+        before, after = (pools.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
         return after <= before
 
     def _observe(
         self, cause: tuple[str, ...], tallies: list[Tally], site: Site, slots: Sequence[int]
     ) -> Observation | None:
         gain = tallies[-1] - tallies[-2]
-        scale = scale_for(gain)
-        measure = scale or Scale("cpu", (FINALIZERS, HANDLES))
+        pools = largest_pools(gain)
+        measure = pools or PoolSelection("cpu", (FINALIZERS, HANDLES))
         series = self._heaps.series(map(measure.of, tallies))
         trend = trend_of(series, noise_rate(measure.libraries))
-        if trend.state == "level" or (not scale and not trend.lasting):
+        if trend.state == "level" or (not pools and not trend.lasting):
             return None
-        if scale and self._changed_hands(site, scale):
-            return observe_site(site, cause, scale, grows=False).with_facts(facts.ChangedHands())
+        if pools and self._changed_hands(site, pools):
+            return observe_site(site, cause, pools, grows=False).with_facts(facts.ChangedHands())
         bound = _bound(site)
         seen = observe_site(site, cause, measure, grows=trend.lasting and not bound).with_facts(bound)
         seen = replace(seen, series=series, trend=trend, suspect=replace(seen.suspect, recurs=True))
         if trend.lasting:
             seen = seen.with_facts(facts.ObjectsGained(gain[FINALIZERS], gain[HANDLES], self._arrays_gained(slots)))
-        if not scale:  # objects were counted: they have bytes only if native memory is found to be theirs
+        if not pools:  # objects were counted: they have bytes only if native memory is found to be theirs
             seen = replace(seen.with_freed(None), bytes_held=0, series=None, trend=Trend("lasting", 0, trend.counted))
         return seen
 

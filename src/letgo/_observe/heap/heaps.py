@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._judge.policy import INTERVALS
 from letgo._model.capture import Capture
 from letgo._model.series import Series
@@ -26,7 +26,7 @@ class Heaps:
         steps: Sequence[int | None] | None = None,
     ) -> None:
         self.captures, self.from_start, self.one_block = captures, from_start, one_block
-        self.reaches = [Reach(Links(capture.graph)) for capture in captures]
+        self.reaches = [Reachability(GraphIndex(capture.graph)) for capture in captures]
         steps = steps or [capture.step for capture in captures]
         self.counted = None not in steps
         # The first call is special, so the interval after the baseline is not judged.

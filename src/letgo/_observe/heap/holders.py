@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, filterfalse
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._graph.slots import generalise
-from letgo._graph.tally import Scale, tally_of
+from letgo._graph.tally import PoolSelection, tally_of
 from letgo._judge.policy import MIN_TEXT_BYTES
 from letgo._model.facts import SavedForBackward
 from letgo._model.graph import REGISTRY, ROOT_ROLES
@@ -18,11 +18,11 @@ _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
 _NEGLIGIBLE = 1024  # bytes, beside a holder of a thousand times as much
 
 
-def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Observation]:
+def largest_holders(reach: Reachability, device: str | None = None) -> Iterator[Observation]:
     """What an autograd graph has saved is listed apart from the rest of its holder."""
     nodes, buffers = reach.links.nodes, defaultdict[str, list[int]](list)
     for like, members, _ in reach.links.alike:
-        role, library, place = like.label[:3]
+        role, library, place = like.label.role, like.label.type, like.label.name
         if role == "buffer" and device in (None, place):
             # Small strings that came with the imports are of no interest.
             buffers[place] += (
@@ -35,12 +35,12 @@ def largest_holders(reach: Reach, device: str | None = None) -> Iterator[Observa
     for tally, site, saved in weighed[:_MAX_HOLDERS]:
         if tally.total() < max(1, min(_NEGLIGIBLE, weighed[0][0].total() // 1000)):
             break
-        scale = Scale(nodes[site.held[0]].label.name, tuple(tally))
-        seen = observe_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), scale, grows=False)
+        pools = PoolSelection(nodes[site.held[0]].label.name, tuple(tally))
+        seen = observe_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), pools, grows=False)
         yield seen.with_facts(SavedForBackward()) if saved else seen
 
 
-def _name_givers(reach: Reach) -> set[int]:
+def _name_givers(reach: Reachability) -> set[int]:
     """What a root's variables refer to, and the attributes that follow those, up to a container or a model."""
     links, found = reach.links, set()
     queue = [(at, True) for at in links.having(*ROOT_ROLES)]
@@ -59,12 +59,12 @@ def _name_givers(reach: Reach) -> set[int]:
     return found
 
 
-def _saved_for_backward(reach: Reach) -> set[int]:
+def _saved_for_backward(reach: Reachability) -> set[int]:
     edges = chain.from_iterable(map(reach.links.outgoing.__getitem__, reach.links.having("autograd")))
     return {edge.target for edge in edges if edge.name.startswith("saved") and reach.parent.get(edge.target) is edge}
 
 
-def _sites(reach: Reach, buffers: list[int], names: set[int], saves: set[int]) -> Iterator[tuple[Site, bool]]:
+def _sites(reach: Reachability, buffers: list[int], names: set[int], saves: set[int]) -> Iterator[tuple[Site, bool]]:
     under_saves = reach.beneath(saves, buffers) if saves else {}
     saved = set(chain.from_iterable(held for head, held in under_saves.items() if head in saves))
     sites: dict[tuple[object, bool], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))

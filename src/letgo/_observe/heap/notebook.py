@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from letgo._graph.index import Links
+from letgo._graph.index import GraphIndex
 from letgo._model.facts import KeptByShell
 from letgo._model.observation import Cut, Observation
 from letgo._model.places import library_of
@@ -16,7 +16,9 @@ _LAST_ERROR = frozenset({"last_exc", "last_value", "last_traceback"})
 _SHELLS = frozenset({"IPython", "ipykernel", "stack_data"})
 
 
-def with_shell_named(observations: Iterable[Observation], links: Links, one_object: bool = False) -> list[Observation]:
+def with_shell_named(
+    observations: Iterable[Observation], links: GraphIndex, one_object: bool = False
+) -> list[Observation]:
     """With `one_object`, all the observations are of the same bytes, which do not add up."""
     in_shell = any(library_of(file) in _SHELLS for file in {like.label.file for like, _, _ in links.alike})
     found: dict[object, Observation] = {}

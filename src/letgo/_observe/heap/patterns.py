@@ -29,7 +29,7 @@ def _loop_pattern(cut: Reference, loop: Sequence[Reference], points_back: bool) 
         )
     if cut.holder.label.role == "class":
         return "dynamic_class"
-    if cut.name == "grad" and cut.via == "native":
+    if cut.is_gradient:
         return "gradient_graph"
     if "__globals__" in names and cut.via in ("value", "global"):
         return "exec_namespace"
@@ -90,7 +90,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
     roles = {reference.holder.label.role for reference in after}
     rules = (
         ("globals_copy", any(r.holder.label.role == "namespace" and r.holder.label.module for r in after)),
-        ("gradient_graph" if grows else "gradient", cut.name == "grad" and cut.via == "native"),
+        ("gradient_graph" if grows else "gradient", cut.is_gradient),
         ("reraised", grows and cut.name == "__traceback__"),
         ("traceback", "traceback" in held),
         ("atexit", "atexit" in holders),

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from letgo._graph.reachability import Reach
-from letgo._graph.tally import GRAPH, scale_for, tally_of
+from letgo._graph.reachability import Reachability
+from letgo._graph.tally import GRAPH, largest_pools, tally_of
 from letgo._judge.policy import MIN_TEXT_BYTES, noise_rate
 from letgo._model.graph import NEW, Node
 from letgo._model.observation import Observation
@@ -13,7 +13,7 @@ from letgo._observe.heap.sites import Site, cause_of, observe_site
 _MAX_NOTES = 20
 
 
-def observe_retained(first: Reach, reach: Reach, claimed: Collection[int]) -> Iterator[Observation]:
+def observe_retained(first: Reachability, reach: Reachability, claimed: Collection[int]) -> Iterator[Observation]:
     nodes = reach.links.nodes
     # What was garbage may have been collected since, and its address used again.
     old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
@@ -22,14 +22,14 @@ def observe_retained(first: Reach, reach: Reach, claimed: Collection[int]) -> It
     sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)
     largest = sorted(sites.items(), key=lambda item: -sum(nodes[at].size for at in item[1].held))
     for cause, site in largest[:_MAX_NOTES]:
-        scale = scale_for(tally_of(nodes, site.held))
-        if scale and scale.pools != (GRAPH,):
-            seen = observe_site(site, cause, scale, grows=False)
-            if seen.bytes_held >= noise_rate(scale.libraries):
+        pools = largest_pools(tally_of(nodes, site.held))
+        if pools and pools.members != (GRAPH,):
+            seen = observe_site(site, cause, pools, grows=False)
+            if seen.bytes_held >= noise_rate(pools.libraries):
                 yield seen
 
 
-def sites_of(reach: Reach, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
+def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
     """By cause, the buffers among the wanted nodes, each under the first reference from an old object to a new one."""
     nodes, links = reach.links.nodes, reach.links
     entry_of: dict[int, int | None] = {}  # the first new object on the way to each node, or its assignable holder

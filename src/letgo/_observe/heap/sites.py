@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._graph.slots import generalise
-from letgo._graph.tally import GRAPH, Scale, tally_of
+from letgo._graph.tally import GRAPH, PoolSelection, tally_of
 from letgo._model import facts
 from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge
 from letgo._model.names import is_hidden
@@ -24,18 +24,18 @@ _MAX_OTHER_HOLDERS, _MAX_SIBLINGS = 3, 32
 
 @dataclass(frozen=True)
 class Site:
-    reach: Reach
+    reach: Reachability
     entries: Sequence[int]  # the objects in the slot
     held: Sequence[int]  # the nodes beneath them that weigh something
 
 
-def cause_of(reach: Reach, entry: int, tables: Collection[int] = ()) -> tuple[str, ...]:
+def cause_of(reach: Reachability, entry: int, tables: Collection[int] = ()) -> tuple[str, ...]:
     """Names a site by the last name on the way to it, so that the same attribute of many objects is one cause."""
     links, node = reach.links, entry
     tail: list[str] = []
     while (edge := reach.parent[node]) is not None:
         node = edge.source
-        if edge[2:4] == ("native", "grad"):
+        if edge.is_gradient:
             return ("gradients",)
         if edge.via in _NAMED:
             holder = links.nodes[links.owner(node)].label
@@ -52,11 +52,11 @@ def cause_of(reach: Reach, entry: int, tables: Collection[int] = ()) -> tuple[st
     return root.role, root.name if root.role in ROOT_ROLES else generalise(root.type), *tail[-3:]
 
 
-def observe_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) -> Observation:
+def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: bool) -> Observation:
     reach, links = site.reach, site.reach.links
     held, tally = site.held, tally_of(links.nodes, site.held)
-    if not tally.keys() <= set(scale.pools):
-        held = [node for node in held if scale.holds(links.nodes[node])] or held
+    if not tally.keys() <= set(pools.members):
+        held = [node for node in held if pools.holds(links.nodes[node])] or held
     example = max(reversed(held), key=links.sizes.__getitem__)
     edges = reach.path_to(example)
     entries = set(site.entries)
@@ -68,16 +68,16 @@ def observe_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     threads = len(entries) if not cut and edges and links.nodes[edges[0].source].label.role == "running" else 0
     if threads:  # there are more and more frames, each with the same local
         first = next(edge for edge in edges if edge.via != "plumbing")
-        cut = [edge for entry in entries for edge in links.outgoing[entry] if edge[2:] == edges[0][2:]]
+        cut = [edge for entry in entries for edge in links.outgoing[entry] if edge.kind == edges[0].kind]
     path = links.references(edges, [first] if first else [])
-    size = scale.of(tally)
+    size = pools.of(tally)
     root = links.nodes[edges[0].source if edges else example]
     stray = root.label.role not in ROOT_ROLES
     others: list[tuple[Reference, ...]] = []
-    freed = _freed(reach, cut, held, scale)
+    freed = _freed(reach, cut, held, pools)
     if grows and cut and not threads and freed * 2 < size:
         others, cut = _other_holders(reach, cut, held)
-        freed = _freed(reach, cut, held, scale)
+        freed = _freed(reach, cut, held, pools)
 
     many = len(site.entries) if first and first.via not in _NAMED else 0
     if first and first.via in ("key", "value") and (keys := sum(edge.via == "key" for edge in cut)):
@@ -96,15 +96,15 @@ def observe_site(site: Site, cause: Sequence[str], scale: Scale, grows: bool) ->
     native = root.flags & NATIVE_HELD or any(reference.holder.label.role == "autograd" for reference in path)
     return Observation(
         name,
-        scale.device,
+        pools.device,
         size,
         "unknown" if stray else "root",
         trend=Trend("lasting" if grows else "level"),
         cut=Cut(path, tuple(others), root, pattern, variable, many, threads, freed if cut and size else None),
         suspect=Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows),
     ).with_facts(
-        facts.Buffers(scale.libraries),
-        facts.ThroughNative() if native or scale.pools == (GRAPH,) else None,
+        facts.Buffers(pools.libraries),
+        facts.ThroughNative() if native or pools.members == (GRAPH,) else None,
         facts.HeldOtherwise() if cut and not threads and freed * 2 < size else None,
     )
 
@@ -113,17 +113,17 @@ def _count_names(edges: Sequence[Edge], source: int) -> int:
     return len({edge if is_hidden(edge.name) else edge.name for edge in edges if edge.source == source})
 
 
-def _freed(reach: Reach, cut: Collection[Edge], held: Collection[int], scale: Scale) -> int:
-    return scale.of(tally_of(reach.links.nodes, set(held).intersection(reach.links.freed_by(cut))))
+def _freed(reach: Reachability, cut: Collection[Edge], held: Collection[int], pools: PoolSelection) -> int:
+    return pools.of(tally_of(reach.links.nodes, set(held).intersection(reach.links.freed_by(cut))))
 
 
 def _other_holders(
-    reach: Reach, cut: list[Edge], held: Sequence[int]
+    reach: Reachability, cut: list[Edge], held: Sequence[int]
 ) -> tuple[list[tuple[Reference, ...]], list[Edge]]:
     """Where other containers keep the same objects, their references belong to the cut too."""
     links, paths = reach.links, []
     for _ in range(_MAX_OTHER_HOLDERS):
-        rest = Reach(links, without=set(cut))
+        rest = Reachability(links, without=set(cut))
         alive = [node for node in held if node in rest.named]
         if len(alive) * 2 < len(held):
             break

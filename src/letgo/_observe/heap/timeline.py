@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from letgo._model.exhibits import Series, Timeline
+from letgo._model.exhibits import Band, Timeline
 from letgo._observe.heap.account import account_of
 from letgo._observe.heap.difference import UNNAMED, holdings_of
 from letgo._observe.heap.heaps import Heaps
@@ -27,7 +27,7 @@ def timelines_of(heaps: Heaps, unit: str) -> tuple[Timeline, ...]:
         lines = [account[device].lines if device in account else {} for account in accounts]
         lines = _by_holder(lines, [held[device] for held in holdings])
         names = dict.fromkeys(name for line in lines for name in line if name not in {*UNRECORDED, OTHERS})
-        series = tuple(Series(name, tuple(line.get(name, 0) for line in lines)) for name in names)
+        series = tuple(Band(name, tuple(line.get(name, 0) for line in lines)) for name in names)
         timelines.append(Timeline(device, unit, positions, series, captures[-1].process.rank))
     return tuple(timelines)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._judge import policy
 from letgo._model import facts
 from letgo._model.capture import Capture, Counter
@@ -46,7 +46,7 @@ def find_unattributed(heaps: Heaps) -> Iterator[UnattributedBytes]:
         yield UnattributedBytes(counter.allocator, counter.device, series, kept, collected, held, freed[-1])
 
 
-def _reading(like: Counter, capture: Capture, reach: Reach) -> tuple[int, int] | None:
+def _reading(like: Counter, capture: Capture, reach: Reachability) -> tuple[int, int] | None:
     """The unattributed bytes that outlive the collection after the capture, and those that it freed."""
     counter = next((c for c in capture.counters if (c.allocator, c.device) == (like.allocator, like.device)), None)
     if counter is None:
@@ -62,7 +62,7 @@ def _reading(like: Counter, capture: Capture, reach: Reach) -> tuple[int, int] |
 
 
 def _size(node: Node, counter: Counter) -> int:
-    role, library, device = node.label[:3]
+    role, library, device = node.label.role, node.label.type, node.label.name
     if (
         role == "buffer"
         and device == counter.device

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from letgo._graph.index import Links
-from letgo._graph.reachability import Reach
+from letgo._graph.index import GraphIndex
+from letgo._graph.reachability import Reachability
 from letgo._model.capture import Capture
 from letgo._model.facts import FailedRequest, Unattributed
 from letgo._model.logbook import Logbook, Refusal
@@ -22,12 +22,12 @@ def as_when_raised(capture: Capture) -> Capture:
     """For a capture taken at exit: make roots of the frames that the uncaught exception came through."""
     if not logbook_of(capture).fatal:
         return capture
-    links, nodes = Links(capture.graph), list(capture.graph.nodes)
+    links, nodes = GraphIndex(capture.graph), list(capture.graph.nodes)
     kept = [e for e in links.edges if e.name in _LAST and nodes[links.owner(e.source)].label.name == "sys"]
     queue = list(dict.fromkeys(edge.target for edge in kept))
     seen = set(queue)
     for at in queue:
-        if nodes[at].label[:2] == ("frame", "frame"):
+        if nodes[at].label.role == nodes[at].label.type == "frame":
             nodes[at] = nodes[at]._replace(label=nodes[at].label._replace(role="running"))
         further = {edge.target for edge in links.outgoing[at] if edge.via in ("field", "chain")} - seen
         further = {node for node in further if nodes[node].label.role in ("frame", "object")}
@@ -46,7 +46,7 @@ def at_failure(leak: Observation, then: Observation | None, steps: int) -> Obser
     return replace(leak, bytes_held=held or leak.bytes_held, cut=cut).with_freed(freed)
 
 
-def shortage_of(refusal: Refusal, leaks: Sequence[Observation], reach: Reach) -> Shortage:
+def shortage_of(refusal: Refusal, leaks: Sequence[Observation], reach: Reachability) -> Shortage:
     nodes, device = reach.links.nodes, refusal.device
     dead = [at for at in reach.garbage if nodes[at].label.role == "buffer" and nodes[at].label.name == device]
     garbage = sum(nodes[at].size for at in dead if at in reach.collectable)

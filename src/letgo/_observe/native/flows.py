@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from letgo._graph.reachability import Reach
+from letgo._graph.reachability import Reachability
 from letgo._judge.policy import MIN_UNCOUNTED_GAIN
 from letgo._model.capture import Capture
 from letgo._model.ledger import Firsts, Site, State, device_name
@@ -122,7 +122,7 @@ def _swings(device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, O
     return Flow(device, True, Trend("lasting", rate, heaps.counted), sum(shares.values()), shares) if shares else None
 
 
-def _dead_owners_vary(origin: Origin, reaches: Sequence[Reach]) -> bool:
+def _dead_owners_vary(origin: Origin, reaches: Sequence[Reachability]) -> bool:
     """One object that was left in a cycle once is no reason for blocks to come and go."""
     piles = ([reach.links.nodes[at] for at in reach.garbage] for reach in reaches)
     return len({sum(map(origin.may_belong_to, pile)) for pile in piles} - {0}) > 1

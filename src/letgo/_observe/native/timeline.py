@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 
-from letgo._model.exhibits import Series, Timeline
+from letgo._model.exhibits import Band, Timeline
 from letgo._model.ledger import Ledger, Site, device_name
 from letgo._observe.native.origins import origin_of
 
@@ -27,9 +27,9 @@ def _timeline(ledger: Ledger, device: int, sites: list[Site]) -> Timeline:
         total = totals[origin_of(site).label]
         for index, level in enumerate(_levels(site, times)):
             total[index] += level
-    series = sorted((Series(label, tuple(values)) for label, values in totals.items()), key=lambda s: -max(s.values))
+    series = sorted((Band(label, tuple(values)) for label, values in totals.items()), key=lambda s: -max(s.values))
     if rest := series[MAX_SERIES:]:
-        series[MAX_SERIES:] = [Series("other calls", tuple(map(sum, zip(*(s.values for s in rest), strict=True))))]
+        series[MAX_SERIES:] = [Band("other calls", tuple(map(sum, zip(*(s.values for s in rest), strict=True))))]
     return Timeline(device_name(device), "second", tuple(time / 1e6 for time in times), tuple(series), ledger.rank)
 
 

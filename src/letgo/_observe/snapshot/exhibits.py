@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
-from letgo._model.exhibits import Breakdown, Exhibits, SegmentMap, Series, Share, Span, Timeline
+from letgo._model.exhibits import Band, Breakdown, Exhibits, SegmentMap, Share, Span, Timeline
 from letgo._model.history import NO_STACK, Segment
 from letgo._observe.snapshot.trace import UNRECORDED, Trace
 
@@ -77,7 +77,7 @@ def _timeline(trace: Trace, moments: list[int], accused: Sequence[int]) -> Timel
             if position < len(moments) and moments[position] < died[allocation]:
                 row[position] += size[allocation]
                 row[bisect_left(moments, died[allocation], position)] -= size[allocation]
-    series = (Series(label, tuple(accumulate(row[:-1]))) for label, row in rows.items())
+    series = (Band(label, tuple(accumulate(row[:-1]))) for label, row in rows.items())
     return Timeline(trace.device, "event", tuple(moments), tuple(one for one in series if any(one.values)))
 
 

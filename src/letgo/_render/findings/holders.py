@@ -52,7 +52,7 @@ def keeper_at(cut: Cut) -> str:
     marked = cut.marked
     if marked is None or cut.root is None or cut.root.label.role not in ROOT_ROLES:
         return "native code that letgo cannot see into"
-    if marked.name == "grad" and marked.via == "native":
+    if marked.is_gradient:
         return f"the gradients of {cut.entries:,} tensors" if cut.entries > 1 else "a gradient"
     way = cut.path[: cut.path.index(marked) + 1]
     text = expression(way, cut.entries).removesuffix("[*]").removesuffix(".*")

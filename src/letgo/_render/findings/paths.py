@@ -15,7 +15,7 @@ _SIZED = frozenset({"list", "dict", "set", "OrderedDict", "defaultdict"})
 
 
 def name_of(node: Node) -> str:
-    role, kind, name = node.label[:3]
+    role, kind, name = node.label.role, node.label.type, node.label.name
     if node.flags & OWN:
         return "letgo's own call"
     if role in ("frame", "running"):

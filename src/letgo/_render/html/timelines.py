@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from letgo._model.exhibits import Series, Timeline
+from letgo._model.exhibits import Band, Timeline
 from letgo._model.report import Report
 from letgo._render.html.phrases import clip, counted
 from letgo._render.html.selection import MAX_VIEWS, Selection
@@ -62,15 +62,15 @@ def _chart(timeline: Timeline, points: int, blamed: set[str]) -> dict[str, Any]:
     return {"unit": clip(timeline.unit), "positions": [positions[i] for i in kept], "bands": bands, "of": len(order)}
 
 
-def _largest(series: Sequence[Series], length: int, blamed: set[str]) -> list[Series]:
+def _largest(series: Sequence[Band], length: int, blamed: set[str]) -> list[Band]:
     """At most MAX_SERIES series of equal length, and the sum of the others."""
-    even = [Series(item.label, (*item.values[:length], *[0] * (length - len(item.values)))) for item in series]
+    even = [Band(item.label, (*item.values[:length], *[0] * (length - len(item.values)))) for item in series]
     if len(even) <= MAX_SERIES:
         return even
     even.sort(key=lambda item: (item.label not in blamed, -max(item.values)))
     rest = even[MAX_SERIES:]
     summed = tuple(map(sum, zip(*(item.values for item in rest), strict=True)))
-    return [*even[:MAX_SERIES], Series(counted(len(rest), "other") if rest[1:] else rest[0].label, summed)]
+    return [*even[:MAX_SERIES], Band(counted(len(rest), "other") if rest[1:] else rest[0].label, summed)]
 
 
 def _extremes(order: list[int], totals: Sequence[int], points: int) -> list[int]:
