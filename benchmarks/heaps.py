@@ -58,6 +58,12 @@ def tensors(count, torch):
     KEPT.extend(torch.ones(256) for _ in range(count))
 
 
+def arrays(torch):
+    import numpy
+
+    KEPT.extend(numpy.ones(16, numpy.float32) for _ in range(1_000_000))
+
+
 def graph(count, torch):
     value = torch.ones(1 << 18, requires_grad=True)[:16]
     for _ in range(count):
@@ -73,6 +79,7 @@ HEAPS = {
     "chain": chain,
     "tensors-10k": partial(tensors, 10_000),
     "tensors-100k": partial(tensors, 100_000),
+    "arrays-1m": arrays,
     "graph-10k": partial(graph, 10_000),
     "graph-100k": partial(graph, 100_000),
 }

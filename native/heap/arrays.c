@@ -22,17 +22,29 @@ static void *map(size_t bytes) {
 static void unmap(void *start, size_t bytes) { munmap(start, bytes); }
 #endif
 
+static size_t budget = SIZE_MAX, spent;
+
+void set_budget(size_t bytes) { budget = bytes, spent = 0; }
+
+bool spend(size_t bytes) {
+    if (bytes > budget - spent) return false;
+    spent += bytes;
+    return true;
+}
+
 static size_t *header_of(void *array) { return (size_t *)((char *)array - HEADER); }
 
 void *array_new(size_t count, size_t size) {
-    size_t *header = map(HEADER + count * size);
+    size_t *header = spend(count * size) ? map(HEADER + count * size) : NULL;
     if (!header) return NULL;
     *header = count * size;
     return (char *)header + HEADER;
 }
 
 void array_free(void *array) {
-    if (array) unmap(header_of(array), HEADER + *header_of(array));
+    if (!array) return;
+    spent -= Py_MIN(spent, *header_of(array));
+    unmap(header_of(array), HEADER + *header_of(array));
 }
 
 /* If there is no room, returns the array as it was and sets `failed`. */

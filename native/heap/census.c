@@ -29,13 +29,16 @@ PyObject *take_census(Heap *heap) {
     }
     *census = (Census){heap->index, stamps};
     heap->index = (Index){0};
-    for (uint32_t vertex = heap->root_count; vertex < heap->count; vertex++) stamps[vertex] = type_stamp(heap->objects[vertex]);
+    for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
+        if (object_at(heap, vertex)) stamps[vertex] = type_stamp(heap->objects[vertex]);
+    }
     return capsule;
 }
 
 const Census *open_census(PyObject *capsule) { return PyCapsule_GetPointer(capsule, CAPSULE); }
 
-bool is_new(const Heap *heap, PyObject *object) {
+bool is_new(const Heap *heap, uint32_t vertex) {
+    PyObject *object = object_at(heap, vertex);
     const Census *census = heap->baseline;
-    return census && census->stamps[index_get(&census->index, object)] != type_stamp(object);
+    return census && object && census->stamps[index_get(&census->index, object)] != type_stamp(object);
 }

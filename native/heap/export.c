@@ -1,32 +1,39 @@
-/* Turns the chosen vertices into Python data, with names on their edges and long chains folded. */
+/* Turns the chosen vertices into Python data, with names on their edges, long chains folded, and each crowd as one. */
 #include "heap.h"
 
 #define CHAIN_END 24 /* links that stay at each end of a folded chain */
-enum { CHAIN = INTERNAL + 1, LISTED }; /* vias that only the export makes; LISTED is an item of a plain list */
-enum { VERTEX_FIELDS = 7, EDGE_FIELDS = 4 };
+enum { VERTEX_FIELDS = 10, EDGE_FIELDS = 4, HIDDEN_FIELDS = 5 };
+
+/* A row of the result: a vertex, or a crowd. */
+typedef struct {
+    uint32_t example, members; /* the example is the newest member */
+    uint32_t exported;         /* how many of the references to the example come from kept vertices */
+    uint64_t bytes;
+    PyObject *readings; /* a list, with those of each member */
+} Row;
 
 typedef struct {
     Reader reader;
+    Linker linker;
     Heap *heap;
-    uint32_t *number;  /* vertex to its place in the result */
+    uint32_t *number;  /* vertex to its row */
     uint32_t *unnamed; /* for each vertex, how many references to it the current source has yet to name */
     uint32_t source;
-    PyObject *vertices, *edges; /* each is a tuple of columns */
+    Row *rows;
+    Table joined;                               /* the edges that crowds have already */
+    PyObject *vertices, *edges, *native_edges; /* each is a tuple of columns */
     bool failed;
 } Export;
-
-static inline bool is_kept(const Heap *heap, uint32_t vertex) { return (heap->flags[vertex] & (CHOSEN | FOLDED)) == CHOSEN; }
 
 static void append(Export *export, PyObject *list, PyObject *item) {
     export->failed |= !item || PyList_Append(list, item) < 0;
     Py_XDECREF(item);
 }
 
-/* A tuple of lists, which have yet to be filled. */
-PyObject *new_table(int width, Py_ssize_t length) {
+static PyObject *new_table(int width) {
     PyObject *table = PyTuple_New(width);
     for (int at = 0; table && at < width; at++) {
-        PyObject *column = PyList_New(length);
+        PyObject *column = PyList_New(0);
         if (column) PyTuple_SET_ITEM(table, at, column);
         else Py_CLEAR(table);
     }
@@ -38,35 +45,59 @@ static void add_row(Export *export, PyObject *table, PyObject *const *row) {
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(table); at++) append(export, PyTuple_GET_ITEM(table, at), row[at]);
 }
 
-static void add_edge(Export *export, uint32_t source, uint32_t target, int via, PyObject *name) {
-    add_row(export, export->edges, (PyObject *[]){PyLong_FromLong(source), PyLong_FromLong(target), PyLong_FromLong(via), name});
+/* ---- edges ---- */
+
+/* Of the like references to or from a crowd, the first stands for all. */
+static void add_edge(Export *export, uint32_t target, Name name, bool native) {
+    uint32_t from = export->number[export->source], to = export->number[target];
+    export->rows[to].exported += export->rows[to].example == target;
+    if (export->rows[from].members > 1 || export->rows[to].members > 1) {
+        size_t known = export->joined.count;
+        table_default(&export->joined, mix((uint64_t)from << 32 | to, name.via), 1, &export->failed);
+        if (export->joined.count == known) return;
+    }
+    if (export->failed) return;
+    PyObject *hidden = native ? PyBool_FromLong(is_hidden(export->heap, export->source, target)) : NULL;
+    PyObject *row[] = {PyLong_FromLong(from), PyLong_FromLong(to), PyLong_FromLong(name.via), name_to_python(name), hidden};
+    add_row(export, native ? export->native_edges : export->edges, row);
 }
+
+static bool claim(Export *export, uint32_t target) { return export->unnamed[target] && export->unnamed[target]--; }
 
 static void name_edge(Reader *reader, PyObject *child, Name name) {
     Export *export = (Export *)reader;
     uint32_t target = index_get(&export->heap->index, child);
-    if (!export->unnamed[target] || export->failed) return;
-    export->unnamed[target]--;
     PyObject *holder = export->heap->objects[export->source];
-    int via = name.via == ITEM && holder && PyList_CheckExact(holder) ? LISTED : (int)name.via;
-    add_edge(export, export->number[export->source], export->number[target], via, name_to_python(name));
+    if (name.via == ITEM && holder && PyList_CheckExact(holder)) name.via = LISTED;
+    if (claim(export, target)) add_edge(export, target, name, false);
 }
 
-/* The traversal says which references exist; the readers only name them. */
+static void name_native_edge(Linker *linker, void *child, Flags unboxed, Via via, const char *name) {
+    Export *export = (Export *)((char *)linker - offsetof(Export, linker));
+    uint32_t target = vertex_of(export->heap, child, unboxed);
+    if (target && claim(export, target)) add_edge(export, target, (Name){via, NULL, name, -1}, true);
+}
+
+/* The walk says which references exist; the readers only name them. */
 static void export_edges(Export *export, uint32_t source) {
     Heap *heap = export->heap;
     bool any = false;
     EACH_TARGET(heap, source, target) {
-        if (is_kept(heap, *target)) any = ++export->unnamed[*target];
+        if (*target && is_kept(heap, *target)) any = ++export->unnamed[*target];
     }
     if (!any) return;
     export->source = source;
-    if (heap->objects[source]) read_references(heap->objects[source], &export->reader);
-    else read_root(heap, source, &export->reader);
+    if (source < heap->root_count) read_root(heap, source, &export->reader);
+    else if (object_at(heap, source)) read_references(heap->objects[source], &export->reader);
+    read_hidden(heap, source, &export->linker);
     EACH_TARGET(heap, source, target) {
-        if (export->unnamed[*target]) name_edge(&export->reader, heap->objects[*target], (Name){INTERNAL, NULL, NULL, -1});
+        if (!claim(export, *target)) continue;
+        /* One that C++ has dropped since the walk keeps its place in the count, as an unknown holder. */
+        if (!((heap->flags[source] | heap->flags[*target]) & UNBOXED)) add_edge(export, *target, (Name){INTERNAL, NULL, NULL, -1}, false);
     }
 }
+
+/* ---- vertices ---- */
 
 /* The module whose globals are in this dict, if it has them. Found by scanning, since a lookup may compare keys. */
 static PyObject *module_name(PyObject *dict) {
@@ -81,58 +112,92 @@ static PyObject *module_name(PyObject *dict) {
     return globals ? name : NULL;
 }
 
-/* What Python needs to label the object. Never a tuple of the program's: another thread may be building it. */
-static PyObject *describe(PyObject *object, uint16_t flags, PyObject *described_types) {
+/* What Python needs to label the object: plain data, a class or a code object, and never the program's data. */
+static PyObject *describe(const Heap *heap, uint32_t vertex, Py_ssize_t *size) {
+    Flags family = heap->flags[vertex] & FAMILY;
+    if (family) return family >= TENSOR ? torch_describe(heap, vertex) : numpy_describe(heap, vertex, size);
+    PyObject *object = heap->objects[vertex], *detail = NULL;
+    if (PyDict_Check(object)) *size = PyDict_GET_SIZE(object);
+    else if (PyAnySet_Check(object)) *size = PySet_GET_SIZE(object);
+    else if (PyList_Check(object) || PyTuple_Check(object)) *size = Py_SIZE(object);
     Frame *frame = frame_of(object);
     if (frame) return frame_position(frame);
-    PyObject *detail = NULL;
     if (PyMethod_Check(object)) object = PyMethod_GET_FUNCTION(object);
-    if (flags & OWNER || PyType_Check(object) || is_any_of(Py_TYPE(object), described_types)) detail = object;
+    if (PyType_Check(object)) detail = object;
     else if (PyFunction_Check(object)) detail = PyFunction_GET_CODE(object);
     else if (PyCFunction_Check(object)) return PyUnicode_FromString(((PyCFunctionObject *)object)->m_ml->ml_name);
     else if (PyModule_Check(object) && PyModule_GetDict(object)) detail = module_name(PyModule_GetDict(object));
     else if (PyDict_Check(object)) detail = module_name(object);
-    else if (flags & BLOB && PyUnicode_CheckExact(object)) return PyLong_FromVoidPtr(PyUnicode_DATA(object));
-    else if (flags & BLOB) return native_blob_address(NULL, object);
     return Py_NewRef(detail ? detail : Py_None);
 }
 
-static Py_ssize_t size_of(PyObject *object, uint16_t flags) {
-    if (PyDict_Check(object)) return PyDict_GET_SIZE(object);
-    if (PyAnySet_Check(object)) return PySet_GET_SIZE(object);
-    if (flags & BLOB && PyUnicode_CheckExact(object)) return PyUnicode_GET_LENGTH(object) * PyUnicode_KIND(object);
-    return flags & BLOB || PyList_Check(object) || PyTuple_Check(object) ? Py_SIZE(object) : 0;
-}
-
-static void add_vertex(Export *export, void *address, PyObject *kind, PyObject *detail, long refcount, long excess, int flags,
-                       Py_ssize_t size) {
-    PyObject *row[VERTEX_FIELDS] = {PyLong_FromVoidPtr(address), kind, detail, PyLong_FromLong(refcount),
-                                    PyLong_FromLong(excess), PyLong_FromLong(flags), PyLong_FromSsize_t(size)};
-    add_row(export, export->vertices, row);
-}
-
-static void export_root(Export *export, Root root) {
-    static const char *const kinds[] = {"running", "thread", "atexit", "signal"};
-    PyObject *detail = root.kind == RUNNING ? frame_position(root.subject) : Py_NewRef(Py_None);
-    void *address = root.kind == RUNNING || root.kind == THREAD ? root.subject : NULL;
-    add_vertex(export, address, PyUnicode_FromString(kinds[root.kind]), detail, 0, 0, ROOTED | ANCHOR, 0);
-}
-
-static void export_object(Export *export, uint32_t vertex, PyObject *described_types) {
+static void export_row(Export *export, Row *row) {
+    static const char *const roots[] = {"running", "thread", "atexit", "signal"};
     Heap *heap = export->heap;
-    PyObject *object = heap->objects[vertex];
-    int flags = heap->flags[vertex] | (is_new(heap, object) ? NEW : 0);
+    uint32_t vertex = row->example;
+    void *address = heap->objects[vertex];
+    Py_ssize_t size = 0;
+    PyObject *kind, *detail;
+    if (vertex < heap->root_count) {
+        Root root = heap->roots[vertex];
+        address = root.kind == RUNNING || root.kind == THREAD ? root.subject : NULL;
+        kind = PyUnicode_FromString(roots[root.kind]);
+        detail = root.kind == RUNNING ? frame_position(root.subject) : Py_NewRef(Py_None);
+    } else {
+        kind = Py_NewRef(object_at(heap, vertex) ? (PyObject *)Py_TYPE(heap->objects[vertex]) : torch_kind(heap, vertex));
+        detail = describe(heap, vertex, &size);
+        if (detail && row->readings) Py_SETREF(detail, Py_NewRef(row->readings));
+    }
+    long outside = Py_MAX(0, (long)heap->refcount[vertex] - (long)row->exported);
     long excess = Py_MAX(0, (long)heap->refcount[vertex] - (long)heap->indegree[vertex]);
-    add_vertex(export, object, Py_NewRef(Py_TYPE(object)), describe(object, flags, described_types), heap->refcount[vertex], excess,
-               flags, size_of(object, flags));
+    PyObject *fields[VERTEX_FIELDS] = {
+        PyLong_FromVoidPtr(address), kind, detail, PyLong_FromLong(outside), PyLong_FromLong(excess),
+        PyLong_FromUnsignedLong(heap->flags[vertex] | (is_new(heap, vertex) ? NEW : 0)), PyLong_FromSsize_t(size),
+        PyLong_FromUnsignedLong(row->members), PyLong_FromSize_t(span_of(heap, vertex).start), PyLong_FromUnsignedLongLong(row->bytes),
+    };
+    add_row(export, export->vertices, fields);
 }
+
+static void add_member(Export *export, Row *row, uint32_t vertex) {
+    Heap *heap = export->heap;
+    Flags flags = heap->flags[vertex];
+    if (row->members == 1 || !(flags & COVERED)) row->bytes += span_of(heap, vertex).bytes;
+    PyObject *object = flags & FAMILY ? NULL : heap->objects[vertex];
+    if (!object || (!(flags & OWNER) && vertex != row->example)) return;
+    PyObject *readings = readings_for(Py_TYPE(object), flags & OWNER ? heap->owners : heap->described);
+    if (!readings) return;
+    if (!row->readings) row->readings = PyList_New(0);
+    if (row->readings) append(export, row->readings, take_readings(object, readings));
+    else export->failed = true;
+}
+
+/* Gives each kept vertex its row, in order of age. Returns how many rows there are. */
+static uint32_t number_rows(Export *export, const uint32_t *kept, uint32_t count, uint32_t fold_above) {
+    uint32_t *leader = export->unnamed, *number = export->number, rows = 0;
+    if (count > fold_above) export->failed |= !find_crowds(export->heap, kept, count, fold_above / 2, leader);
+    for (uint32_t at = 0; count <= fold_above && at < count; at++) leader[kept[at]] = kept[at];
+    if (export->failed) return 0;
+    for (uint32_t at = 0; at < count; at++) {
+        if (leader[kept[at]] == kept[at]) number[kept[at]] = rows++;
+    }
+    export->failed = !(export->rows = array_new(rows, sizeof(Row)));
+    for (uint32_t at = 0; at < count && !export->failed; at++) {
+        Row *row = &export->rows[number[kept[at]] = number[leader[kept[at]]]];
+        row->example = kept[at];
+        row->members++;
+        leader[kept[at]] = 0;
+    }
+    return export->failed ? 0 : rows;
+}
+
+/* ---- chains ---- */
 
 /* A link has one referrer and leads to one chosen vertex. Returns that vertex, or NOWHERE if this is no link. */
 static uint32_t next_in_chain(const Heap *heap, uint32_t vertex) {
     if (heap->flags[vertex] & (SEED | ANCHOR) || heap->refcount[vertex] != 1 || heap->indegree[vertex] != 1) return NOWHERE;
     uint32_t next = NOWHERE;
     EACH_TARGET(heap, vertex, target) {
-        if (!(heap->flags[*target] & CHOSEN) || PyType_Check(heap->objects[*target])) continue;
+        if (!(heap->flags[*target] & CHOSEN) || (object_at(heap, *target) && PyType_Check(heap->objects[*target]))) continue;
         if (next != NOWHERE) return NOWHERE;
         next = *target;
     }
@@ -142,9 +207,9 @@ static uint32_t next_in_chain(const Heap *heap, uint32_t vertex) {
 /* Folds the middle of each long run of links. Gives [(vertex before, vertex after, length)]. */
 static PyObject *fold_chains(Export *export) {
     Heap *heap = export->heap;
-    uint32_t *next = export->number, *follows_link = export->unnamed;
-    PyObject *folds = PyList_New(0);
-    for (uint32_t at = 0; at < heap->chosen_count; at++) {
+    uint32_t *next = array_new(heap->count, sizeof(uint32_t)), *follows_link = export->unnamed;
+    PyObject *folds = next ? PyList_New(0) : NULL;
+    for (uint32_t at = 0; folds && at < heap->chosen_count; at++) {
         uint32_t vertex = heap->chosen[at];
         if ((next[vertex] = next_in_chain(heap, vertex)) != NOWHERE) follows_link[next[vertex]] = true;
     }
@@ -159,36 +224,44 @@ static PyObject *fold_chains(Export *export) {
         append(export, folds, Py_BuildValue("III", head, tail, length - 2 * CHAIN_END));
     }
     for (uint32_t at = 0; at < heap->chosen_count; at++) follows_link[heap->chosen[at]] = 0;
+    array_free(next);
     return folds;
 }
 
-/* The columns of the vertices, older ones first, and those of the edges. _heap.pyi names them. */
-PyObject *export_graph(Heap *heap, PyObject *described_types) {
-    Export export = {{name_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)), 0, new_table(VERTEX_FIELDS, 0),
-                     new_table(EDGE_FIELDS, 0), false};
-    PyObject *folds = export.unnamed && export.edges && export.vertices ? fold_chains(&export) : NULL;
+/* The columns of the vertices, older ones first, of the edges, and of the native edges. _heap.pyi names them. */
+PyObject *export_graph(Heap *heap, uint32_t fold_above, uint32_t refuse_above) {
+    Export export = {{name_edge}, {name_native_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)),
+                     .vertices = new_table(VERTEX_FIELDS), .edges = new_table(EDGE_FIELDS), .native_edges = new_table(HIDDEN_FIELDS)};
+    PyObject *folds = export.unnamed && export.vertices && export.edges && export.native_edges ? fold_chains(&export) : NULL;
     export.failed |= !folds;
     uint32_t *kept = heap->chosen, count = 0;
     for (uint32_t at = 0; at < heap->chosen_count; at++) {
         if (is_kept(heap, heap->chosen[at])) kept[count++] = heap->chosen[at];
     }
     export.failed |= !sort_by_age(heap, kept, count);
+    uint32_t rows = export.failed ? 0 : number_rows(&export, kept, count, fold_above);
+    export.failed |= rows > refuse_above;
     for (uint32_t at = 0; at < count && !export.failed; at++) {
-        export.number[kept[at]] = at;
-        if (heap->objects[kept[at]]) export_object(&export, kept[at], described_types);
-        else export_root(&export, heap->roots[kept[at]]);
+        add_member(&export, &export.rows[export.number[kept[at]]], kept[at]);
+        export_edges(&export, kept[at]);
     }
-    for (uint32_t at = 0; at < count && !export.failed; at++) export_edges(&export, kept[at]);
     for (Py_ssize_t at = 0; !export.failed && at < PyList_GET_SIZE(folds); at++) {
-        unsigned head, tail, length;
-        export.failed |= !PyArg_ParseTuple(PyList_GET_ITEM(folds, at), "III", &head, &tail, &length);
-        if (!export.failed) add_edge(&export, export.number[head], export.number[tail], CHAIN, PyLong_FromLong(length));
+        unsigned tail, length;
+        export.failed |= !PyArg_ParseTuple(PyList_GET_ITEM(folds, at), "III", &export.source, &tail, &length);
+        if (!export.failed) add_edge(&export, tail, (Name){CHAIN, NULL, NULL, length}, false);
     }
-    PyObject *result = export.failed ? NULL : PyTuple_Pack(2, export.vertices, export.edges);
+    for (uint32_t at = 0; at < rows; at++) {
+        if (!export.failed) export_row(&export, &export.rows[at]);
+        Py_XDECREF(export.rows[at].readings);
+    }
+    PyObject *result = export.failed ? NULL : PyTuple_Pack(3, export.vertices, export.edges, export.native_edges);
     if (!result && !PyErr_Occurred()) PyErr_NoMemory();
     array_free(export.unnamed);
+    array_free(export.rows);
+    table_close(&export.joined);
     Py_XDECREF(folds);
     Py_XDECREF(export.vertices);
     Py_XDECREF(export.edges);
+    Py_XDECREF(export.native_edges);
     return result;
 }

@@ -66,8 +66,6 @@ PyObject *frame_position(Frame *frame) {
     return Py_BuildValue("Oi", code_of(frame), PyCode_Addr2Line(code_of(frame), offset));
 }
 
-int frame_instruction(Frame *frame) { return _PyInterpreterFrame_LASTI(frame); }
-
 #if PY_AT_LEAST(14)
 /* A borrowed reference holds nothing. */
 static PyObject *owned(_PyStackRef slot) {
@@ -84,16 +82,6 @@ static int slots_in_use(Frame *frame) {
 #else
     return frame->stacktop >= 0 ? frame->stacktop : code_of(frame)->co_nlocalsplus;
 #endif
-}
-
-/* A __del__, or a callback that has been given a dead weak reference, perhaps after `self`. */
-bool is_finalizer(Frame *frame) {
-    PyCodeObject *code = code_of(frame);
-    for (int at = 0; at < 2 && at < code->co_argcount && at < slots_in_use(frame); at++) {
-        PyObject *argument = owned(frame->localsplus[at]);
-        if (argument && PyWeakref_CheckRef(argument) && ((PyWeakReference *)argument)->wr_object == Py_None) return true;
-    }
-    return !PyUnicode_CompareWithASCIIString(code->co_name, "__del__");
 }
 
 /* A generator's traversal reports the borrowed references on its stack to all but the collector. */

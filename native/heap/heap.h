@@ -1,4 +1,5 @@
-/* The heap walker. One call holds the GIL from the first object to the last name, and runs no Python code. */
+/* The heap walker. One call holds the GIL from the first object to the last name, runs no Python code, and gives out
+ * descriptions of the program's objects rather than the objects. */
 #ifndef LETGO_HEAP_H
 #define LETGO_HEAP_H
 
@@ -6,6 +7,7 @@
 #define Py_BUILD_CORE_MODULE /* frames and inline attributes have no public reader that leaves them unchanged */
 #include <Python.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef Py_GIL_DISABLED
@@ -52,6 +54,7 @@ PyObject *release_collector(PyObject *module, PyObject *unused);
 
 PyObject *run_own_thread(PyObject *module, PyObject *function);
 PyObject *call_on_program_thread(PyObject *module, PyObject *callback);
+PyObject *drop(PyObject *module, PyObject *list);
 PyObject *new_event(PyObject *module, PyObject *unused);
 PyObject *set_event(PyObject *module, PyObject *event);
 PyObject *await_event(PyObject *module, PyObject *args);
@@ -61,6 +64,37 @@ PyObject *await_event(PyObject *module, PyObject *args);
 void *array_new(size_t count, size_t size);
 void *array_grow(void *array, size_t count, size_t size, bool *failed);
 void array_free(void *array);
+void set_budget(size_t bytes); /* for all that is allocated from now on */
+bool spend(size_t bytes);
+
+/* ---- table.c: a hash table from keys to numbers; 0 stands for none ---- */
+
+typedef struct {
+    uint64_t *keys;
+    uint32_t *values;
+    size_t mask, count;
+} Table;
+
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9E3779B97F4A7C15ull;
+    return hash ^ hash >> 29;
+}
+
+uint32_t table_get(const Table *table, uint64_t key);
+uint32_t table_default(Table *table, uint64_t key, uint32_t value, bool *failed); /* as dict.setdefault */
+void table_close(Table *table);
+
+/* ---- fetch.c: reading memory that may have been freed ---- */
+
+bool fetch(void *copy, const void *address, size_t bytes);
+void end_fetching(void); /* due before the GIL is released */
+PyObject *peek(PyObject *module, PyObject *args);
+
+/* The pointer at this offset of an object, or NULL. */
+static inline void *fetch_pointer(const void *object, size_t offset) {
+    void *pointer;
+    return object && fetch(&pointer, (const char *)((uintptr_t)object + offset), sizeof pointer) ? pointer : NULL;
+}
 
 /* ---- index.c: address to number, as a page table ----
  *
@@ -143,7 +177,11 @@ static inline uint32_t index_get(const Index *index, const void *address) {
 /* ---- references.c and frames.c: what an object refers to, by name ---- */
 
 /* In the order of VIAS in letgo/_capture/naming.py. */
-typedef enum { PLUMBING, ATTRIBUTE, LOCAL, CONTEXT, ITEM, VALUE, KEY, MEMBER, FIELD, INTERNAL } Via;
+typedef enum {
+    PLUMBING, ATTRIBUTE, LOCAL, CONTEXT, ITEM, VALUE, KEY, MEMBER, FIELD, INTERNAL,
+    CHAIN, LISTED, /* only the export makes these; LISTED is an item of a plain list */
+    NATIVE, STORAGE,
+} Via;
 
 typedef struct {
     Via via;
@@ -171,6 +209,7 @@ static inline bool is_generator(PyObject *object) {
 }
 
 PyObject *find_by_name(PyObject *dict, const char *name);
+PyObject *find_attribute(PyObject *object, const char *name);
 void read_references(PyObject *object, Reader *reader);
 PyObject *name_to_python(Name name);
 Frame *thread_frame(PyThreadState *thread);
@@ -179,8 +218,6 @@ Frame *frame_of(PyObject *object);
 PyObject *generator_of(Frame *frame);
 PyCodeObject *code_of(Frame *frame);
 PyObject *frame_position(Frame *frame);
-int frame_instruction(Frame *frame);
-bool is_finalizer(Frame *frame);
 void read_frame(Frame *frame, Reader *reader);
 void read_borrowed(PyObject *generator, Reader *reader);
 
@@ -203,8 +240,15 @@ enum {
     ROOTED = 1 << 9, /* a named root reaches it */
     HELD = 1 << 10,  /* only an object with unexplained references reaches it */
     CHOSEN = 1 << 11,
-    FOLDED = 1 << 12, /* inside a long chain */
+    FOLDED = 1 << 12,   /* inside a long chain */
+    UNBOXED = 1 << 13,  /* a C++ object that has no Python object: `objects` has an address that only fetch() may read */
+    CPP_HELD = 1 << 14, /* the references that nothing explains are C++ ones */
+    COVERED = 1 << 15,  /* its buffer lies within another */
+    /* The owners that are read in place. These are values of one field, and not bits. */
+    NDARRAY = 1 << 16, ARRAY_PART = 2 << 16, TENSOR = 3 << 16, TORCH_STORAGE = 4 << 16, NODE = 5 << 16, FUNCTION_CONTEXT = 6 << 16,
+    FAMILY = 7 << 16,
 };
+typedef uint32_t Flags;
 #define SEED (FINALIZER | TARGET | OWNER | BLOB)
 
 #define FIRST_AGE (1 << 20) /* those below are for roots: 0 for C's, and then the modules in order of import */
@@ -213,22 +257,41 @@ enum {
 
 typedef struct {
     PyTypeObject *type;
-    uint16_t flags;
+    Flags flags;
 } TypeMemo;
 
 typedef struct Census Census;
+
+/* Where things are in PyTorch's objects, in bytes. It mirrors Layout in torch_layout.py; 0 stands for unknown. */
+typedef struct {
+    size_t impl, storage_impl, tensor_object, sizes, numel, version, counts_uses, deleter, managers[2];
+    size_t grad, grad_fn, base, edges, edge_size, node_object, variable, hooks[3];
+    size_t context_object, context_node, context_saved, saved_size, saved_hooks;
+} Layout;
+
+typedef struct {
+    PyTypeObject *tensor_base, *tensor, *storage, *context, *node; /* NULL without torch */
+    PyObject *node_types;                                          /* by name */
+    Layout at;
+} Torch;
+
+typedef struct {
+    PyTypeObject *array, *row, *flat; /* NULL without NumPy */
+} NumPy;
 
 /* The vertices are the roots held from C, then the tracked objects, then those found through a reference.
  * Vertex 0 is always a root, so 0 also stands for an object that has no vertex. */
 typedef struct {
     Index index;
+    Table unboxed; /* the vertices of C++ objects, by address */
     uint32_t root_count, tracked_end, count, capacity;
     Root *roots;
     PyObject **objects; /* NULL for a root */
     uint32_t *first;    /* a vertex's references are edges[first[vertex]:first[vertex + 1]] */
     uint32_t *age;      /* lower for older objects */
     int32_t *refcount;
-    uint16_t *flags;
+    Flags *flags;
+    uint32_t *hidden; /* how many of the edges to a vertex the collector does not see */
     uint32_t *edges;
     size_t edge_count, edge_capacity;
     PyObject *plain_target; /* a target of a kind that is otherwise passed over, such as a short str */
@@ -240,7 +303,9 @@ typedef struct {
     size_t garbage_bytes;
     bool has_garbage;
     bool truncated, failed;
-    PyObject *owner_types, *kin_types;
+    PyObject *owners, *described; /* tuples of (type, readings); see _heap.pyi */
+    Torch torch;
+    NumPy numpy;
     const Census *baseline; /* or NULL */
     TypeMemo memo[1 << MEMO_BITS][2];
 } Heap;
@@ -249,11 +314,14 @@ typedef struct {
     for (const uint32_t *at = (heap)->edges + (heap)->first[vertex], *end_ = (heap)->edges + (heap)->first[(vertex) + 1]; \
          at < end_; at++)
 
-int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized);
+/* NULL for a root or a C++ object. */
+static inline PyObject *object_at(const Heap *heap, uint32_t vertex) { return heap->flags[vertex] & UNBOXED ? NULL : heap->objects[vertex]; }
+static inline bool is_kept(const Heap *heap, uint32_t vertex) { return (heap->flags[vertex] & (CHOSEN | FOLDED)) == CHOSEN; }
+
+int walk_heap(Heap *heap, PyObject *targets, PyObject *finalizers);
 int select_vertices(Heap *heap);
 bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count);
-PyObject *export_graph(Heap *heap, PyObject *described_types);
-PyObject *new_table(int width, Py_ssize_t length);
+PyObject *export_graph(Heap *heap, uint32_t fold_above, uint32_t refuse_above);
 void close_heap(Heap *heap);
 bool make_room(Heap *heap, size_t capacity);
 void number_tracked(Heap *heap, Link *heads[GENERATIONS]);
@@ -265,10 +333,11 @@ void read_root(const Heap *heap, uint32_t vertex, Reader *reader);
 
 /* ---- types.c: what a type's instances are to the walk ---- */
 
-bool is_any_of(PyTypeObject *type, PyObject *bases);
-uint16_t remember_type(Heap *heap, TypeMemo *pair, PyTypeObject *type);
+PyObject *readings_for(PyTypeObject *type, PyObject *wanted);
+bool descends_from(PyTypeObject *type, const char *name);
+Flags remember_type(Heap *heap, TypeMemo *pair, PyTypeObject *type);
 
-static inline uint16_t flags_of_type(Heap *heap, PyTypeObject *type) {
+static inline Flags flags_of_type(Heap *heap, PyTypeObject *type) {
     TypeMemo *pair = heap->memo[((uintptr_t)type * 0x9E3779B97F4A7C15ull) >> (64 - MEMO_BITS)];
     return pair[0].type == type ? pair[0].flags : pair[1].type == type ? pair[1].flags : remember_type(heap, pair, type);
 }
@@ -282,23 +351,72 @@ static inline bool is_large(PyObject *blob) {
 
 PyObject *take_census(Heap *heap);
 const Census *open_census(PyObject *capsule);
-bool is_new(const Heap *heap, PyObject *object);
+bool is_new(const Heap *heap, uint32_t vertex);
 
-/* ---- native.c: for backends ---- */
+/* ---- owners.c, numpy.c and torch.c: the references and buffers that the collector does not see ---- */
 
-PyObject *native_peek(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *native_blob_address(PyObject *module, PyObject *object);
-PyObject *native_pointees(PyObject *module, PyObject *vector);
+typedef struct Linker {
+    /* `unboxed` is 0 for a live Python object, and otherwise the flags of the C++ object. */
+    void (*link)(struct Linker *, void *target, Flags unboxed, Via via, const char *name);
+} Linker;
 
-/* ---- races.c: for the PyTorch backend ---- */
+/* The memory that a vertex owns, or is. */
+typedef struct {
+    uintptr_t start;
+    size_t bytes;
+    uint16_t device; /* torch's code for it; 0 is the host */
+    bool borrowed;   /* it may be another owner's too */
+} Span;
 
-PyObject *drain_unless_racing(PyObject *module, PyObject *args);
+void read_hidden(Heap *heap, uint32_t vertex, Linker *linker);
+uint32_t vertex_of(const Heap *heap, void *target, Flags unboxed);
+bool is_hidden(const Heap *heap, uint32_t source, uint32_t target);
+Span span_of(const Heap *heap, uint32_t vertex);
+PyObject *take_readings(PyObject *object, PyObject *readings);
 
-/* ---- tensors.c: for the PyTorch backend ---- */
+void numpy_read(Heap *heap, uint32_t vertex, Linker *linker);
+Span numpy_span(const Heap *heap, uint32_t vertex);
+uint64_t numpy_form(const Heap *heap, uint32_t vertex);
+PyObject *numpy_describe(const Heap *heap, uint32_t vertex, Py_ssize_t *size);
 
-PyObject *tensor_storages(PyObject *module, PyObject *args);
-PyObject *tensor_lenders(PyObject *module, PyObject *args);
-PyObject *tensor_traits(PyObject *module, PyObject *args);
+bool parse_torch(PyObject *description, Torch *torch);
+void torch_read(Heap *heap, uint32_t vertex, Linker *linker);
+void torch_settle(Heap *heap, uint32_t vertex);
+Span torch_span(const Heap *heap, uint32_t vertex);
+uint64_t torch_form(const Heap *heap, uint32_t vertex);
+PyObject *torch_kind(const Heap *heap, uint32_t vertex);
+PyObject *torch_describe(const Heap *heap, uint32_t vertex);
+PyObject *tensor_revision(PyObject *module, PyObject *args);
+
+/* ---- classes.c: which of torch's C++ classes an object has ---- */
+
+typedef enum {
+    FOREIGN, DENSE_TENSOR, SPARSE_TENSOR, NESTED_TENSOR, OPAQUE_TENSOR, STORAGE_IMPL, AUTOGRAD_META, VIEW_META, AUTOGRAD_NODE,
+    PYTHON_HOOK, SAVED_HOOKS,
+} Role;
+
+typedef struct {
+    size_t offset;
+    bool is_list;
+    char name[64], packed_name[80];
+} SavedField;
+
+typedef struct {
+    Role role;
+    char name[96]; /* without its namespaces */
+    /* Of a node, once `learned`: its Python type if it has one, and where it keeps what it saved for backward. */
+    bool learned;
+    PyObject *type;
+    SavedField *saved;
+    int saved_count;
+} Class;
+
+Class *class_of(const void *object); /* never NULL */
+Class *node_class(const Torch *torch, const void *node);
+
+/* ---- crowds.c: many like objects as one ---- */
+
+bool find_crowds(Heap *heap, const uint32_t *kept, uint32_t count, uint32_t goal, uint32_t *leader);
 
 /* ---- live.c and tracer.c: for finding the line ---- */
 
@@ -322,5 +440,6 @@ PyObject *drop_marks(PyObject *module, PyObject *args);
 
 PyObject *set_stamp(PyObject *module, PyObject *number);
 PyObject *stamp_at(PyObject *module, PyObject *address);
+uint32_t stamp_of(const void *object);
 
 #endif

@@ -60,7 +60,8 @@ bool index_number_marks(Index *index, uint32_t next) {
 bool index_set(Index *index, const void *address, uint32_t value) {
     Page *page = index_page(index, address);
     if (!page->number && !(page = index_add_page(index, address))) return false;
-    if (!page->slots && !(page->slots = calloc(PAGE_SLOTS, sizeof(uint32_t)))) return false;
+    if (!page->slots && spend(PAGE_SLOTS * sizeof(uint32_t))) page->slots = calloc(PAGE_SLOTS, sizeof(uint32_t));
+    if (!page->slots) return false;
     page->slots[slot_of(address)] = value;
     return true;
 }

@@ -3,37 +3,54 @@
 
 #include <sys/mman.h>
 
-static bool all_types(PyObject *tuple) {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); at++) {
-        if (!PyType_Check(PyTuple_GET_ITEM(tuple, at))) return false;
+static bool check_wanted(PyObject *wanted) {
+    PyObject *type, *readings;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(wanted); at++) {
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(wanted, at), "O!O!", &PyType_Type, &type, &PyTuple_Type, &readings)) return false;
     }
     return true;
 }
 
-static PyObject *walk(PyObject *module, PyObject *args) {
-    PyObject *owners, *kin, *described, *targets, *finalized, *census;
+static bool parse_numpy(PyObject *types, NumPy *numpy) {
+    return types == Py_None ||
+           PyArg_ParseTuple(types, "O!O!O!", &PyType_Type, &numpy->array, &PyType_Type, &numpy->row, &PyType_Type, &numpy->flat);
+}
+
+static PyObject *walk(PyObject *module, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"owners",   "described",    "numpy",  "torch",      "targets",      "finalizers",
+                            "baseline", "wants_census", "budget", "fold_above", "refuse_above", NULL};
+    PyObject *owners, *described, *numpy, *torch, *targets, *finalizers, *census;
     int wants_census;
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!Op", &PyTuple_Type, &owners, &PyTuple_Type, &kin, &PyTuple_Type, &described,
-                          &PyList_Type, &targets, &PyList_Type, &finalized, &census, &wants_census)) {
+    Py_ssize_t budget;
+    unsigned fold_above, refuse_above;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!OOO!O!OpnII", names, &PyTuple_Type, &owners, &PyTuple_Type, &described,
+                                     &numpy, &torch, &PyList_Type, &targets, &PyDict_Type, &finalizers, &census, &wants_census,
+                                     &budget, &fold_above, &refuse_above)) {
         return NULL;
     }
-    if (!all_types(owners) || !all_types(kin) || !all_types(described)) return PyErr_Format(PyExc_TypeError, "expected types");
+    if (!check_wanted(owners) || !check_wanted(described)) return NULL;
     const Census *baseline = census == Py_None ? NULL : open_census(census);
     if (PyErr_Occurred()) return NULL;
     Heap *heap = calloc(1, sizeof(Heap));
     if (!heap) return PyErr_NoMemory();
-    heap->owner_types = owners;
-    heap->kin_types = kin;
+    heap->owners = owners;
+    heap->described = described;
     heap->baseline = baseline;
 
     int enabled = PyGC_Disable(); /* a collection would free objects that the walk points to */
+    set_budget((size_t)Py_MAX(0, budget));
     PyObject *graph = NULL, *result = NULL;
-    if (walk_heap(heap, targets, finalized) == 0 && select_vertices(heap) == 0) graph = export_graph(heap, described);
+    bool understood = parse_numpy(numpy, &heap->numpy) && parse_torch(torch, &heap->torch);
+    if (understood && walk_heap(heap, targets, finalizers) == 0 && select_vertices(heap) == 0) {
+        graph = export_graph(heap, fold_above, refuse_above);
+    }
+    end_fetching();
     if (graph) {
         result = Py_BuildValue("NOnON", graph, heap->has_garbage ? Py_True : Py_False, (Py_ssize_t)heap->garbage_bytes,
                                heap->truncated ? Py_True : Py_False, wants_census ? take_census(heap) : Py_NewRef(Py_None));
     }
     close_heap(heap);
+    set_budget(SIZE_MAX);
     if (enabled) PyGC_Enable();
     return result;
 }
@@ -48,15 +65,10 @@ static PyObject *can_map(PyObject *module, PyObject *bytes) {
 }
 
 static PyMethodDef functions[] = {
-    {"walk", walk, METH_VARARGS, NULL},
+    {"walk", (PyCFunction)(void (*)(void))walk, METH_VARARGS | METH_KEYWORDS, NULL},
     {"can_map", can_map, METH_O, NULL},
-    {"peek", (PyCFunction)(void (*)(void))native_peek, METH_FASTCALL, NULL},
-    {"tensor_storages", tensor_storages, METH_VARARGS, NULL},
-    {"tensor_traits", tensor_traits, METH_VARARGS, NULL},
-    {"tensor_lenders", tensor_lenders, METH_VARARGS, NULL},
-    {"blob_address", native_blob_address, METH_O, NULL},
-    {"pointees", native_pointees, METH_O, NULL},
-    {"drain_unless_racing", drain_unless_racing, METH_VARARGS, NULL},
+    {"peek", peek, METH_VARARGS, NULL},
+    {"tensor_revision", tensor_revision, METH_VARARGS, NULL},
     {"references", live_references, METH_O, NULL},
     {"objects_at", live_objects_at, METH_O, NULL},
     {"instances", live_instances, METH_O, NULL},
@@ -68,6 +80,7 @@ static PyMethodDef functions[] = {
     {"release_collector", release_collector, METH_NOARGS, NULL},
     {"run_own_thread", run_own_thread, METH_O, NULL},
     {"call_on_program_thread", call_on_program_thread, METH_O, NULL},
+    {"drop", drop, METH_O, NULL},
     {"new_event", new_event, METH_NOARGS, NULL},
     {"set_event", set_event, METH_O, NULL},
     {"await_event", await_event, METH_VARARGS, NULL},

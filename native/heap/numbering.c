@@ -33,7 +33,7 @@ static void note_generation(Heap *heap, Tracked *tracked, Link *head) {
     }
 }
 
-static void place_generation(Heap *heap, PyObject **objects, size_t start, size_t end, uint16_t flags) {
+static void place_generation(Heap *heap, PyObject **objects, size_t start, size_t end, Flags flags) {
     const Run *runs[BATCH];
     for (size_t batch = start; batch < end; batch += BATCH) {
         size_t stop = Py_MIN(end, batch + BATCH);

@@ -120,11 +120,6 @@ static int relay_context_value(PyObject *child, void *state) {
     return 0;
 }
 
-static bool is_thread_local(PyTypeObject *type) {
-    while (type && strcmp(type->tp_name, "_thread._local") != 0) type = type->tp_base;
-    return type != NULL;
-}
-
 static int relay_thread_table(PyObject *child, void *reader) {
     if (PyDict_CheckExact(child)) offer(reader, child, INTERNAL, "<threads>");
     return 0;
@@ -171,10 +166,33 @@ void read_references(PyObject *object, Reader *reader) {
     read_attributes(object, reader);
     read_members(object, reader);
     offer(reader, (PyObject *)Py_TYPE(object), FIELD, "__class__");
-    if (is_thread_local(Py_TYPE(object)) && Py_TYPE(object)->tp_traverse) {
+    if (descends_from(Py_TYPE(object), "_thread._local") && Py_TYPE(object)->tp_traverse) {
         Py_TYPE(object)->tp_traverse(object, relay_thread_table, reader);
     }
     if (PyAnySet_Check(object)) PySet_Type.tp_traverse(object, relay, &(Relay){reader, MEMBER, NULL});
+}
+
+typedef struct {
+    Reader reader;
+    const char *name;
+    PyObject *found;
+} Finder;
+
+static void match_name(Reader *reader, PyObject *child, Name name) {
+    Finder *finder = (Finder *)reader;
+    if (finder->found) return;
+    if (name.via == PLUMBING) finder->found = find_by_name(child, finder->name);
+    else if (name.text ? !PyUnicode_CompareWithASCIIString(name.text, finder->name) : !strcmp(name.literal ? name.literal : "", finder->name)) {
+        finder->found = child;
+    }
+}
+
+/* A borrowed reference, or NULL. */
+PyObject *find_attribute(PyObject *object, const char *name) {
+    Finder finder = {{match_name}, name, NULL};
+    read_attributes(object, &finder.reader);
+    read_members(object, &finder.reader);
+    return finder.found;
 }
 
 PyObject *name_to_python(Name name) {

@@ -24,7 +24,7 @@ bool sort_by_age(const Heap *heap, uint32_t *vertices, uint32_t count) {
 }
 
 /* Breadth first from queue[head:tail]. Returns the new tail. */
-static uint32_t spread(Heap *heap, uint32_t *queue, uint32_t head, uint32_t tail, uint16_t flag) {
+static uint32_t spread(Heap *heap, uint32_t *queue, uint32_t head, uint32_t tail, Flags flag) {
     for (; head < tail; head++) {
         if (head + 24 < tail) __builtin_prefetch(&heap->first[queue[head + 24]]);
         if (head + 16 < tail) __builtin_prefetch(heap->edges + heap->first[queue[head + 16]]);
@@ -77,19 +77,23 @@ static void choose(Heap *heap, uint32_t vertex) {
 
 /* An old, rooted object that only has a finalizer. Libraries make hundreds at import, and one path to each will do. */
 static bool is_fixture(const Heap *heap, uint32_t vertex) {
-    return (heap->flags[vertex] & (SEED | ROOTED)) == (FINALIZER | ROOTED) && !is_new(heap, heap->objects[vertex]);
+    return (heap->flags[vertex] & (SEED | ROOTED)) == (FINALIZER | ROOTED) && !is_new(heap, vertex);
 }
 
-static void choose_seeds(Heap *heap) {
+/* Returns how many are Python objects. */
+static uint32_t choose_seeds(Heap *heap) {
+    uint32_t unboxed = 0;
     for (uint32_t vertex = 0; vertex < heap->count; vertex++) {
-        uint16_t flags = heap->flags[vertex];
+        Flags flags = heap->flags[vertex];
         bool garbage = !(flags & (ROOTED | HELD));
-        if (garbage && heap->refcount[vertex]) {
+        unboxed += !!(flags & UNBOXED);
+        if (garbage && heap->refcount[vertex] && !(flags & UNBOXED)) {
             heap->garbage_bytes += malloc_size(heap->objects[vertex]);
             heap->has_garbage = true;
         }
         if (flags & SEED ? !is_fixture(heap, vertex) : garbage && flags & OPAQUE) choose(heap, vertex);
     }
+    return heap->chosen_count - unboxed;
 }
 
 static bool needs_referrers(const Heap *heap, uint32_t vertex) {
@@ -98,7 +102,7 @@ static bool needs_referrers(const Heap *heap, uint32_t vertex) {
     return heap->indegree[vertex] > 1 && (heap->indegree[vertex] <= HUB_INDEGREE || heap->flags[vertex] & TARGET);
 }
 
-static bool choose_referrers(Heap *heap) {
+static bool choose_referrers(Heap *heap, uint32_t seeds) {
     /* ends[v] is where the list of v's referrers ends, once filled; NOWHERE if it has none. */
     uint32_t *ends = array_new(heap->count, sizeof(uint32_t)), total = 0;
     for (uint32_t vertex = 0; ends && vertex < heap->count; vertex++) {
@@ -115,7 +119,7 @@ static bool choose_referrers(Heap *heap) {
             if (ends[*target] != NOWHERE) referrers[ends[*target]++] = vertex;
         }
     }
-    int64_t budgets[2] = {UNROOTED_BUDGET, ROOTED_BUDGET + (int64_t)BUDGET_PER_SEED * heap->chosen_count};
+    int64_t budgets[2] = {UNROOTED_BUDGET, ROOTED_BUDGET + (int64_t)BUDGET_PER_SEED * seeds};
     for (uint32_t at = 0; at < heap->chosen_count; at++) {
         uint32_t vertex = heap->chosen[at], before = heap->chosen_count;
         bool rooted = heap->flags[vertex] & ROOTED;
@@ -143,10 +147,13 @@ int select_vertices(Heap *heap) {
     bool fine = heap->indegree && heap->parent && heap->chosen;
     if (fine) {
         for (size_t at = 0; at < heap->edge_count; at++) heap->indegree[heap->edges[at]]++;
+        for (uint32_t vertex = 0; heap->torch.tensor && vertex < heap->count; vertex++) {
+            if ((heap->flags[vertex] & FAMILY) >= TENSOR) torch_settle(heap, vertex);
+        }
         fine = find_reachable(heap, heap->chosen);
     }
-    if (fine) choose_seeds(heap);
-    if (!fine || !sort_by_age(heap, heap->chosen, heap->chosen_count) || !choose_referrers(heap)) {
+    uint32_t seeds = fine ? choose_seeds(heap) : 0;
+    if (!fine || !sort_by_age(heap, heap->chosen, heap->chosen_count) || !choose_referrers(heap, seeds)) {
         PyErr_NoMemory();
         return -1;
     }

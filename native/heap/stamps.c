@@ -65,7 +65,9 @@ PyObject *set_stamp(PyObject *module, PyObject *number) {
     Py_RETURN_NONE;
 }
 
+uint32_t stamp_of(const void *object) { return stamps.pages ? index_get_set(&stamps, object) : 0; }
+
 PyObject *stamp_at(PyObject *module, PyObject *address) {
     void *object = PyLong_AsVoidPtr(address);
-    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(stamps.pages ? index_get_set(&stamps, object) : 0);
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(stamp_of(object));
 }

@@ -64,6 +64,19 @@ PyObject *call_on_program_thread(PyObject *module, PyObject *callback) {
     return PyList_Append(errands, callback) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+PyObject *drop(PyObject *module, PyObject *list) {
+    if (!PyList_CheckExact(list)) return PyErr_Format(PyExc_TypeError, "drop() takes a list");
+    bool has_last = false;
+    for (Py_ssize_t at = 0; is_own && at < PyList_GET_SIZE(list); at++) {
+        if (Py_REFCNT(PyList_GET_ITEM(list, at)) == 1) has_last = true;
+        else PyList_SetItem(list, at, Py_NewRef(Py_None));
+    }
+    PyObject *clear = PyObject_GetAttrString(list, "clear");
+    PyObject *result = !clear ? NULL : has_last ? call_on_program_thread(module, clear) : PyObject_CallNoArgs(clear);
+    Py_XDECREF(clear);
+    return result;
+}
+
 /* ---- the thread ---- */
 
 PyObject *run_own_thread(PyObject *module, PyObject *function) {

@@ -1,20 +1,32 @@
 /* Decides, once for each type, what the walk does with its instances. */
 #include "heap.h"
 
-bool is_any_of(PyTypeObject *type, PyObject *bases) {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(bases); at++) {
-        if (PyType_IsSubtype(type, (PyTypeObject *)PyTuple_GET_ITEM(bases, at))) return true;
+/* What to read of this type's instances, from a tuple of (type, readings); NULL if it is not wanted. */
+PyObject *readings_for(PyTypeObject *type, PyObject *wanted) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(wanted); at++) {
+        PyObject *pair = PyTuple_GET_ITEM(wanted, at);
+        if (PyType_IsSubtype(type, (PyTypeObject *)PyTuple_GET_ITEM(pair, 0))) return PyTuple_GET_ITEM(pair, 1);
     }
-    return false;
+    return NULL;
 }
 
-static bool is_owner(Heap *heap, PyTypeObject *type) {
-    /* Generated families of types, such as autograd nodes, share no base but do share their traversal. */
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(heap->kin_types); at++) {
-        traverseproc traverse = ((PyTypeObject *)PyTuple_GET_ITEM(heap->kin_types, at))->tp_traverse;
-        if (traverse && type->tp_traverse == traverse) return true;
-    }
-    return is_any_of(type, heap->owner_types);
+bool descends_from(PyTypeObject *type, const char *name) {
+    while (type && strcmp(type->tp_name, name) != 0) type = type->tp_base;
+    return type != NULL;
+}
+
+static bool is_a(PyTypeObject *type, PyTypeObject *base) { return base && PyType_IsSubtype(type, base); }
+
+static Flags family_of(const Heap *heap, PyTypeObject *type) {
+    const Torch *torch = &heap->torch;
+    if (is_a(type, heap->numpy.array)) return NDARRAY;
+    if (is_a(type, heap->numpy.row) || is_a(type, heap->numpy.flat)) return ARRAY_PART;
+    if (is_a(type, torch->tensor_base)) return TENSOR;
+    if (is_a(type, torch->storage)) return TORCH_STORAGE;
+    if (!torch->at.edges) return 0;
+    if (is_a(type, torch->context)) return FUNCTION_CONTEXT;
+    /* The generated types of autograd's nodes share no base, but do share their traversal. */
+    return type->tp_traverse && type->tp_traverse == torch->node->tp_traverse ? NODE : 0;
 }
 
 /* Written in Python or by an extension. Python's own finalizers close generators and files, which own no buffer. */
@@ -27,8 +39,9 @@ static bool has_finalizer(PyTypeObject *type) {
     return false;
 }
 
-static uint16_t classify(Heap *heap, PyTypeObject *type) {
-    uint16_t flags = is_owner(heap, type) ? OWNER : has_finalizer(type) ? FINALIZER : 0;
+static Flags classify(Heap *heap, PyTypeObject *type) {
+    Flags flags = family_of(heap, type);
+    flags |= flags || readings_for(type, heap->owners) ? OWNER : has_finalizer(type) ? FINALIZER : 0;
     if (PyType_IS_GC(type)) return flags;
     if (type == &PyBytes_Type || type == &PyByteArray_Type || type == &PyUnicode_Type) return flags | LEAF | BLOB;
     bool extension = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) || strchr(type->tp_name, '.') || type == &PyCapsule_Type;
@@ -36,7 +49,7 @@ static uint16_t classify(Heap *heap, PyTypeObject *type) {
 }
 
 /* The newest of two types with one hash is in front. */
-uint16_t remember_type(Heap *heap, TypeMemo *pair, PyTypeObject *type) {
+Flags remember_type(Heap *heap, TypeMemo *pair, PyTypeObject *type) {
     pair[1] = pair[0];
     pair[0] = (TypeMemo){type, classify(heap, type)};
     return pair[0].flags;

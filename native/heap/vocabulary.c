@@ -16,11 +16,6 @@ static struct {
     bool failed;
 } table;
 
-static inline uint64_t mix(uint64_t hash, uint64_t value) {
-    hash = (hash ^ value) * 0x9E3779B97F4A7C15ull;
-    return hash ^ hash >> 29;
-}
-
 static uint64_t *slot_for(uint64_t hash) {
     size_t at = (hash >> 8) & (table.capacity - 1);
     while (table.slots[at] && (table.slots[at] ^ hash) & ~MARKS) at = (at + 1) & (table.capacity - 1);

@@ -9,32 +9,44 @@ bool make_room(Heap *heap, size_t capacity) {
     heap->first = array_grow(heap->first, capacity + 1, sizeof(uint32_t), &heap->failed);
     heap->age = array_grow(heap->age, capacity, sizeof(uint32_t), &heap->failed);
     heap->refcount = array_grow(heap->refcount, capacity, sizeof(int32_t), &heap->failed);
-    heap->flags = array_grow(heap->flags, capacity, sizeof(uint16_t), &heap->failed);
+    heap->flags = array_grow(heap->flags, capacity, sizeof(Flags), &heap->failed);
+    heap->hidden = array_grow(heap->hidden, capacity, sizeof(uint32_t), &heap->failed);
     if (!heap->failed) heap->capacity = (uint32_t)capacity;
     return !heap->failed;
 }
 
 /* An untracked object is taken to be as old as the one through which it was found. */
-static uint32_t add_untracked(Heap *heap, PyObject *object) {
-    if (heap->count == heap->capacity && !make_room(heap, (size_t)heap->capacity * 2)) return 0;
-    if (!index_set(&heap->index, object, heap->count)) {
-        heap->failed = true;
-        return 0;
-    }
+static uint32_t add_untracked(Heap *heap, void *object, Flags unboxed) {
+    if (heap->count == heap->capacity && !make_room(heap, (size_t)heap->capacity * 3 / 2)) return 0;
+    /* C++ objects lie scattered among their buffers, where the index would need a page for each. */
+    if (unboxed) table_default(&heap->unboxed, (uintptr_t)object, heap->count, &heap->failed);
+    else heap->failed |= !index_set(&heap->index, object, heap->count);
+    if (heap->failed) return 0;
     heap->objects[heap->count] = object;
+    heap->flags[heap->count] = unboxed;
     heap->age[heap->count] = heap->age[heap->reading];
     return heap->count++;
 }
 
 /* The vertex of an object that is in none of the collector's lists, made on first sight; 0 if it is of no interest. */
 static inline uint32_t discover(Heap *heap, PyObject *object) {
-    uint16_t flags = flags_of_type(heap, Py_TYPE(object));
+    Flags flags = flags_of_type(heap, Py_TYPE(object));
     if ((flags == LEAF || (flags & BLOB && !is_large(object))) && object != heap->plain_target) return 0;
     uint32_t vertex = index_get_set(&heap->index, object);
     if (vertex) return vertex;
     /* Static types and the like have the collector's flag but not its header, and must not be traversed. */
     if (!(flags & LEAF) && Py_TYPE(object)->tp_is_gc && !Py_TYPE(object)->tp_is_gc(object)) return 0;
-    return add_untracked(heap, object);
+    return add_untracked(heap, object, 0);
+}
+
+static inline bool reserve_edges(Heap *heap, size_t count) {
+    if (heap->edge_count + count >= heap->edge_capacity) {
+        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : (size_t)heap->count * 4 + BATCH;
+        heap->failed |= capacity > UINT32_MAX;
+        heap->edges = array_grow(heap->edges, capacity, sizeof(uint32_t), &heap->failed);
+        heap->edge_capacity = capacity;
+    }
+    return !heap->failed;
 }
 
 /* Turns the pending references into edges. Each loop fetches what the next will read. */
@@ -43,13 +55,7 @@ static void flush(Heap *heap) {
     uint32_t count = heap->pending_count, targets[BATCH];
     const Run *runs[BATCH];
     heap->pending_count = 0;
-    if (heap->edge_count + count >= heap->edge_capacity) {
-        size_t capacity = heap->edge_capacity ? heap->edge_capacity * 2 : (size_t)heap->count * 4 + BATCH;
-        heap->failed |= capacity > UINT32_MAX;
-        heap->edges = array_grow(heap->edges, capacity, sizeof(uint32_t), &heap->failed);
-        heap->edge_capacity = capacity;
-    }
-    if (heap->failed) return;
+    if (!reserve_edges(heap, count)) return;
     for (uint32_t at = 0; at < count; at++) __builtin_prefetch(runs[at] = index_run(&heap->index, children[at]));
     for (uint32_t at = 0; at < count; at++) {
         if (!(targets[at] = run_get(runs[at], children[at]))) __builtin_prefetch(children[at]);
@@ -89,6 +95,22 @@ static void drop_edge(Reader *reader, PyObject *child, Name name) {
     }
 }
 
+typedef struct {
+    Linker linker;
+    Heap *heap;
+} EdgeLinker;
+
+static void add_hidden_edge(Linker *linker, void *child, Flags unboxed, Via via, const char *name) {
+    Heap *heap = ((EdgeLinker *)linker)->heap;
+    if (heap->pending_count) flush(heap);
+    uint32_t target = vertex_of(heap, child, unboxed);
+    if (!target && unboxed) target = add_untracked(heap, child, unboxed);
+    else if (!target && !(flags_of_type(heap, Py_TYPE((PyObject *)child)) & OPAQUE)) target = discover(heap, child);
+    if (!target || !is_hidden(heap, heap->reading, target) || !reserve_edges(heap, 1)) return;
+    heap->edges[heap->edge_count++] = target;
+    heap->hidden[target]++;
+}
+
 /* Other untracked objects may be half built. Tuples include struct sequences, such as the result of torch.max. */
 static bool is_safe_untracked(PyObject *object) {
     return PyTuple_Check(object) || PyDict_CheckExact(object) || PyFrame_Check(object) || object_link(object)->next;
@@ -96,8 +118,8 @@ static bool is_safe_untracked(PyObject *object) {
 
 static inline void record(Heap *heap, uint32_t vertex) {
     PyObject *object = heap->objects[vertex];
-    if (!Py_REFCNT(object)) return; /* an extension's destructor is at work on it, and has not untracked it */
-    uint16_t flags = flags_of_type(heap, Py_TYPE(object));
+    if (heap->flags[vertex] & UNBOXED || !Py_REFCNT(object)) return; /* an extension's destructor is at work on it, and has not untracked it */
+    Flags flags = flags_of_type(heap, Py_TYPE(object));
     if (flags & BLOB && !is_large(object)) flags &= ~BLOB;
     heap->refcount[vertex] += (int32_t)Py_MIN(Py_REFCNT(object), 1 << 30);
     if ((heap->flags[vertex] |= flags) & LEAF || !Py_TYPE(object)->tp_traverse) return;
@@ -106,7 +128,7 @@ static inline void record(Heap *heap, uint32_t vertex) {
     if (PY_AT_LEAST(14) && is_generator(object)) read_borrowed(object, &(EdgeReader){{drop_edge}, heap}.reader);
 }
 
-static uint32_t mark(Heap *heap, PyObject *object, uint16_t flags) {
+static uint32_t mark(Heap *heap, PyObject *object, Flags flags) {
     uint32_t vertex = object ? index_get(&heap->index, object) : 0;
     if (object && !vertex) vertex = discover(heap, object);
     if (vertex) heap->flags[vertex] |= flags;
@@ -114,16 +136,26 @@ static uint32_t mark(Heap *heap, PyObject *object, uint16_t flags) {
 }
 
 /* The list is letgo's own, so its references do not count. */
-static void mark_members(Heap *heap, PyObject *list, uint16_t flags) {
+static void mark_targets(Heap *heap, PyObject *list) {
     mark(heap, list, LEAF);
     for (Py_ssize_t at = 0; at < PyList_GET_SIZE(list); at++) {
         PyObject *member = PyList_GET_ITEM(list, at);
-        uint32_t vertex = mark(heap, member, flags);
-        if (!vertex && flags & TARGET && (vertex = add_untracked(heap, member))) {
-            heap->flags[vertex] = flags | LEAF;
+        uint32_t vertex = mark(heap, member, TARGET);
+        if (!vertex && (vertex = add_untracked(heap, member, 0))) {
+            heap->flags[vertex] = TARGET | LEAF;
             heap->plain_target = member;
         }
         if (vertex) heap->refcount[vertex]--;
+    }
+}
+
+/* The objects that weakref.finalize watches: their callbacks may free native memory. */
+static void mark_finalized(Heap *heap, PyObject *registry) {
+    PyObject *entry;
+    for (Py_ssize_t at = 0; PyDict_Next(registry, &at, NULL, &entry);) {
+        PyObject *reference = find_attribute(entry, "weakref");
+        PyObject *subject = reference && PyWeakref_CheckRef(reference) ? ((PyWeakReference *)reference)->wr_object : Py_None;
+        if (subject != Py_None && Py_REFCNT(subject)) mark(heap, subject, FINALIZER);
     }
 }
 
@@ -139,20 +171,21 @@ static void mark_modules(Heap *heap) {
     }
 }
 
-int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
+int walk_heap(Heap *heap, PyObject *targets, PyObject *finalizers) {
     Link *heads[GENERATIONS];
     if (find_generations(heads) < 0) return -1;
     heap->failed = !list_roots(heap) || !index_open(&heap->index);
     if (!heap->failed) number_tracked(heap, heads);
     if (!heap->failed) {
-        mark_members(heap, targets, TARGET);
-        mark_members(heap, finalized, FINALIZER);
+        mark_targets(heap, targets);
+        mark_finalized(heap, finalizers);
         mark_modules(heap);
     }
     for (uint32_t vertex = 0; vertex < heap->count && !heap->failed; vertex++) {
         if (vertex >= heap->root_count) {
             if (vertex + AHEAD < heap->count) __builtin_prefetch(heap->objects[vertex + AHEAD]);
             record(heap, vertex);
+            if (heap->flags[vertex] & FAMILY) read_hidden(heap, vertex, &(EdgeLinker){{add_hidden_edge}, heap}.linker);
         } else {
             heap->flags[vertex] = ANCHOR | ROOTED;
             /* A running generator's locals are counted once, as its frame's. */
@@ -168,8 +201,9 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalized) {
 
 void close_heap(Heap *heap) {
     index_close(&heap->index);
+    table_close(&heap->unboxed);
     void *arrays[] = {heap->objects, heap->first,    heap->age,    heap->refcount, heap->flags,
-                      heap->edges,   heap->indegree, heap->parent, heap->chosen};
+                      heap->edges,   heap->indegree, heap->parent, heap->chosen,   heap->hidden};
     for (size_t at = 0; at < Py_ARRAY_LENGTH(arrays); at++) array_free(arrays[at]);
     free(heap->roots);
     free(heap);

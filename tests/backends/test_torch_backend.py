@@ -283,14 +283,17 @@ def test_a_capture_keeps_no_tensor_alive_and_leaves_the_results_alone():
     assert "weight" in str(letgo.analyze(capture).to_dict())
 
 
-def test_a_torch_without_a_private_api_does_less_and_says_so(monkeypatch):
+@pytest.mark.parametrize(
+    "probe", ["_probe_tensors", "_probe_use_counts", "_probe_graph", "_probe_hooks", "_probe_saved"]
+)
+def test_a_torch_that_is_laid_out_otherwise_does_less_and_says_so(probe, monkeypatch):
     monkeypatch.setattr("letgo._capture.backends.registry._made", {})
-    monkeypatch.delattr(torch._C, "_storage_Use_Count")
+    monkeypatch.setattr(f"letgo._capture.backends.torch_layout.{probe}", lambda *_: ().index(0))
     assert kept_by(lambda: torch.ones(FLOATS)) == MIB
     assert "torch_internals" in [limit.code for limit in letgo.analyze(letgo.capture()).limits]
 
 
-@pytest.mark.parametrize("broken", ["TensorReader.read", "Internals.__init__"])
+@pytest.mark.parametrize("broken", ["TensorLabels.apply", "probe_layout"])
 def test_a_check_that_could_not_read_torch_does_not_pass(broken, monkeypatch):
     monkeypatch.setattr("letgo._capture.backends.registry._made", {})
     monkeypatch.setattr(f"letgo._capture.backends.torch.{broken}", lambda *_: 1 / 0)

@@ -222,12 +222,12 @@ def with_memory_nearly_gone(compute, witness):
 
 
 def with_no_room_for_the_autograd_graph(compute, witness):
-    """The walk fits, and memory would run out inside torch's accessors, some of which crash if it does."""
+    """The collector's objects fit, and memory would run out among those of C++."""
     import torch
 
     chain = torch.ones(2, requires_grad=True)
     for _ in range(20_000):
-        chain = chain.tanh()  # which saves a tensor that has no Python object, so the walk sees none of this
+        chain = chain.tanh()  # which saves a tensor that has no Python object
     assert refusals_until_a_capture_fits(6 << 20)
     del chain
     return compute(witness)
@@ -241,7 +241,7 @@ def when_any_allocation_fails(compute, witness):
 
     def refuse():
         for number in range(0, 1 << 30, 13) if not witness.count else ():
-            arguments = (), (), (), [KEPT], [], None, True
+            arguments = (), (), None, None, [KEPT], {}, None, True, 1 << 40, number % 2 << 20, 1 << 30
             _testcapi.set_nomemory(number, number + 1)
             try:
                 _heap.walk(*arguments)

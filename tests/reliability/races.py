@@ -1,17 +1,18 @@
 """Captures while torch is freeing what one of its pointers still points to: python races.py
 
 torch runs finalizers in that window, so one holds it open. A capture is taken there from the finalizer, or from another
-thread. It has to leave the pointer alone and say so; one taken afterwards has to be whole.
+thread. It has to survive the stale pointer, and still see the gradients and saved tensors of everything else.
 """
 
 import faulthandler
-import queue
 import threading
 import weakref
 
 import torch
 
 import letgo
+
+GRADIENT_BYTES, SAVED_BYTES = 4004, 8008
 
 
 class Dying:
@@ -78,15 +79,6 @@ def by_backward_with_a_weak_reference(action):
     loss.backward()
 
 
-def mentioning_the_same_names(action):
-    """Neither is running, and so there is no reason to read less."""
-    weight = torch.ones(4, requires_grad=True)
-    output = weight * weight
-    weight.grad = None
-    action()
-    output.detach_()
-
-
 def inside_a_hook(action):
     output = torch.ones(4, requires_grad=True).sin()
     output.register_hook(lambda _: action())
@@ -108,36 +100,19 @@ def with_an_unusual_finalizer(action):
     loss.backward()
 
 
-def beside_an_idle_thread():
-    """It is blocked in C, between two calls of detach_()."""
-
-    def serve():
-        while (tensor := requests.get()) is not None:
-            tensor.detach_()
-            served.release()
-
-    requests, served = queue.SimpleQueue(), threading.Semaphore(0)
-    (thread := threading.Thread(target=serve)).start()
-    requests.put(output := torch.ones(4, requires_grad=True) * 2)
-    served.acquire()
-    output = output * torch.ones(4, requires_grad=True)
-    answer = is_busy()
-    requests.put(None)
-    thread.join()
-    return answer
-
-
-def is_busy():
-    return "autograd_busy" in [limit.code for limit in letgo.capture().limits]
+def is_whole():
+    capture = letgo.capture()
+    sizes = {node.size for node in capture.graph.nodes if node.label.role == "buffer"}
+    return {GRADIENT_BYTES, SAVED_BYTES} <= sizes and not capture.limits
 
 
 def from_the_finalizer(clear):
     answers = []
-    clear(lambda: answers.append(is_busy()))
+    clear(lambda: answers.append(is_whole()))
     return answers
 
 
-def from_another_thread(clear, ask=is_busy):
+def from_another_thread(clear, ask=is_whole):
     opened, answered = threading.Event(), threading.Event()
     thread = threading.Thread(target=clear, args=[lambda: (opened.set(), answered.wait())])
     thread.start()
@@ -151,7 +126,7 @@ def from_another_thread(clear, ask=is_busy):
 def from_a_hook_on_another_thread(clear):
     def ask():
         answers, output = [], torch.ones(1, requires_grad=True) * 2
-        output.register_hook(lambda _: answers.append(is_busy()))
+        output.register_hook(lambda _: answers.append(is_whole()))
         output.backward()
         return answers[0]
 
@@ -160,12 +135,11 @@ def from_a_hook_on_another_thread(clear):
 
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(240, exit=True)
-    assert not is_busy()
+    bystander = torch.ones(1, requires_grad=True)
+    bystander.grad = torch.ones(GRADIENT_BYTES // 4)[:1]
+    pending = bystander * torch.ones(SAVED_BYTES // 4)[:1]
     for clear in [function for name, function in globals().items() if name.startswith("by_")]:
         for place in from_the_finalizer, from_another_thread, from_a_hook_on_another_thread:
-            assert (place(clear), is_busy()) == ([True], False), (clear, place)
+            assert place(clear) == [True], (clear, place)
         print(clear.__name__, flush=True)
-    assert from_another_thread(mentioning_the_same_names) == [False]
-    assert from_the_finalizer(inside_a_hook) == [False]
-    assert from_another_thread(with_an_unusual_finalizer) == [True]
-    assert not beside_an_idle_thread()
+    assert from_the_finalizer(inside_a_hook) == from_another_thread(with_an_unusual_finalizer) == [True]

@@ -38,12 +38,19 @@ def test_captures_around_and_inside_backward():
     assert lines_of("torch", *MOMENTS, *ON_LINUX, "at_exit") == MOMENTS + ON_LINUX + AT_EXIT
 
 
-def test_a_capture_reads_no_pointer_that_torch_is_clearing():
+def test_a_capture_is_whole_while_torch_is_clearing_a_pointer():
     pytest.importorskip("torch")
     overwriting = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}
     result = run_python("-Xfaulthandler", PROGRAM.with_name("races.py"), env=overwriting)
     assert (result.returncode, result.stderr) == (0, "")
     assert len(result.stdout.split()) == 8
+
+
+def test_captures_beside_busy_threads_change_nothing():
+    pytest.importorskip("torch")
+    result = run_python(PROGRAM.with_name("busy_threads.py"), "25", env={"MALLOC_PERTURB_": "165"})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("25 captures")
 
 
 @pytest.mark.slow

@@ -33,7 +33,8 @@ def sanitized(tmp_path_factory):
         subprocess.run(["gcc", *options, f"-I{sysconfig.get_path('include')}", *sources, "-o", built], check=True)
     return {
         "PYTHONPATH": ":".join([str(folder), *filter(None, sys.path)]),
-        "LD_PRELOAD": runtime,
+        # ASan has to find C++'s `throw` as it starts, which is before torch loads.
+        "LD_PRELOAD": f"{runtime} libstdc++.so.6",
         "ASAN_OPTIONS": "detect_leaks=0",  # CPython does not free everything at exit
         "PYTHONMALLOC": "malloc",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -41,8 +42,9 @@ def sanitized(tmp_path_factory):
 
 
 def test_the_sanitizer_is_watching(sanitized):
-    program = "from letgo._capture import _heap; _heap.peek(id(bytes(5000)), 1)"
-    assert "heap-use-after-free" in run_python("-c", program, env=sanitized).stderr
+    beyond_the_object = "((float, ((24,),)),), (), None, None, [float(3)], {}, None, False, 1 << 40, 1 << 20, 1 << 20"
+    program = f"from letgo._capture import _heap; _heap.walk({beyond_the_object})"
+    assert "heap-buffer-overflow" in run_python("-c", program, env=sanitized).stderr
 
 
 def test_the_tests_of_the_walker(sanitized):
@@ -58,3 +60,9 @@ def test_captures_at_awkward_moments(sanitized):
     result = run_python("-Wignore", Path(__file__).with_name("moments.py"), "plain", *moments, env=sanitized)
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.splitlines() == [*moments, "in atexit", "during shutdown"]
+
+
+def test_captures_beside_busy_threads(sanitized):
+    pytest.importorskip("torch")
+    result = run_python(Path(__file__).with_name("busy_threads.py"), "100", env=sanitized)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -34,9 +34,12 @@ def test_a_random_graph_has_the_same_objects_references_and_counts(seed):
 
 def whole_heap():
     """With `object` as an owner type, the walker gives out everything. {address: (object, [(target, via)])}"""
-    (vertices, edges), *_ = _heap.walk((object,), (), (), [], [], None, False)
+    itself, unlimited = ((),), 1 << 31
+    (vertices, edges, _), *_ = _heap.walk(
+        ((object, itself),), (), None, None, [], {}, None, False, 1 << 40, unlimited, unlimited
+    )
     vertices, edges = list(zip(*vertices, strict=True)), zip(*edges, strict=True)
-    heap = {address: (detail, []) for address, kind, detail, *_ in vertices if type(detail) is kind}
+    heap = {address: (detail[0][0], []) for address, _, detail, *_ in vertices if type(detail) is list}
     for source, target, via, _ in edges:
         if vertices[source][0] in heap:
             heap[vertices[source][0]][1].append((vertices[target][0], VIAS[via]))

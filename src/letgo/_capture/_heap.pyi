@@ -1,54 +1,47 @@
-from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
+# A reading is taken of an object during the walk, while no other thread runs. Each step turns a value into the next,
+# starting with the object: an int reads the word at that offset, a str the attribute in its __dict__, and anything
+# else is called, and must be all C and raise no audit event.
+_Reading = tuple[object, ...]
+_Wanted = tuple[tuple[type, tuple[_Reading, ...]], ...]
+_Columns = tuple[list[Any], ...]
+
 def walk(
-    owner_types: tuple[type, ...],
-    kin_types: tuple[type, ...],
-    described_types: tuple[type, ...],
+    owners: _Wanted,
+    described: _Wanted,
+    numpy: tuple[type, ...] | None,
+    torch: tuple[object, ...] | None,
     targets: list[object],
-    finalized: list[object],
+    finalizers: dict[Any, Any],
     baseline: object,
     wants_census: bool,
-    /,
-) -> tuple[tuple[tuple[list[Any], ...], tuple[list[Any], ...]], bool, int, bool, object]:
-    """((vertices, edges), whether there is garbage, its bytes, whether the graph was cut short, census).
+    budget: int,
+    fold_above: int,
+    refuse_above: int,
+) -> tuple[tuple[_Columns, _Columns, _Columns], bool, int, bool, object]:
+    """((vertices, edges, native edges), whether there is garbage, its bytes, whether the graph was cut short, census).
 
-    The vertices' columns are address, type, detail, refcount, excess, flags and size; the edges' are source, target,
-    via and name. See native/heap/export.c.
+    All `owners` are in the graph; the `described` are read if they are. Beyond `fold_above` vertices, each crowd
+    becomes one. It raises MemoryError if it needs more than `budget` bytes, or would give more than `refuse_above`.
+
+    The vertices' columns are address, type, detail, references from outside the graph, unexplained references, flags,
+    size, count, and the start and bytes of the buffer. The edges' are source, target, via and name, and for native ones
+    whether they are hidden. See native/heap/export.c.
     """
 
 def can_map(size: int, /) -> bool:
     """Whether the process may take this many more bytes. No page is touched."""
 
 def peek(address: int, count: int, /) -> tuple[int, ...]:
-    """The machine words at an address that the caller knows to be valid."""
+    """The machine words at an address, as far as they can be read."""
 
-def tensor_storages(owners: list[Any], to_impl: int, are_tensors: bool, /) -> tuple[list[int], ...]:
-    """For torch's tensors, or its storages' Python objects: columns of handles, addresses, sizes, devices and uses."""
-
-def tensor_lenders(tensors: list[Any], to_impl: int, deleter: int, one: int, other: int, /) -> list[tuple[int, Any]]:
-    """(storage, object) where a storage's deleter is a lambda with one of these managers, and holds the object."""
-
-def blob_address(candidate: object, /) -> int:
-    """Where the data of a large bytes or bytearray is; 0 for anything else."""
-
-def tensor_traits(tensors: list[Any], to_impl: int, to_sizes: int, to_dtype: int, /) -> tuple[list[int], ...]:
-    """Columns: the first row with the same class, dtype, shape and device; uses; whether autograd has a record."""
-
-def pointees(vector: int, /) -> list[tuple[int, ...]]:
-    """The first two words of each object in a std::vector of pointers."""
-
-def drain_unless_racing(
-    items: Iterator[_T], code: CodeType | None, allowed: int, attributes: tuple[str, ...], methods: tuple[str, ...], /
-) -> list[_T] | None:
-    """list(items), with no switch of threads if the iterator is all C.
-
-    None if a frame is setting or deleting one of these attributes, or calling one of these methods, or if more than
-    `allowed` other threads are inside this code. From a finalizer none is allowed, nor may this code have caused it.
-    """
+def tensor_revision(torch: tuple[object, ...], owner: object, /) -> int | None:
+    """A number that changes when a tensor or its gradient is changed. None for anything but a tensor."""
 
 def references(holder: object, /) -> list[tuple[int, str | int, object]]:
     """(via, name, object) for each reference that has a name."""
@@ -80,6 +73,9 @@ def run_own_thread(function: Callable[[], object], /) -> None:
 
 def call_on_program_thread(callback: Callable[[], object], /) -> None:
     """From letgo's thread: once that waits, have whichever of the program's threads runs next make this call."""
+
+def drop(objects: list[Any], /) -> None:
+    """Empty the list. On letgo's thread, a last reference is left for one of the program's threads to drop."""
 
 def new_event() -> object: ...
 def set_event(event: object, /) -> None: ...

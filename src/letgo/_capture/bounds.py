@@ -2,12 +2,13 @@
 
 import collections
 import functools
-from typing import Any
 
 from letgo._capture import _heap
+from letgo._capture.backends.base import Reading
+from letgo._capture.draft import Draft
 from letgo._capture.labels import loaded
 
-_LRU: Any = type(functools.lru_cache(len))
+_WORD = 8
 # Classes that keep their bound in an attribute, and their items in a container beside it.
 _BY_ATTRIBUTE = {
     ("queue", "Queue"): "maxsize",
@@ -16,30 +17,42 @@ _BY_ATTRIBUTE = {
 }
 
 
-def bounded_types() -> tuple[type, ...]:
-    found = (loaded(module).get(name) for module, name in _BY_ATTRIBUTE)
-    return (collections.deque, _LRU, *(kind for kind in found if isinstance(kind, type)))
+def bound_readings() -> tuple[tuple[type, tuple[Reading]], ...]:
+    """For each kind of container, how the walk reads the most items that it will hold."""
+    found = ((loaded(module).get(name), attribute) for (module, name), attribute in _BY_ATTRIBUTE.items())
+    return (
+        (collections.deque, ((vars(collections.deque)["maxlen"].__get__,),)),
+        _lru_reading(),
+        *((kind, ((attribute,),)) for kind, attribute in found if isinstance(kind, type)),
+    )
 
 
-def bound_of(container: Any) -> int:
-    """The most items it will hold, or 0 if there is no limit."""
-    bound: object
-    if issubclass(type(container), collections.deque):
-        bound = collections.deque.__dict__["maxlen"].__get__(container)
-    elif type(container) is _LRU:
-        bound = _LRU.cache_info(container).maxsize
-    else:
-        attributes = attributes_of(container)
-        bound = next((attributes[name] for name in _BY_ATTRIBUTE.values() if name in attributes), 0)
-    return max(bound, 0) if type(bound) is int else 0
+@functools.cache
+def _lru_reading() -> tuple[type, tuple[Reading]]:
+    """By its offset, since cache_info() runs Python code."""
+    maxsize = 7919
+    probe = functools.lru_cache(maxsize)(len)
+    words = _heap.peek(id(probe), type(probe).__basicsize__ // _WORD)
+    return type(probe), ((words.index(maxsize) * _WORD,),)
 
 
-def attributes_of(subject: object) -> dict[str | int, object]:
-    """An object's attributes and fields, whether or not it has a __dict__ yet."""
-    found: dict[str | int, object] = {}
-    for via, name, value in _heap.references(subject):
-        if via == 0 and type(value) is dict:
-            found.update((key, item) for key, item in value.copy().items() if type(key) is str)
-        else:
-            found.setdefault(name, value)
-    return found
+def pass_bounds_down(draft: Draft) -> None:
+    """A queue or cache keeps its items in a plain container, which is bounded too."""
+    wrappers = {node: bound for node, bound in draft.bounds.items() if draft.labels[node].type != "deque"}
+    if not wrappers:
+        return
+    for edge in draft.edges:
+        if (
+            edge.via == "plumbing"
+            and edge.source in wrappers
+            and draft.labels[edge.source].type != "_lru_cache_wrapper"
+        ):
+            wrappers[edge.target] = wrappers[edge.source]
+    # An lru_cache refers to its results too, which have no bound. Its own dict leads on by its keys alone.
+    filled = {edge.source for edge in draft.edges if edge.via in ("item", "value")}
+    for edge in draft.edges:
+        if edge.target in filled and draft.labels[edge.source].type == "_lru_cache_wrapper":
+            continue
+        inner = edge.via == "internal" or edge.name in ("queue", "_queue") or edge.name.startswith("_Cache__")
+        if inner and edge.source in wrappers and draft.labels[edge.target].type in ("dict", "deque", "list"):
+            draft.bounds[edge.target] = wrappers[edge.source]

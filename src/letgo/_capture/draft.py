@@ -1,44 +1,62 @@
-"""A graph under construction, to which backends add what the collector does not see."""
+"""A graph under construction, to which backends add their buffers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum
 from functools import cache, cached_property
-from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ReferenceType
 
 from letgo._capture import _heap
 from letgo._capture.headroom import require_headroom
-from letgo._capture.labels import Labeller, is_subclass
 from letgo._model import _graph
 from letgo._model.graph import Edge, Graph, Label, Node, Via
 from letgo._model.report import Limit
 
 
+class Family(IntEnum):
+    """How the walk reads an owner. In the order of native/heap/heap.h."""
+
+    BY_READINGS = 0
+    NDARRAY = 1
+    ARRAY_PART = 2
+    TENSOR = 3
+    TORCH_STORAGE = 4
+    AUTOGRAD_NODE = 5
+    FUNCTION_CONTEXT = 6
+
+
+class Owner(NamedTuple):
+    """What the walk read of an object that owns or leads to a buffer, or of a crowd of them."""
+
+    node: int
+    kind: Any  # its type; None for a C++ object that Python has no type for
+    detail: Any
+    start: int  # of its buffer
+    bytes: int
+
+
 @cache
-def _buffer_label(library: str, device: str) -> Label:
+def buffer_label(library: str, device: str) -> Label:
     return Label("buffer", library, device)
 
 
 class Draft:
-    def __init__(self, owner_types: Sequence[type] = ()) -> None:
-        self._wanted, self._labeller = owner_types, Labeller()
+    def __init__(self) -> None:
         self.labels: list[Label] = []
         self.addresses: list[int] = []
         self.refcounts: list[int] = []
         self.excess: list[int] = []
         self.flags: list[int] = []
         self.sizes: list[int] = []
+        self.counts: list[int] = []
         self.bounds: dict[int, int] = {}
         self.edges: list[Edge] = []
-        self.owners: dict[int, Any] = {}  # node → the live object, for the types that backends asked for
-        self._adopted: list[object] = []  # held, so that no other object gets the same id
+        self.owners: defaultdict[int, list[Owner]] = defaultdict(list)  # by Family
         self.buffers: list[int] = []
         self.limits: dict[str, Limit] = {}
+        self._borrowed: list[object] = []
         self._room_for = 0  # nodes
-
-    @cached_property
-    def walked(self) -> dict[int, int]:
-        """id() → node, for the objects that the walk kept."""
-        return {address: node for node, address in enumerate(self.addresses) if self.labels[node].role != "buffer"}
 
     @cached_property
     def _unnamed(self) -> dict[tuple[int, int], list[int]]:
@@ -48,26 +66,30 @@ class Draft:
                 unnamed.setdefault((edge.source, edge.target), []).append(position)
         return unnamed
 
-    @cached_property
-    def _owner_types(self) -> dict[int, type]:
-        kinds = list(map(type, self.owners.values()))
-        return dict(zip(map(id, kinds), kinds, strict=True))
+    def readings(self, *kinds: type) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """The node and the readings of each object of these types. The members of a crowd share a node."""
+        for owner in self.owners[Family.BY_READINGS]:
+            if issubclass(owner.kind, kinds):
+                yield from ((owner.node, results) for results in owner.detail)
 
-    def owned(self, *kinds: type) -> Iterable[tuple[int, Any]]:
-        """The nodes and objects of these types. Unlike isinstance, this does not ask the object for its class."""
-        return self.owned_if(lambda kind: issubclass(kind, kinds)).items()
+    def owned(self, *kinds: type) -> Iterator[tuple[int, Any]]:
+        """The node and the object, for types that have no readings of their own. It is held until `release`."""
+        for node, (handle,) in self.readings(*kinds):
+            self._borrowed.append(handle() if type(handle) is ReferenceType else handle)
+            if self._borrowed[-1] is not None:
+                yield node, self._borrowed[-1]
 
-    def owned_if(self, is_wanted: Callable[[type], bool]) -> dict[int, Any]:
-        wanted = {address for address, kind in self._owner_types.items() if is_wanted(kind)}
-        chosen = map(wanted.__contains__, map(id, map(type, self.owners.values())))
-        return dict(compress(self.owners.items(), chosen)) if wanted else {}
+    def release(self) -> None:
+        """Let go of the program's objects."""
+        self.owners.clear()
+        borrowed, self._borrowed = self._borrowed, []
+        _heap.drop(borrowed)
 
     def require_headroom(self) -> None:
-        """Asked again as the graph grows, since the walk cannot tell how large an autograd graph is."""
         require_headroom(len(self.labels) + len(self.edges))
         self._room_for = len(self.labels) * 5 // 4 + 128
 
-    def add(self, label: Label, address: int, references: int = 0, size: int = 0) -> int:
+    def add(self, label: Label, address: int, references: int = 0, size: int = 0, count: int = 1) -> int:
         """A node for something the walk did not reach, with as many references as are known to exist."""
         if len(self.labels) >= self._room_for:
             self.require_headroom()
@@ -77,62 +99,18 @@ class Draft:
         self.excess.append(references)
         self.flags.append(0)
         self.sizes.append(size)
+        self.counts.append(count)
         return len(self.labels) - 1
 
-    def adopt(self, item: Any) -> int | None:
-        """The node of an object that native code refers to; None if it leads to no buffer.
-
-        One that the walk could not reach gets a node now, and is among the `owners` of the backends that read later.
-        """
-        node, kind = self.walked.get(id(item)), type(item)
-        if node is not None:
-            return node
-        if start := _heap.blob_address(item):
-            label = self._labeller.of_class(kind)
-            node = self.add(label._replace(role="array", name=""), id(item), size=len(item))
-            self.link(node, self.add_buffer(label.type, "cpu", start, len(item)), via="storage")
-        elif is_subclass(kind, self._wanted):
-            node = self.add(self._labeller.of_class(kind), id(item))
-            self.owners[node], self._owner_types[id(kind)] = item, kind
-        else:
-            return None
-        self.walked[id(item)] = node
-        self._adopted.append(item)
-        return node
-
-    def release(self) -> None:
-        """Let go of the program's objects."""
-        self.owners.clear()
-        self._adopted.clear()
-
-    def add_buffer(self, library: str, device: str, address: int, size: int, references: int = 0) -> int:
-        self.buffers.append(self.add(_buffer_label(library, device), address, references, size))
+    def add_buffer(self, library: str, device: str, address: int, size: int, count: int = 1) -> int:
+        self.buffers.append(self.add(buffer_label(library, device), address, size=size, count=count))
         return self.buffers[-1]
 
-    def add_buffers(
-        self, library: str, devices: list[str], addresses: Iterable[int], sizes: Iterable[int], flags: int
-    ) -> list[int]:
-        """Many at once, each with one reference."""
-        nodes = list(range(len(self.labels), len(self.labels) + len(devices)))
-        labels = {device: _buffer_label(library, device) for device in set(devices)}
-        self.labels += map(labels.__getitem__, devices)
-        self.addresses += addresses
-        self.refcounts += [1] * len(nodes)
-        self.excess += [1] * len(nodes)
-        self.flags += [flags] * len(nodes)
-        self.sizes += sizes
-        self.buffers += nodes
-        return nodes
-
-    def link_unseen(self, sources: list[int], targets: list[int], name: str = "", via: Via = "native") -> None:
-        """Many references at once, none of which the walk can have seen."""
-        self.edges += _graph.rows(Edge, sources, targets, via, name, True)
-        excess = self.excess
-        for target in targets:
-            if excess[target]:
-                excess[target] -= 1
-            else:
-                self.refcounts[target] += 1
+    def add_host_buffer(self, library: str, owner: Owner) -> None:
+        """The buffer that the walk found inside this owner."""
+        if owner.bytes:
+            buffer = self.add_buffer(library, "cpu", owner.start, owner.bytes, self.counts[owner.node])
+            self.link(owner.node, buffer, via="storage")
 
     def link(self, source: int, target: int, name: str = "", via: Via = "native") -> None:
         """Name a reference that the walk saw, or add one that it could not see."""
@@ -145,12 +123,6 @@ class Draft:
         else:
             self.refcounts[target] += 1
 
-    def discount(self, node: int) -> None:
-        """Forget one unexplained reference, which is bookkeeping and holds nothing."""
-        if self.excess[node]:
-            self.excess[node] -= 1
-            self.refcounts[node] -= 1
-
     def limit(self, code: str, message: str, inconclusive: bool = False) -> None:
         self.limits.setdefault(code, Limit(code, message, inconclusive))
 
@@ -158,5 +130,5 @@ class Draft:
         bounds = [0] * len(self.labels)
         for node, bound in self.bounds.items():
             bounds[node] = bound
-        columns = self.labels, self.addresses, self.refcounts, self.excess, self.flags, self.sizes, bounds
+        columns = self.labels, self.addresses, self.refcounts, self.excess, self.flags, self.sizes, bounds, self.counts
         return Graph(_graph.rows(Node, *columns), tuple(self.edges))

@@ -1,19 +1,26 @@
 """Walks the heap, and turns the result into a Draft."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import ref
 
 from letgo._capture import _heap
-from letgo._capture.bounds import attributes_of, bound_of, bounded_types
-from letgo._capture.draft import Draft
-from letgo._capture.headroom import NO_ROOM, require_headroom
-from letgo._capture.labels import OWN_FOLDER, Labeller, is_subclass, loaded
-from letgo._capture.naming import name_edges
-from letgo._model.graph import OWN, REGISTRY
+from letgo._capture.backends.base import Backend, Reading
+from letgo._capture.bounds import bound_readings, pass_bounds_down
+from letgo._capture.crowds import without_false_cycles
+from letgo._capture.draft import Draft, Owner
+from letgo._capture.headroom import NO_ROOM, memory_budget, require_headroom
+from letgo._capture.labels import OWN_FOLDER, Labeller, loaded
+from letgo._capture.naming import VIAS, name_edges
+from letgo._model import _graph
+from letgo._model.graph import NATIVE_HELD, OWN, REGISTRY, Edge, Label
 
 # Flags of native/heap/heap.h that stay in this layer.
-_SHARED_FLAGS, _OWNER, _BLOB, _ANCHOR = 31, 1 << 5, 1 << 6, 1 << 8
+_SHARED_FLAGS, _OWNER, _BLOB, _ANCHOR, _REACHED, _CPP_HELD = 31, 1 << 5, 1 << 6, 1 << 8, 3 << 9, 1 << 14
+_FAMILY_SHIFT = 16
+_UNTYPED = Label("object", "")  # a C++ object, which its backend labels
 
 
 @dataclass(frozen=True)
@@ -24,84 +31,77 @@ class Walk:
     census: object
 
 
-def walk(
-    owner_types: Sequence[type],
-    kin_types: Sequence[type],
-    targets: list[object],
-    since: object = None,
-    wants_census: bool = False,
-) -> Walk:
+def walk(backends: Sequence[Backend], targets: list[object], since: object = None, wants_census: bool = False) -> Walk:
+    in_place = {backend.module: backend.in_place for backend in backends if backend.in_place}
+    finalize = loaded("weakref").get("finalize")
+    budget = memory_budget()
     try:
-        (vertices, edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
-            tuple(owner_types), tuple(kin_types), bounded_types(), targets, _finalized(), since, wants_census
+        (vertices, edges, native_edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
+            owners=tuple((kind, _readings(backend, kind)) for backend in backends for kind in backend.owner_types),
+            described=bound_readings(),
+            numpy=in_place.get("numpy"),
+            torch=in_place.get("torch"),
+            targets=targets,
+            finalizers=vars(finalize)["_registry"] if finalize else {},
+            baseline=since,
+            wants_census=wants_census,
+            budget=budget.walk_bytes,
+            fold_above=budget.unfolded_nodes,
+            refuse_above=budget.nodes,
         )
     except MemoryError:
         raise MemoryError(NO_ROOM) from None
-    require_headroom(len(vertices[0]) + len(edges[0]))
-    draft = Draft(owner_types)
+    require_headroom(len(vertices[0]) + len(edges[0]) + len(native_edges[0]))
+    draft = Draft()
     if truncated:
         draft.limit("heap_truncated", "Over four million unreachable objects lead to buffers; some were left out.")
-    draft.addresses, kinds, details, draft.refcounts, draft.excess, flags, draft.sizes = vertices
-    draft.flags = [flag & _SHARED_FLAGS for flag in flags]
-    blobs = _label(draft, kinds, details, flags)
+    draft.addresses, kinds, details, outside, draft.excess, flags, draft.sizes, draft.counts, *spans = vertices
+    draft.flags = [flag & _SHARED_FLAGS | (NATIVE_HELD if flag & _CPP_HELD else 0) for flag in flags]
+    blobs = _label(draft, kinds, details, flags, *spans)
     draft.edges, registries = name_edges(edges, draft.labels, details, draft.sizes)
+    sources, ends, codes, names, hidden = native_edges
+    draft.edges += _graph.rows(Edge, sources, ends, [VIAS[code] for code in codes], names, hidden)
+    if crowds := {node for node, count in enumerate(draft.counts) if count > 1 and flags[node] & _REACHED}:
+        entries = [node for node, flag in enumerate(flags) if flag & _ANCHOR or outside[node]]
+        draft.edges = without_false_cycles(draft.edges, crowds, entries)
+    incoming = Counter(edge.target for edge in draft.edges)
+    draft.refcounts = [count + incoming[node] for node, count in enumerate(outside)]
     for node in registries:
         draft.flags[node] |= REGISTRY
-    _pass_bounds_down(draft)
-    for node in blobs:
-        buffer = draft.add_buffer(draft.labels[node].type, "cpu", details[node], draft.sizes[node])
-        draft.link(node, buffer, via="storage")
+    pass_bounds_down(draft)
+    for blob in blobs:
+        draft.sizes[blob.node] = blob.bytes // draft.counts[blob.node]
+        draft.add_host_buffer(draft.labels[blob.node].type, blob)
     return Walk(draft, has_garbage, garbage_bytes, census)
 
 
-def _label(draft: Draft, kinds: Sequence[Any], details: Sequence[Any], flags: Sequence[int]) -> list[int]:
+def _readings(backend: Backend, kind: type) -> tuple[Reading, ...]:
+    """Without readings of its own, a backend gets the object: weakly where the type allows."""
+    return backend.readings or ((ref,) if kind.__weakrefoffset__ else (),)
+
+
+def _label(
+    draft: Draft, kinds: list[Any], details: list[Any], flags: list[int], starts: list[int], extents: list[int]
+) -> list[Owner]:
     """Label each vertex, and return those that are large strings or bytes."""
-    labeller, bounded, blobs = Labeller(), bounded_types(), []
-    last: object = None
+    labeller, blobs = Labeller(), []
     for node, (kind, detail, flag) in enumerate(zip(kinds, details, flags, strict=True)):
-        if flag & _OWNER or (detail is None and not flag & _ANCHOR):
-            if kind is not last:
-                last, plain = kind, labeller.of_class(kind)
-            if flag & _OWNER:
-                draft.owners[node] = detail
-            label = plain
+        if flag & _OWNER:
+            draft.owners[flag >> _FAMILY_SHIFT].append(Owner(node, kind, detail, starts[node], extents[node]))
+            details[node] = None  # it may hold the program's objects, which only the draft lets go safely
+            label = _UNTYPED if kind is None else labeller.of_class(kind)
         elif flag & _BLOB:
-            blobs.append(node)
+            blobs.append(Owner(node, kind, None, starts[node], extents[node]))
             label = labeller.of_class(kind)._replace(role="array", name="")
+        elif type(detail) is list:
+            label, [(bound,)] = labeller.of_class(kind), detail
+            if type(bound) is int and bound > 0:
+                draft.bounds[node] = bound
+        elif detail is None and not flag & _ANCHOR:
+            label = labeller.of_class(kind)
         else:
             label = labeller.label(kind, detail, bool(flag & _ANCHOR))
             if label.role == "running" and label.file.startswith(OWN_FOLDER):
                 draft.flags[node] |= OWN
-            elif type(detail) is kind and is_subclass(kind, bounded) and (bound := bound_of(detail)):
-                draft.bounds[node] = bound
         draft.labels.append(label)
     return blobs
-
-
-def _pass_bounds_down(draft: Draft) -> None:
-    """A queue or cache keeps its items in a plain container, which is bounded too."""
-    wrappers = {node: bound for node, bound in draft.bounds.items() if draft.labels[node].type != "deque"}
-    if not wrappers:
-        return
-    for edge in draft.edges:
-        if (
-            edge.via == "plumbing"
-            and edge.source in wrappers
-            and draft.labels[edge.source].type != "_lru_cache_wrapper"
-        ):
-            wrappers[edge.target] = wrappers[edge.source]
-    # An lru_cache refers to its results too, which have no bound. Its own dict leads on by its keys alone.
-    filled = {edge.source for edge in draft.edges if edge.via in ("item", "value")}
-    for edge in draft.edges:
-        if edge.target in filled and draft.labels[edge.source].type == "_lru_cache_wrapper":
-            continue
-        inner = edge.via == "internal" or edge.name in ("queue", "_queue") or edge.name.startswith("_Cache__")
-        if inner and edge.source in wrappers and draft.labels[edge.target].type in ("dict", "deque", "list"):
-            draft.bounds[edge.target] = wrappers[edge.source]
-
-
-def _finalized() -> list[object]:
-    """The objects that weakref.finalize watches: their callbacks may free native memory."""
-    registry = vars(loaded("weakref")["finalize"])["_registry"] if "finalize" in loaded("weakref") else {}
-    found = (attributes_of(info).get("weakref") for info in list(registry.values()))
-    return [subject for reference in found if callable(reference) and (subject := reference()) is not None]

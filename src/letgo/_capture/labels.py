@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
+from itertools import compress, repeat
+from operator import attrgetter, is_
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -48,6 +50,12 @@ def module_file(name: str) -> str:
     return file if type(file) is str else ""
 
 
+def _functions_of(kind: type) -> list[FunctionType]:
+    """Picked out by C alone, so that no other thread runs while the class's data is in hand."""
+    members = (_namespace(kind) or {}).values()
+    return list(compress(members, map(is_, map(type, members), repeat(FunctionType))))
+
+
 def class_label(kind: type) -> Label:
     try:
         module = _module(kind)
@@ -56,9 +64,8 @@ def class_label(kind: type) -> Label:
     module = module if type(module) is str else ""
     qualname = str.__str__(_qualname(kind))
     # A method knows its file even in a notebook, where the module has none.
-    for member in class_namespace(kind).values():
-        if type(member) is FunctionType and str.startswith(member.__code__.co_qualname, f"{qualname}."):
-            code = member.__code__
+    for code in map(attrgetter("__code__"), _functions_of(kind)):
+        if str.startswith(code.co_qualname, f"{qualname}."):
             return Label("object", type_name(kind), qualname, _place(code)[1], code.co_firstlineno, module)
     return Label("object", type_name(kind), qualname, module_file(module), 0, module)
 

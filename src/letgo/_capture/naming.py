@@ -8,10 +8,10 @@ from typing import Any
 from letgo._model import _graph
 from letgo._model.graph import Edge, Label, Via
 
-# In the order of Via in native/heap/heap.h, and then the two of export.c.
+# In the order of Via in native/heap/heap.h.
 VIAS: tuple[Via, ...] = (
     *("plumbing", "attribute", "local", "context", "item"),
-    *("value", "key", "member", "field", "internal", "chain", "item"),
+    *("value", "key", "member", "field", "internal", "chain", "item", "native", "storage"),
 )
 _PLUMBING, _ATTRIBUTE, _LOCAL, _CONTEXT, _ITEM, _VALUE, _KEY, _MEMBER, _FIELD, _INTERNAL, _CHAIN, _LISTED = range(12)
 _NAME = re.compile(r"[\w.<> -]{0,100}")

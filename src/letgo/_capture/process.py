@@ -61,9 +61,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
     with collector_off():
         backends = active_backends()
         counters = read_counters()
-        owner_types = [kind for backend in backends for kind in backend.owner_types]
-        kin_types = [kind for backend in backends for kind in backend.kin_types]
-        heap = walk(owner_types, kin_types, targets, since, census)
+        heap = walk(backends, targets, since, census)
         draft = heap.draft
         try:
             for backend in backends:

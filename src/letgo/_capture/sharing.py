@@ -3,13 +3,14 @@
 from collections import defaultdict
 from operator import gt, sub
 
-from letgo._capture.backends.base import mark_if_view
+from letgo._capture.backends.base import BORROWED_STORAGE, mark_if_view
 from letgo._capture.draft import Draft
-from letgo._model.graph import Label
 
 
 def merge_shared_buffers(draft: Draft) -> None:
-    groups = _overlapping(draft) if _any_overlap(draft) else []
+    # The walk has already left out of a crowd's total what lies within another buffer.
+    buffers = [node for node in draft.buffers if draft.counts[node] == 1]
+    groups = _overlapping(draft, buffers) if _any_overlap(draft, buffers) else []
     if not groups:
         return
     referrers, borrowers = defaultdict(list), set()
@@ -29,24 +30,24 @@ def merge_shared_buffers(draft: Draft) -> None:
         sharers = " ".join(sorted({draft.labels[node].type for node in group}))
         draft.labels[whole] = draft.labels[whole]._replace(module=sharers)
         for node in group:
-            draft.labels[node], draft.sizes[node] = Label("object", "storage"), 0
+            draft.labels[node], draft.sizes[node] = BORROWED_STORAGE, 0
             draft.link(node, whole, via="storage")
             for array in referrers[node]:
                 mark_if_view(draft, array, whole)
 
 
-def _any_overlap(draft: Draft) -> bool:
+def _any_overlap(draft: Draft, buffers: list[int]) -> bool:
     """A quick look, which pays no heed to devices."""
-    order = sorted(draft.buffers, key=draft.addresses.__getitem__)
+    order = sorted(buffers, key=draft.addresses.__getitem__)
     starts = list(map(draft.addresses.__getitem__, order))
     return any(map(gt, map(draft.sizes.__getitem__, order), map(sub, starts[1:], starts)))
 
 
-def _overlapping(draft: Draft) -> list[list[int]]:
+def _overlapping(draft: Draft, buffers: list[int]) -> list[list[int]]:
     groups: list[list[int]] = []
     labels, sizes = draft.labels, draft.sizes
     device, end, first = "", 0, 0
-    for place, start, node in sorted([(labels[n].name, draft.addresses[n], n) for n in draft.buffers]):
+    for place, start, node in sorted([(labels[n].name, draft.addresses[n], n) for n in buffers]):
         if place != device or start >= end:
             device, end, first = place, start + sizes[node], node
             continue

@@ -131,6 +131,8 @@ def _graph(data: dict[str, Any]) -> Graph:
     columns = _table(data, "labels", Label, (str, str, str, str, int, str))
     _require(_ROLES.issuperset(columns[0]), "role")
     labels = list(map(partial(tuple.__new__, Label), zip(*columns, strict=True)))
+    if type(table := data.get("nodes")) is dict and type(table.get("label")) is list:
+        table.setdefault("members", [1] * len(table["label"]))
     columns = _table(data, "nodes", Node, (int,) * len(Node._fields))
     _require(max(columns[0], default=-1) < len(labels), "label")
     columns[0] = [labels[number] for number in columns[0]]

@@ -68,6 +68,9 @@ class Node(NamedTuple):
     flags: int = 0
     size: int = 0  # a container's length; an array's or buffer's bytes
     bound: int = 0  # a container's maxlen or maxsize
+    # In a large graph, one node stands for a crowd of like objects that are held in the same way. It describes the
+    # newest of them, except that a buffer's size is their total.
+    members: int = 1
 
 
 class Edge(NamedTuple):

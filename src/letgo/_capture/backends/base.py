@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 
 from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
-from letgo._model.graph import VIEW, Graph
+from letgo._model.graph import VIEW, Graph, Label
 
+Reading = tuple[object, ...]  # see _heap.pyi
+BORROWED_STORAGE = Label("object", "storage")  # its bytes are counted in another buffer
 _LARGEST = 1 << 62  # a broadcast array may claim more bytes than an integer of C holds
 
 
@@ -14,8 +16,9 @@ class Backend:
     """Reads one library's buffers. It is made once the program has imported the library, and never imports it."""
 
     module: ClassVar[str]
-    owner_types: Sequence[type] = ()  # instances of these, and of their subclasses, are given to read()
-    kin_types: Sequence[type] = ()  # and so are those of every type that shares a tp_traverse with one of these
+    owner_types: Sequence[type] = ()  # instances of these, and of their subclasses, own buffers
+    readings: tuple[Reading, ...] = ()  # taken of each during the walk, so that read() need not hold it
+    in_place: tuple[Any, ...] | None = None  # what the walk needs to read the library's objects by itself
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -51,5 +54,6 @@ def describe_array(draft: Draft, node: int, dtype: str, shape: Sequence[int], de
 
 
 def mark_if_view(draft: Draft, node: int, buffer: int) -> None:
-    if 0 < draft.sizes[node] * 4 <= draft.sizes[buffer]:
+    size = draft.sizes[buffer] // (draft.counts[buffer] if draft.labels[buffer].role == "buffer" else 1)
+    if 0 < draft.sizes[node] * 4 <= size:
         draft.flags[node] |= VIEW

@@ -15,11 +15,11 @@ class CtypesBackend(Backend):
     def __init__(self, library: Any) -> None:
         super().__init__(library)
         self.owner_types = [library.Array]
+        # The pointer to the data is the first field. addressof() would run the program's audit hooks.
+        self.readings = (library.sizeof,), (library.Array._b_needsfree_.__get__,), (object.__basicsize__,)
 
     def read(self, draft: Draft) -> None:
-        ctypes = self.library
-        for node, array in list(draft.owned(ctypes.Array)):
-            size = ctypes.sizeof(array)
-            if size >= _SMALLEST and ctypes.Array._b_needsfree_.__get__(array):
+        for node, (size, owns_memory, address) in draft.readings(self.library.Array):
+            if size >= _SMALLEST and owns_memory:
                 describe_array(draft, node, "bytes", [size], "", size)
-                draft.link(node, draft.add_buffer("ctypes", "cpu", ctypes.addressof(array), size), via="storage")
+                draft.link(node, draft.add_buffer("ctypes", "cpu", address, size), via="storage")

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from letgo._capture import _heap
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.torch_cuda import cuda_totals, recorded_segments, segments
+from letgo._capture.backends.torch_layout import probe_layout
 from letgo._capture.backends.torch_origins import origins_in
-from letgo._capture.backends.torch_private import Internals
-from letgo._capture.backends.torch_tensors import TensorReader
+from letgo._capture.backends.torch_tensors import TensorLabels, ask_for_storages
 from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
 from letgo._model.graph import Graph
@@ -18,20 +19,23 @@ class TorchBackend(Backend):
 
     def __init__(self, library: Any) -> None:
         super().__init__(library)
-        self.internals = internals = Internals(library)
-        self.owner_types = [internals.tensor_type, internals.storage_type, internals.context_type]
-        self.kin_types = [internals.node_type]
+        native = library._C
+        tensor_base = getattr(native, "TensorBase", None) or native._TensorBase
+        self.owner_types = [tensor_base]
+        layout, self._missing = probe_layout(library)
+        if layout:
+            types = tensor_base, library.Tensor, native.StorageBase, native._FunctionBase
+            self.in_place = *types, native._functions.AccumulateGrad, vars(native._functions), tuple(layout)
+            self._labels = TensorLabels(library)
 
     def read(self, draft: Draft) -> None:
-        if self.internals.missing:
-            missing = ", ".join(self.internals.missing)
+        if self._missing:
+            missing = ", ".join(self._missing)
             draft.limit("torch_internals", f"This torch does not show its {missing}; 2.11 to 2.13 show everything.")
-        with self.internals.unobserved():
-            reader = TensorReader(draft, self.library, self.internals)
-            try:
-                reader.read()
-            finally:
-                vars(reader).clear()  # it and its autograd reader refer to each other, and to every tensor
+        if self.in_place:
+            self._labels.apply(draft)
+        else:
+            ask_for_storages(draft, self.library, *self.owner_types)
 
     def counters(self) -> list[Counter]:
         return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in cuda_totals(self.library)]
@@ -56,6 +60,4 @@ class TorchBackend(Backend):
         return list(origins_in(recorded, {(n.label.name, n.address) for n in graph.nodes if n.label.role == "buffer"}))
 
     def revision(self, owner: Any) -> object:
-        if not issubclass(type(owner), self.internals.tensor_type):
-            return None
-        return self.internals.revision(owner)
+        return _heap.tensor_revision(self.in_place, owner) if self.in_place else None

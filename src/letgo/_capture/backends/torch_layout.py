@@ -1,137 +1,220 @@
-"""Reads tensors' C++ objects in place, for `torch_private`.
+"""Finds where PyTorch keeps things in its C++ objects, by making small ones and looking for known values."""
 
-untyped_storage() would leave a wrapper that adds a use, and data_ptr() would copy a lazy clone.
-"""
-
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import compress, repeat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from letgo._capture import _heap
 from letgo._capture.labels import loaded
 
 _HEAD, _WORD = object.__basicsize__, 8
-_CPU, _CUDA = 0, 1
+_OBJECT_WORDS = 128  # more than precede any field that is looked for
+_VERSION = 7  # what a version counter is brought to, so that no other count looks like it
 
 
-class Storages(NamedTuple):
-    """Columns, with a row for each tensor or wrapper that was asked about."""
+class Layout(NamedTuple):
+    """Offsets and sizes in bytes, as in native/heap/heap.h. 0 stands for unknown."""
 
-    handles: list[int]  # what identifies a storage; 0 for a tensor that has none of its own
-    addresses: list[int]
-    sizes: list[int]  # 0 where there is no memory
-    devices: list[str]
-    uses: list[int]  # 0 if unknown
-
-
-class Traits(NamedTuple):
-    """Columns, with a row for each tensor."""
-
-    likes: list[int]  # a row that has the same class, dtype, shape and device, which may be its own
-    uses: list[int]  # C++ references, the Python object's included
-    in_autograd: list[int]  # 0 only if it has no base, gradient or grad_fn
-
-
-class UnknownLayout:
-    """Asks torch, where its objects do not look as expected."""
-
-    def __init__(self, torch: Any, tensor_type: Any) -> None:
-        self._c, self._tensor = torch._C, tensor_type
-
-    def traits(self, tensors: list[Any]) -> Traits:
-        uses = list(map(getattr(self._tensor, "_use_count", lambda _: 1), tensors))
-        return Traits(list(range(len(tensors))), uses, [1] * len(tensors))
-
-    def storages(self, tensors: list[Any]) -> Storages:
-        return self.wrapped(list(map(self._wrapper, tensors)))
-
-    def wrapped(self, wrappers: list[Any]) -> Storages:
-        """A wrapper is a storage's Python object."""
-        columns: tuple[list[Any], ...] = [], [], [], [], []
-        for wrapper in wrappers:
-            row = 0, 0, 0, "", 0
-            with suppress(RuntimeError):  # a fake or wrapper tensor's has no data to point to
-                if wrapper is not None and (address := wrapper.data_ptr()):
-                    row = wrapper._cdata, address, wrapper.nbytes(), str(wrapper.device), 0
-            for column, value in zip(columns, row, strict=True):
-                column.append(value)
-        return Storages(*columns)
-
-    def lenders(self, tensors: list[Any]) -> list[tuple[int, Any]]:
-        """(handle, object) for each storage that from_numpy() or frombuffer() made over that object's memory."""
-        return []
-
-    def _wrapper(self, tensor: Any) -> Any:
-        with suppress(RuntimeError):
-            return self._tensor.untyped_storage(tensor) if self._c._has_storage(tensor) else None
+    impl: int = 0  # in a tensor's Python object
+    storage_impl: int = 0  # in a storage's
+    tensor_object: int = 0  # in TensorImpl, as are the next three
+    sizes: int = 0
+    numel: int = 0
+    version: int = 0
+    counts_uses: int = 0  # 1 if C++ holds one reference to a tensor's Python object while it uses the tensor
+    deleter: int = 0  # the address of that of a storage which borrows from a Python object
+    buffer_manager: int = 0  # the address that marks frombuffer()'s closure
+    array_manager: int = 0  # and from_numpy()'s
+    grad: int = 0  # in AutogradMeta, as are the next two
+    grad_fn: int = 0
+    base: int = 0
+    edges: int = 0  # in Node, as are the next six but for the size
+    edge_size: int = 0
+    node_object: int = 0
+    variable: int = 0
+    post_hooks: int = 0
+    pre_hooks: int = 0
+    tensor_hooks: int = 0
+    context_object: int = 0  # in the Node of a custom Function
+    context_node: int = 0  # in its `ctx`, as is the next
+    context_saved: int = 0
+    saved_size: int = 0  # of SavedVariable
+    saved_hooks: int = 0  # in it
 
 
-class PeekedLayout(UnknownLayout):
-    def __init__(self, torch: Any, tensor_type: Any) -> None:
-        """Raises a ValueError unless peeking at some probes gives what torch says of them."""
-        super().__init__(torch, tensor_type)
-        shapes_and_types = ((3, 11), torch.uint8), ((3, 11), torch.float32), ((11, 3), torch.uint8)
-        plain, *others = (torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in shapes_and_types)
-        view, wrapper = plain.view(3, 11), plain.untyped_storage()
-        self._to_impl, self._to_storage = _offset_of_impl(plain), _offset_of_impl(wrapper)
-        # The number of dimensions comes before the sizes, and the number of elements before the dtype.
-        words = _heap.peek(plain._cdata, 22)
-        self._to_sizes, self._to_dtype = (
-            _WORD * _positions((2, 3, 11), words)[0],
-            _WORD * (_positions((0, 33), words)[-1] + 2),
-        )
-        row = wrapper._cdata, plain.data_ptr(), 33, "cpu", self._c._storage_Use_Count(wrapper._cdata)
-        # No pointer is followed before it is known to be one.
-        if words[2] != wrapper._cdata or self.storages([view]) != tuple([each] for each in row):
-            raise ValueError("another layout of storages")
-        probes = [plain, view, *others, others[0].clone().requires_grad_()]
-        if self.traits(probes) != ([0, 0, 2, 3, 2], super().traits(probes).uses, [0, 1, 0, 0, 1]):
-            raise ValueError("another layout of tensors")
-        self._borrowing = _deleter_and_managers(torch)
-
-    def traits(self, tensors: list[Any]) -> Traits:
-        return Traits(*_heap.tensor_traits(tensors, self._to_impl, self._to_sizes, self._to_dtype))
-
-    def storages(self, tensors: list[Any]) -> Storages:
-        return _named(_heap.tensor_storages(tensors, self._to_impl, True), tensors, self._tensor)
-
-    def wrapped(self, wrappers: list[Any]) -> Storages:
-        return _named(_heap.tensor_storages(wrappers, self._to_storage, False), wrappers, self._c.StorageBase)
-
-    def lenders(self, tensors: list[Any]) -> list[tuple[int, Any]]:
-        return _heap.tensor_lenders(tensors, self._to_impl, *self._borrowing) if self._borrowing else []
+def probe_layout(torch: Any) -> tuple[Layout | None, list[str]]:
+    """The layout, or None if not even storages can be read, and what is missing from it."""
+    layout, missing = Layout(), []
+    probes: dict[str, Callable[[Any, Layout], Layout]] = {
+        "storage fields": _probe_tensors,
+        "tensor use counts": _probe_use_counts,
+        "autograd graph": _probe_graph,
+        "autograd hooks": _probe_hooks,
+        "saved tensors": _probe_saved,
+    }
+    with unobserved(torch), torch.inference_mode(False), torch.enable_grad():
+        for subject, probe in probes.items():
+            try:
+                layout = probe(torch, layout)
+            except (AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError):
+                missing.append(subject)
+    return layout if layout.impl else None, missing
 
 
-def _deleter_and_managers(torch: Any) -> tuple[int, int, int] | None:
-    """How to tell the storages that borrow from an object. None where a std::function is laid out otherwise."""
+@contextmanager
+def unobserved(torch: Any) -> Iterator[None]:
+    """Keep tensor subclasses and modes from running on each accessor."""
+    with ExitStack() as stack:
+        for name in ("DisableTorchFunction", "_DisableTorchDispatch", "_DisableFuncTorch"):
+            if hasattr(torch._C, name):
+                stack.enter_context(getattr(torch._C, name)())
+        yield
+
+
+def code_of(dtype_or_device: object) -> int:
+    """The byte by which C++ knows a dtype, or a device's type."""
+    return _word(id(dtype_or_device), _HEAD) & 0xFF
+
+
+def _words(address: int) -> tuple[int, ...]:
+    return _heap.peek(address, _OBJECT_WORDS)
+
+
+def _word(address: int, offset: int) -> int:
+    return _heap.peek(address + offset, 1)[0]
+
+
+def _offset_of(address: int, *run: int) -> int:
+    """Of the first place where the object has these words in a row."""
+    words = _words(address)
+    return _WORD * next(at for at in range(len(words)) if words[at : at + len(run)] == run)
+
+
+def _offset_of_object(address: int, box: object) -> int:
+    """Of a pointer to a Python object, whose lowest bit may be a flag."""
+    return _WORD * [word & ~1 for word in _words(address)].index(id(box))
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError("another layout")
+
+
+def _leaf(torch: Any) -> Any:
+    return torch.zeros(2, dtype=torch.float32, device="cpu", requires_grad=True)
+
+
+def _autograd_meta(tensor: Any) -> int:
+    return _word(tensor._cdata, 3 * _WORD)
+
+
+def _node(grad_fn: Any) -> int:
+    return _word(id(grad_fn), _HEAD)
+
+
+def _probe_tensors(torch: Any, layout: Layout) -> Layout:
+    tensor = torch.zeros(38, dtype=torch.int16, device="cpu")[5:].view(3, 11)
+    impl, storage = tensor._cdata, tensor.untyped_storage()
+    _require(_word(impl, 2 * _WORD) == storage._cdata)
+    _require((_word(storage._cdata, 2 * _WORD), _word(storage._cdata, 6 * _WORD)) == (storage.data_ptr(), 76))
+    numel = _offset_of(impl, tensor.storage_offset(), tensor.numel()) + _WORD
+    _require(_word(impl, numel + _WORD) & 0xFFFFFF == code_of(tensor.dtype) | code_of(tensor.device) << 16)
+    for _ in range(_VERSION):
+        tensor.add_(1)
+    counts = [_heap.peek(word, 3)[2:] for word in _words(impl)]
+    return layout._replace(
+        impl=_offset_of(id(tensor), impl),
+        storage_impl=_offset_of(id(storage), storage._cdata),
+        tensor_object=_offset_of_object(impl, tensor),
+        sizes=_offset_of(impl, tensor.dim(), *tensor.shape),
+        numel=numel,
+        version=_WORD * [found and found[0] & 0xFFFFFFFF for found in counts].index(_VERSION),
+        **_probe_borrowing(torch),
+    )
+
+
+def _probe_borrowing(torch: Any) -> dict[str, int]:
+    """Empty where a std::function is laid out otherwise than in libstdc++."""
     memory = bytearray(8)
-    probes = [(torch.frombuffer(memory, dtype=torch.uint8), memory)]
+    probes = {"buffer_manager": (torch.frombuffer(memory, dtype=torch.uint8), memory)}
     with suppress(KeyError, RuntimeError):  # torch runs without NumPy, and with one that it cannot use
         array = loaded("numpy")["zeros"](1)
-        probes.append((torch.from_numpy(array), array))
-    found = []
-    for tensor, lender in probes:
-        data, deleter, context = _heap.peek(tensor.untyped_storage()._cdata, 5)[2:]
-        closure = _heap.peek(context, 4) if context != data else ()
+        probes["array_manager"] = torch.from_numpy(array), array
+    found: dict[str, int] = {}
+    for field, (tensor, lender) in probes.items():
+        data, deleter, context = _words(tensor.untyped_storage()._cdata)[2:5]
+        closure = _words(context)
         if closure[:2] == (data, id(lender)):
-            found.append((deleter, closure[3]))
-    return (*found[0], found[-1][1]) if found else None
+            found |= {"deleter": deleter, field: closure[3]}
+    return found
 
 
-def _offset_of_impl(owner: Any) -> int:
-    return _HEAD + _WORD * _heap.peek(id(owner) + _HEAD, 2).index(owner._cdata)
+def _probe_use_counts(torch: Any, layout: Layout) -> Layout:
+    tensor = torch.empty(2, device="cpu")
+    before = sys.getrefcount(tensor)
+    view = tensor.view(2)
+    _require(sys.getrefcount(tensor) == before + 1 and tensor._use_count() == 2 and view._base is tensor)
+    return layout._replace(counts_uses=1)
 
 
-def _positions(run: tuple[int, ...], words: tuple[int, ...]) -> list[int]:
-    """There may be several, since the unused words between the sizes and the dtype may hold anything."""
-    return [at for at in range(len(words)) if words[at : at + len(run)] == run]
+def _probe_graph(torch: Any, layout: Layout) -> Layout:
+    leaf, other = _leaf(torch), _leaf(torch)
+    leaf.grad = torch.zeros_like(leaf)
+    total = leaf + other  # which saves nothing, and so calls none of the program's hooks
+    view, grad_fn = total.view(2), total.grad_fn
+    node, (first, second) = _node(grad_fn), (following for following, _ in grad_fn.next_functions)
+    words = _words(node)
+    at = next(at for at, word in enumerate(words) if _heap.peek(word, 1) == (_node(first),))
+    edge_size = (words[at + 1] - words[at]) // 2
+    _require(_word(words[at], edge_size) == _node(second))
+    return layout._replace(
+        grad=_offset_of(_autograd_meta(leaf), leaf.grad._cdata),
+        grad_fn=_offset_of(_autograd_meta(total), node),
+        base=_offset_of(_autograd_meta(view), total._cdata),
+        edges=at * _WORD,
+        edge_size=edge_size,
+        node_object=_offset_of_object(node, grad_fn),
+        variable=_offset_of(_node(first), leaf._cdata),
+    )
 
 
-def _named(columns: Iterable[list[int]], owners: list[Any], kind: Any) -> Storages:
-    handles, addresses, sizes, codes, uses = columns
-    names = {}
-    for code in set(compress(codes, sizes)):
-        owner = next(owner for owner, own, size in zip(owners, codes, sizes, strict=True) if size and own == code)
-        names[code] = {_CPU: "cpu", _CUDA: f"cuda:{code >> 8}"}.get(code & 0xFF) or str(kind.device.__get__(owner))
-    return Storages(handles, addresses, sizes, list(map(names.get, codes, repeat(""))), uses)
+def _probe_hooks(torch: Any, layout: Layout) -> Layout:
+    """Each list of hooks is the vector that goes from empty to one item."""
+    output = _leaf(torch).clone()
+    grad_fn, offsets = output.grad_fn, []
+    for register in (grad_fn.register_hook, grad_fn.register_prehook, output.register_hook):
+        before = _words(_node(grad_fn))
+        table = register(len).hooks_dict_ref()
+        after = _words(_node(grad_fn))
+        at = next(at for at in range(len(after) - 2) if not before[at] and after[at + 1] == after[at] + _WORD)
+        _require(_word(_word(after[at], 0), _WORD) == id(table))
+        offsets.append(at * _WORD)
+    return layout._replace(post_hooks=offsets[0], pre_hooks=offsets[1], tensor_hooks=offsets[2])
+
+
+@cache  # a class that is dropped would be garbage in the next capture
+def _saving_function(torch: Any) -> Any:
+    def forward(context: Any, tensor: Any) -> Any:
+        context.save_for_backward(tensor, tensor)
+        return tensor.clone()
+
+    return type("LayoutProbe", (torch.autograd.Function,), {"forward": staticmethod(forward), "__module__": __name__})
+
+
+def _probe_saved(torch: Any, layout: Layout) -> Layout:
+    _require(layout.edges)
+    pack, unpack = (lambda tensor: None), (lambda packed: packed)
+    with torch.autograd.graph.saved_tensors_hooks(pack, unpack):  # which also keeps the program's own from running
+        output = _saving_function(torch).apply(_leaf(torch))
+    context, node = output.grad_fn, _word(_autograd_meta(output), layout.grad_fn)
+    first, second = (_word(id(saved), _HEAD) for saved in context._raw_saved_tensors)
+    hooks = [_heap.peek(word, 3)[1:] for word in _words(first)].index((id(pack), id(unpack)))
+    return layout._replace(
+        context_object=_offset_of_object(node, context),
+        context_node=_offset_of(id(context), node),
+        context_saved=_offset_of(id(context), first),
+        saved_size=second - first,
+        saved_hooks=hooks * _WORD,
+    )

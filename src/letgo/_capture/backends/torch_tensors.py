@@ -1,152 +1,85 @@
-"""PyTorch's tensors, counted by storage. They are read in batches, since a job may have a hundred thousand."""
+"""Labels the tensors, storages and autograd nodes that native/heap/torch.c has read."""
 
-from itertools import compress
-from operator import ne
+from contextlib import suppress
+from math import prod
 from typing import Any
 
-from letgo._capture.backends.autograd import AutogradReader
-from letgo._capture.backends.base import describe_array, mark_if_view
-from letgo._capture.backends.torch_layout import Storages, Traits
-from letgo._capture.backends.torch_private import Internals
-from letgo._capture.draft import Draft
-from letgo._capture.labels import Labeller, class_namespace, lineage
-from letgo._model.graph import NATIVE_HELD, Label
+from letgo._capture.backends.base import BORROWED_STORAGE, describe_array, mark_if_view
+from letgo._capture.backends.torch_layout import code_of, unobserved
+from letgo._capture.draft import Draft, Family, Owner, buffer_label
+
+_DEVICE_TYPES = "cpu", "cuda", "meta", "mps", "xpu", "hip", "xla", "hpu", "mtia", "lazy", "ipu", "privateuseone"
+_NO_INDEX = 0xFF
+_UNKNOWN_ADDRESS = 1 << 62  # above every real one
 
 
-class TensorReader:
-    def __init__(self, draft: Draft, torch: Any, internals: Internals) -> None:
-        self._draft, self._torch, self._internals, self._layout = draft, torch, internals, internals.layout
-        owned = dict(draft.owned(internals.tensor_type))
-        self._nodes, self._tensors = list(owned), list(owned.values())
-        self._numbers: dict[int, int] = {}  # id() → node, made when it is first needed
-        self._buffers: dict[int, int] = {}  # by handle
-        self._borrowers: set[int] = set()
-        self._labeller = Labeller()
-        self._dispatches: dict[int, bool] = {}
-        self._autograd = AutogradReader(draft, internals, self.node_of)
-        # The base class's own accessors, which a subclass cannot intercept.
-        self._device, self._dtype, self._layout_of, self._shape, self._is_nested = (
-            getattr(internals.tensor_type, name).__get__ for name in ("device", "dtype", "layout", "shape", "is_nested")
-        )
+class TensorLabels:
+    def __init__(self, torch: Any) -> None:
+        dtypes = [value for value in list(vars(torch).values()) if type(value) is torch.dtype]
+        self._dtypes = {code_of(dtype): (str(dtype).removeprefix("torch."), dtype.itemsize) for dtype in dtypes}
+        self._device_types: dict[int, str] = {}
+        for name in _DEVICE_TYPES:
+            with suppress(RuntimeError):
+                device = torch.device(name)
+                self._device_types[code_of(device)] = device.type
 
-    def read(self) -> None:
-        traits = self._layout.traits(self._tensors)
-        self._count_native_uses(self._nodes, traits.uses, walked=True)
-        nodes, tensors, done = self._nodes[:], self._tensors[:], 0
-        while tensors or self._autograd.pending:
-            self._read_tensors(nodes, tensors, traits)
-            self._autograd.read_pending()
-            done += len(tensors)
-            nodes, tensors = self._nodes[done:], self._tensors[done:]
-            traits = self._layout.traits(tensors)
-        self._autograd.finish(zip(self._nodes, self._tensors, strict=True))
-        self._read_wrappers(dict(self._draft.owned(self._internals.storage_type)))
+    def apply(self, draft: Draft) -> None:
+        for owner in draft.owners[Family.AUTOGRAD_NODE] + draft.owners[Family.FUNCTION_CONTEXT]:
+            label = draft.labels[owner.node]
+            draft.labels[owner.node] = label._replace(role="autograd", type=label.type or "CppFunction")
+        for owner in draft.owners[Family.TORCH_STORAGE]:
+            if owner.kind is None:
+                self._label_storage(draft, owner)
+        tensors = {owner.node for owner in draft.owners[Family.TENSOR]}
+        for owner in draft.owners[Family.TENSOR]:
+            if owner.detail:
+                self._label_tensor(draft, owner)
+        for edge in [edge for edge in draft.edges if edge.source in tensors]:
+            if edge.via == "storage":
+                mark_if_view(draft, edge.source, edge.target)
+            elif edge.via == "internal" and draft.labels[edge.target].type in ("dict", "OrderedDict"):
+                while draft.excess[edge.target]:  # C++ holds a tensor's table of hooks too
+                    draft.link(edge.source, edge.target, "hooks")
 
-    def node_of(self, tensor: Any) -> int:
-        """The tensor's node. One that had no Python object gets a node now."""
-        numbers = self._numbers = self._numbers or dict(zip(map(id, self._tensors), self._nodes, strict=True))
-        node = numbers.get(id(tensor))
-        if node is None:
-            node = numbers[id(tensor)] = self._draft.add(self._labeller.of_class(type(tensor)), id(tensor))
-            self._nodes.append(node)
-            self._tensors.append(tensor)
-            self._count_native_uses([node], self._layout.traits([tensor]).uses, walked=False)
-        return node
+    def _device(self, code: int) -> str:
+        index, kind = divmod(code, 0x100)
+        name = self._device_types.get(kind, f"device{kind}")
+        return name if name == "cpu" or index == _NO_INDEX else f"{name}:{index}"
 
-    def _count_native_uses(self, nodes: list[int], counts: list[int], walked: bool) -> None:
-        """Make one node of a tensor and its Python object, with the references of both."""
-        draft = self._draft
-        for node, uses in zip(nodes, counts, strict=True) if self._internals.counts_uses else ():
-            if uses > 1:
-                if walked:
-                    draft.discount(node)
-                if not draft.excess[node]:
-                    draft.flags[node] |= NATIVE_HELD
-                draft.refcounts[node] += uses - 1
-                draft.excess[node] += uses - 1
+    def _label_storage(self, draft: Draft, storage: Owner) -> None:
+        draft.labels[storage.node] = BORROWED_STORAGE
+        if storage.bytes:
+            draft.labels[storage.node] = buffer_label("torch", self._device(storage.detail))
+            draft.addresses[storage.node], draft.sizes[storage.node] = storage.start, storage.bytes
+            draft.buffers.append(storage.node)
 
-    def _read_tensors(self, nodes: list[int], tensors: list[Any], traits: Traits) -> None:
-        draft, storages = self._draft, self._layout.storages(tensors)
-        buffers = self._buffers_of(storages)
-        draft.link_unseen(list(compress(nodes, buffers)), list(filter(None, buffers)), via="storage")
-        if lenders := self._layout.lenders(tensors):
-            self._link_lenders(lenders, dict(zip(storages.handles, buffers, strict=True)))
-        labels, sizes, described = draft.labels, draft.sizes, dict[int, tuple[Label, int]]()
-        for row, (node, like, buffer) in enumerate(zip(nodes, traits.likes, buffers, strict=True)):
-            if buffer and like in described:
-                labels[node], sizes[node] = described[like]
-            elif self._runs_python(type(tensors[row])) or self._is_nested(tensors[row]):
-                # Its shape and layout may be computed by the program's own code.
-                labels[node] = labels[node]._replace(role="array", name=self._dtype_name(tensors[row]))
-            elif buffer:
-                self._describe(node, tensors[row], storages.devices[row])
-                described[like] = labels[node], sizes[node]
-            else:
-                self._read_without_storage(node, tensors[row])
-            if buffer and sizes[node] != storages.sizes[row]:
-                mark_if_view(draft, node, buffer)
-        self._autograd.read_tensors(dict(compress(zip(nodes, tensors, strict=True), traits.in_autograd)))
-
-    def _buffers_of(self, storages: Storages) -> list[int]:
-        """Each row's node, or 0. Only a storage with several uses can come up again."""
-        draft, known = self._draft, self._buffers
-        handles, addresses, sizes, devices, uses = storages
-        sole = [size and count == 1 for size, count in zip(sizes, uses, strict=True)]
-        places, starts, lengths = list(compress(devices, sole)), compress(addresses, sole), compress(sizes, sole)
-        added = iter(draft.add_buffers("torch", places, starts, lengths, NATIVE_HELD))
-        buffers = [next(added) if is_sole else 0 for is_sole in sole]
-        for row in compress(range(len(sole)), map(ne, map(bool, sizes), sole)):
-            if handles[row] not in known:
-                known[handles[row]] = draft.add_buffer("torch", devices[row], addresses[row], sizes[row], uses[row])
-                draft.flags[known[handles[row]]] |= NATIVE_HELD
-            buffers[row] = known[handles[row]]
-        return buffers
-
-    def _link_lenders(self, lenders: list[tuple[int, Any]], buffers: dict[int, int]) -> None:
-        for handle, lender in lenders:
-            if (buffer := buffers.get(handle)) and buffer not in self._borrowers:
-                self._borrowers.add(buffer)
-                if (node := self._draft.adopt(lender)) is not None:
-                    self._draft.link(buffer, node, "lender")
-
-    def _dtype_name(self, tensor: Any) -> str:
-        return str(self._dtype(tensor)).removeprefix("torch.")
-
-    def _describe(self, node: int, tensor: Any, device: str) -> None:
-        shape = self._shape(tensor)
-        size = shape.numel() * self._dtype(tensor).itemsize
-        describe_array(self._draft, node, self._dtype_name(tensor), shape, device, size)
-
-    def _read_without_storage(self, node: int, tensor: Any) -> None:
-        draft, device, layout = self._draft, str(self._device(tensor)), str(self._layout_of(tensor))
-        self._describe(node, tensor, device)
-        if layout == "torch.strided" or device == "meta":
+    def _label_tensor(self, draft: Draft, tensor: Owner) -> None:
+        node, (dtype_code, device_code, shape, is_opaque) = tensor.node, tensor.detail
+        (dtype, item_bytes), device = self._dtypes.get(dtype_code, ("", 0)), self._device(device_code)
+        if shape is None or min(shape, default=0) < 0:  # nested, or symbolic
+            draft.labels[node] = draft.labels[node]._replace(role="array", name=dtype)
             return
-        if not layout.startswith("torch.sparse"):
-            opaque = draft.add_buffer("torch", device, (1 << 62) + (id(tensor) << 16), draft.sizes[node])
-            draft.link(node, opaque, via="storage")
-            return
-        parts = self._internals.sparse_parts(tensor, layout)
-        for buffer in filter(None, self._buffers_of(self._layout.storages(parts))):
+        describe_array(draft, node, dtype, shape, device, prod(shape) * item_bytes)
+        if is_opaque and draft.sizes[node]:
+            count, address = draft.counts[node], _UNKNOWN_ADDRESS + (draft.addresses[node] << 12)
+            buffer = draft.add_buffer("torch", device, address, draft.sizes[node] * count, count)
             draft.link(node, buffer, via="storage")
-            # The aliases made here, and the inner tensors, are not holders.
-            while draft.excess[buffer]:
-                draft.discount(buffer)
 
-    def _read_wrappers(self, wrappers: dict[int, Any]) -> None:
-        """Once made, a storage's Python object lives as long as the storage, whether or not anyone refers to it."""
-        draft, storages = self._draft, self._layout.wrapped(list(wrappers.values()))
-        rows = zip(wrappers, storages.handles, storages.uses, self._buffers_of(storages), strict=True)
-        for node, handle, uses, buffer in rows:
-            if handle and uses != 1:
-                draft.discount(node)
-            if buffer and draft.refcounts[node]:
-                draft.link(node, buffer, via="storage")
-            elif buffer:
-                draft.discount(buffer)
 
-    def _runs_python(self, kind: type) -> bool:
-        if id(kind) not in self._dispatches:
-            own = (parent for parent in lineage(kind) if parent is not self._torch.Tensor)
-            self._dispatches[id(kind)] = any("__torch_dispatch__" in class_namespace(parent) for parent in own)
-        return self._dispatches[id(kind)]
+def ask_for_storages(draft: Draft, torch: Any, tensor_base: Any) -> None:
+    """For a torch whose objects cannot be read in place. Its accessors for autograd are not safe beside threads."""
+    buffers: dict[int, int] = {}
+    with unobserved(torch):
+        for node, tensor in draft.owned(tensor_base):
+            with suppress(RuntimeError):  # it has no storage, or one without data
+                storage = tensor_base.untyped_storage(tensor)
+                address, size, device = storage.data_ptr(), storage.nbytes(), str(storage.device)
+                dtype, shape = tensor_base.dtype.__get__(tensor), tensor_base.shape.__get__(tensor)
+                describe_array(
+                    draft, node, str(dtype).removeprefix("torch."), shape, device, shape.numel() * dtype.itemsize
+                )
+                if address and size:
+                    if storage._cdata not in buffers:
+                        buffers[storage._cdata] = draft.add_buffer("torch", device, address, size)
+                    draft.link(node, buffers[storage._cdata], via="storage")
+                    mark_if_view(draft, node, buffers[storage._cdata])
