@@ -14,6 +14,7 @@ from letgo._model.places import library_of
 _BOUNDED = 1000
 _COSTS = {"plumbing": 0, "storage": 0, "key": 3, "field": 2, "internal": 2, "native": 2}
 _PRICES = _COSTS, _BOUNDED, REGISTRY
+_MAX_OWN_VIEWS = 8  # of one buffer, that a piece of garbage is taken to have made itself
 _library_of = cache(library_of)
 
 
@@ -67,7 +68,7 @@ class Reachability:
     def _is_lent(self, node: int) -> bool:
         """A buffer that C++ holds and many dead arrays look into, such as a gradient bucket, is not theirs."""
         held = self.links.nodes[node]
-        return held.label.role == "buffer" and held.excess > 0 and len(self.links.incoming[node]) > 8
+        return held.label.role == "buffer" and held.excess > 0 and len(self.links.incoming[node]) > _MAX_OWN_VIEWS
 
     def _spread_from(self, candidates: Iterable[int]) -> None:
         """Take as roots first those that nothing refers to, and then those that these do not reach."""

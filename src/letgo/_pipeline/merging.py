@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from letgo._judge.rules import after_failed_command
 from letgo._model.logbook import Logbook
-from letgo._model.report import Limit, Report, ranked
+from letgo._model.report import Report, ranked
 from letgo._pipeline.ranks import rank_of, with_rank
+from letgo._render.ranks import earlier_runs, numbered
 
 _MAX_NAMED = 16
 
@@ -40,11 +41,7 @@ def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None
     reports = _numbered([_after_failure(m) if statuses.get(m.log.job) else m.report for m in kept], _world_size(kept))
     if not left_out:
         return reports
-    message = (
-        f"This is the latest run. {len(left_out):,} earlier one{'s were' if left_out[1:] else ' was'} left out: "
-        f"to read one, name its folder or its files, such as {left_out[0]}-*."
-    )
-    return [replace(report, limits=(*report.limits, Limit("earlier_runs", message))) for report in reports]
+    return [replace(report, limits=(*report.limits, earlier_runs(left_out))) for report in reports]
 
 
 def _runs(members: Sequence[Member]) -> list[list[Member]]:
@@ -119,6 +116,5 @@ def _numbered(reports: Sequence[Report], world_size: int) -> list[Report]:
     others.sort(key=lambda report: (report.processes[0].host, report.processes[0].pid))
     others = [with_rank(report, next(free)) for report in others]
     named = sorted(sorted(others, key=lambda report: report.verdict != "fail")[:_MAX_NAMED], key=rank_of)
-    names = (f"{p.rank} is pid {p.pid} on {p.host}" for report in named for p in report.processes)
-    limit = Limit("numbered", f"Processes with no rank were numbered: {', '.join(names)}.")
+    limit = numbered([process for report in named for process in report.processes])
     return [*placed, *(replace(report, limits=(*report.limits, limit)) for report in others)]

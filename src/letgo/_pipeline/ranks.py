@@ -10,10 +10,9 @@ from letgo._judge.rules import judge
 from letgo._model.exhibits import Exhibits, RankTotal
 from letgo._model.facts import HeavyRank
 from letgo._model.observation import Observation
-from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Limit, Process, Report, Verdict, fingerprint, ranked
-from letgo._model.units import format_bytes
 from letgo._observe.native.lines import OTHERS
+from letgo._render import ranks as words
 from letgo._render.findings import describe
 
 MAX_DRAWN_RANKS, MAX_WORDINGS, MAX_WORLD_SIZE = 4, 3, 1 << 20
@@ -30,7 +29,7 @@ def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
     findings = list(_findings(reports, ranks))
     findings += _heavy_ranks(reports, findings)
     processes = tuple(process for report in reports for process in report.processes)
-    count = _count(reports, ranks)
+    count = words.subject(len({(each.host, each.pid) for each in processes if each.pid}), len(ranks), len(reports))
     limits = (*gaps, *_limits(reports, ranks))
     return Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
 
@@ -42,16 +41,6 @@ def verdict_on_node(report: Report, supervisor: Process) -> Verdict:
     if 0 < local_size <= len(ranks) or (not local_size and supervisor.world_size > 1):
         report = replace(report, limits=tuple(limit for limit in report.limits if limit.code != "missing_ranks"))
     return report.verdict
-
-
-def _count(reports: Sequence[Report], ranks: set[int]) -> str:
-    """A process may leave both captures and a ledger, and a rank may have several processes."""
-    processes = {(process.host, process.pid) for report in reports for process in report.processes if process.pid}
-    if len(processes) > len(ranks):
-        return f"{len(processes):,} processes"
-    if len(ranks) > 1:
-        return f"{len(ranks):,} ranks"
-    return "1 process" if processes else f"{len(reports):,} reports"
 
 
 def rank_of(report: Report) -> int:
@@ -87,20 +76,15 @@ def _findings(reports: Sequence[Report], ranks: set[int]) -> Iterator[Finding]:
 
 
 def _merged(group: list[tuple[int, Finding]], all_ranks: set[int]) -> Finding:
-    """The worst rank speaks for all, so sizes are one rank's and never a sum."""
+    """Take the finding of the worst rank, so that sizes are one rank's and never a sum."""
     group = [pair for pair in group if pair[1].severity == "error"] or group
     rank, worst = max(group, key=lambda pair: (pair[1].bytes_held, bool(pair[1].culprits)))
     ranks = sorted({rank for rank, _ in group})
     sizes = [finding.bytes_held for _, finding in group]
-    details = []
-    if 2 * len(ranks) <= len(all_ranks):
-        details.append(f"Only {format_ranks(ranks)} of {len(all_ranks):,}: look at what differs there.")
-    elif len(ranks) < len(all_ranks):
-        details.append(f"Not on {format_ranks(sorted(all_ranks.difference(ranks)))}.")
-    if len(ranks) > 1 and worst.bytes_held > MIN_ODD_RANK_RATIO * median_low(sizes):
-        details.append(f"These figures are rank {rank}'s; the median rank has {format_bytes(median_low(sizes))}.")
-    elif len(ranks) > 1 and min(sizes) < max(sizes):
-        details.append(f"These figures are rank {rank}'s; the least on any is {format_bytes(min(sizes))}.")
+    details = words.spread(ranks, all_ranks)
+    if len(ranks) > 1 and min(sizes) < max(sizes):
+        odd = worst.bytes_held > MIN_ODD_RANK_RATIO * median_low(sizes)
+        details += (words.whose_figures(rank, median_low(sizes) if odd else min(sizes), odd),)
     culprits = worst.culprits or next((finding.culprits for _, finding in group if finding.culprits), ())
     return replace(worst, ranks=tuple(ranks), culprits=culprits, details=(*worst.details, *details))
 
@@ -132,8 +116,7 @@ def _missing(reports: Sequence[Report]) -> Iterator[Limit]:
     # Snapshots state no world size, and people often record only some ranks.
     expected = range(min(stated, MAX_WORLD_SIZE)) if stated > 1 else range(min(ranks), min(max(ranks), MAX_WORLD_SIZE))
     if absent := [rank for rank in expected if rank not in ranks]:
-        message = f"Nothing could be read for {format_ranks(absent)}. Copy each host's files into one folder."
-        yield Limit("missing_ranks", message, inconclusive=stated > 1)
+        yield words.missing_ranks(absent, inconclusive=stated > 1)
 
 
 def _limits(reports: Sequence[Report], all_ranks: set[int]) -> Iterator[Limit]:
@@ -144,11 +127,9 @@ def _limits(reports: Sequence[Report], all_ranks: set[int]) -> Iterator[Limit]:
     for wordings in by_code.values():
         if len(wordings) > MAX_WORDINGS:  # they differ in their figures
             first = max(wordings, key=lambda limit: limit.inconclusive)
-            example = replace(first, message=f"{first.message} (The figures are rank {min(wordings[first])}'s.)")
-            wordings = {example: set().union(*wordings.values())}
-        for limit, ranks in wordings.items():
-            where = "" if ranks == all_ranks else f"On {format_ranks(sorted(ranks))}: "
-            yield replace(limit, message=where + limit.message)
+            yield words.on_ranks(first, set().union(*wordings.values()), all_ranks, example=min(wordings[first]))
+        else:
+            yield from (words.on_ranks(limit, ranks, all_ranks) for limit, ranks in wordings.items())
 
 
 def _account(reports: Sequence[Report]) -> dict[str, Account]:
@@ -163,7 +144,7 @@ def _account(reports: Sequence[Report]) -> dict[str, Account]:
         for account in accounts[device]:
             lines.update(account.lines)
         if accounts[device][1:]:
-            del lines[OTHERS]  # they may be one another
+            del lines[OTHERS]  # each process counts the job's others there
         allocated, reserved = (sum(getattr(a, name) for a in accounts[device]) for name in ("allocated", "reserved"))
         merged[device] = Account(allocated, reserved, dict(lines))
     return merged

@@ -10,9 +10,7 @@ from typing import Any
 from letgo._capture.labels import OWN_FOLDER
 from letgo._formats.snapshot.stacks import Stacks
 from letgo._model.capture import Origin
-from letgo._model.history import Stack
-from letgo._model.places import library_of
-from letgo._model.stacks import program_frames
+from letgo._model.stacks import blamed_frames
 
 
 class _LazyInductor:
@@ -46,12 +44,6 @@ def origins_in(segments: list[dict[str, Any]], buffers: Collection[tuple[str, in
                 addresses[device, stacks.number(block.get("frames"))].append(block["address"])
     table = stacks.all()
     for (device, number), found in addresses.items():
-        if lines := _lines(table[number]):
+        stack = tuple(takewhile(lambda frame: not frame.file.startswith(OWN_FOLDER), table[number]))
+        if lines := blamed_frames(stack):
             yield Origin(device, tuple(found), lines)
-
-
-def _lines(stack: Stack) -> Stack:
-    """The allocating line and, if that is a library's, the user's line that led there."""
-    frames = program_frames(tuple(takewhile(lambda frame: not frame.file.startswith(OWN_FOLDER), stack)))
-    own = [frame for frame in frames if not library_of(frame.file)]
-    return tuple(dict.fromkeys([*frames[:1], *own[:1]]))

@@ -9,10 +9,10 @@ from typing import Any
 from letgo._capture.backends.torch_cuda import current_device, rejecting_devices, size_and_cap
 from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import read_counters
+from letgo._model.history import Frame
 from letgo._model.logbook import Refusal
-from letgo._model.places import library_of
 from letgo._model.report import Culprit
-from letgo._model.stacks import is_plumbing
+from letgo._model.stacks import allocation_culprits, is_plumbing
 from letgo._session.job.oom_errors import OomError, read_oom
 
 _MAX_CHAIN = 16
@@ -73,9 +73,6 @@ def _totals(device: str, allocator: str = "") -> tuple[int, int]:
 
 
 def _lines(frames: Iterable[tuple[FrameType, int]]) -> tuple[Culprit, ...]:
-    """The line that asked, and the user's line that led there. Frames are innermost first."""
-    places = [(frame.f_code.co_filename, line or 0, frame.f_code.co_qualname) for frame, line in frames]
-    places = [place for place in places if not place[0].startswith(OWN_FOLDER) and not is_plumbing(place[0])]
-    own = [place for place in places if not library_of(place[0])]
-    chosen = dict.fromkeys(places[:1] + own[:1])
-    return tuple(Culprit(*place, "allocation", caller=at > 0) for at, place in enumerate(chosen))
+    """Frames are innermost first."""
+    stack = (Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_qualname) for frame, line in frames)
+    return allocation_culprits(tuple(f for f in stack if not f.file.startswith(OWN_FOLDER) and not is_plumbing(f.file)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._model.units import MIB
+from letgo._observe.trend import low_water, trend_of
 from letgo._session.budget import PLANS
 
 # A job opens as the shortest checks do. It has no end to plan for, so round lengths follow, which cancel round periods.
@@ -83,9 +84,10 @@ class _Track:
     @property
     def keeps_rising(self) -> bool:
         levels = self.levels(_WINDOW * _WINDOWS)
-        lows = [min(levels[at : at + _WINDOW]) for at in range(0, len(levels), _WINDOW)]
-        least = max(1, (lows[-1] - lows[0]) // 10)  # one jump among creep is not a steady rise
-        return len(levels) == _WINDOW * _WINDOWS and all(after - before >= least for before, after in pairwise(lows))
+        if len(levels) < _WINDOW * _WINDOWS:
+            return False
+        lows = low_water(levels)
+        return trend_of(lows, max(1, sum(lows.gains) // 10)).lasting  # one jump among creep is not a steady rise
 
     @property
     def period(self) -> int:
