@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 
 from letgo._formats import snapshot
-from letgo._observe import snapshot as history
+from letgo._pipeline.snapshots import analyze_snapshots
 
 _processes = itertools.count(1)
 
@@ -86,7 +86,7 @@ def save(data, path):
 
 
 def report_on(folder, *snapshots):
-    return history.analyze([snapshot.load(save(data, folder / "snapshot.pickle")) for data in snapshots])
+    return analyze_snapshots([snapshot.load(save(data, folder / "snapshot.pickle")) for data in snapshots])
 
 
 def record(program, max_entries=None, scale=4096, stacks=True):

@@ -6,7 +6,7 @@ import pytest
 from support import MIB, run_python
 
 from letgo._formats import snapshot
-from letgo._observe import snapshot as history
+from letgo._pipeline.snapshots import analyze_snapshots
 
 DATA = Path(__file__).parent / "data"
 
@@ -19,7 +19,7 @@ def report_on(request, tmp_path):
             path = tmp_path / "snapshot.pickle"
             done = run_python(DATA / "programs" / program, scenario, path, env=env)
             assert done.returncode == 0, done.stderr
-        return history.analyze([snapshot.load(path)])
+        return analyze_snapshots([snapshot.load(path)])
 
     return report
 

@@ -8,14 +8,14 @@ import pytest
 from support import MIB, run_letgo, run_python
 
 from letgo._formats import snapshot
-from letgo._observe import snapshot as history
+from letgo._pipeline.snapshots import analyze_snapshots
 
 DATA = Path(__file__).parent / "data"
 
 
 @functools.cache
 def report(name):
-    return history.analyze([snapshot.load(DATA / f"{name}.pickle.gz")])
+    return analyze_snapshots([snapshot.load(DATA / f"{name}.pickle.gz")])
 
 
 def place(finding):

@@ -7,7 +7,7 @@ from recording import Recorder, report_on, save, stack
 from support import MIB
 
 from letgo._formats import snapshot
-from letgo._observe import snapshot as history
+from letgo._observe.snapshot.processes import by_process
 
 KEEP = stack("job.py:12:log", "job.py:30:<module>")
 LAYER = stack("model.py:5:forward", "lib/site-packages/torch/nn/modules/module.py:9:_call_impl", "job.py:29:<module>")
@@ -56,7 +56,7 @@ def test_a_leak_that_the_history_shows_is_reported_once(tmp_path, max_entries):
 def test_processes_are_told_apart_and_put_in_order(tmp_path):
     (early, late), (other,) = snapshots(KEEP, [5, 10], True), snapshots(KEEP, [7], True)
     loaded = [snapshot.load(save(data, tmp_path / "file")) for data in (late, other, early)]
-    assert history.by_process(loaded) == [[2, 0], [1]]
+    assert by_process(loaded) == [[2, 0], [1]]
 
 
 def test_a_later_run_with_the_same_addresses_is_another_process(tmp_path):
@@ -64,9 +64,9 @@ def test_a_later_run_with_the_same_addresses_is_another_process(tmp_path):
     rerun = copy.deepcopy(first)
     for event in rerun["device_traces"][0]:
         event["time_us"] += 3_600_000_000
-    assert history.by_process([snapshot.load(save(data, tmp_path / "file")) for data in (first, rerun)]) == [[0], [1]]
+    assert by_process([snapshot.load(save(data, tmp_path / "file")) for data in (first, rerun)]) == [[0], [1]]
 
 
 def test_a_history_that_has_wrapped_since_is_the_same_process(tmp_path):
     taken = snapshots(KEEP, [5, 50], True, Recorder(40))
-    assert history.by_process([snapshot.load(save(data, tmp_path / "file")) for data in taken]) == [[0, 1]]
+    assert by_process([snapshot.load(save(data, tmp_path / "file")) for data in taken]) == [[0, 1]]

@@ -13,7 +13,7 @@ from recording import Recorder, report_on, save, stack
 from support import MIB
 
 from letgo._formats import snapshot
-from letgo._observe import snapshot as history
+from letgo._pipeline.snapshots import analyze_snapshots
 
 LEAK = pickle.loads(gzip.decompress((Path(__file__).parent / "data/leak.pickle.gz").read_bytes()))
 
@@ -35,20 +35,20 @@ def edited(change):
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_every_pickle_protocol(tmp_path, protocol):
     (tmp_path / "file").write_bytes(pickle.dumps(LEAK, protocol))
-    assert answer(history.analyze([snapshot.load(tmp_path / "file")])) == RIGHT
+    assert answer(analyze_snapshots([snapshot.load(tmp_path / "file")])) == RIGHT
 
 
 def test_saved_with_torch_save(tmp_path):
     import torch
 
     torch.save(LEAK, tmp_path / "snapshot.pt")
-    assert answer(history.analyze([snapshot.load(tmp_path / "snapshot.pt")])) == RIGHT
+    assert answer(analyze_snapshots([snapshot.load(tmp_path / "snapshot.pt")])) == RIGHT
 
 
 def test_zipped_for_a_bug_report(tmp_path):
     with zipfile.ZipFile(tmp_path / "snapshot.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("snapshot.pickle", pickle.dumps(LEAK))
-    assert answer(history.analyze([snapshot.load(tmp_path / "snapshot.zip")])) == RIGHT
+    assert answer(analyze_snapshots([snapshot.load(tmp_path / "snapshot.zip")])) == RIGHT
 
 
 def test_from_a_pipe():
@@ -122,7 +122,7 @@ def test_exhibits_are_bounded(tmp_path):
         recorder.alloc(512 * (1 + index % 7), stack(f"job.py:{index % 300}:work"))
     spike = recorder.alloc(1 << 40, stack("job.py:999:spike"))
     recorder.free(spike)
-    exhibits = history.analyze([snapshot.load(save(recorder.snapshot(), tmp_path / "file"))]).exhibits
+    exhibits = analyze_snapshots([snapshot.load(save(recorder.snapshot(), tmp_path / "file"))]).exhibits
     (timeline,) = exhibits.timelines
     assert len(timeline.positions) <= 2000 and len(timeline.series) <= 12
     assert len(exhibits.segments) <= 4096 and len(exhibits.breakdowns[0].shares) <= 21

@@ -12,7 +12,7 @@ from recording import Recorder, report_on, stack
 
 from letgo._formats import snapshot
 from letgo._model.errors import InputError
-from letgo._observe import snapshot as history
+from letgo._pipeline.snapshots import analyze_snapshots
 from letgo._render.json import report_to_dict
 from letgo._render.text import render_text
 
@@ -84,7 +84,7 @@ def test_any_history(tmp_path, phases, max_entries, compared):
 def answers_or_refuses(path, content):
     path.write_bytes(content)
     try:
-        report = history.analyze([snapshot.load(path)])
+        report = analyze_snapshots([snapshot.load(path)])
     except InputError as error:
         return "\n" not in str(error)
     return bool(render_text(report) and json.dumps(report_to_dict(report), allow_nan=False))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from letgo._judge.policy import INTERVALS, LONGEST_PERIOD, Policy
 from letgo._judge.rules import is_leaking
-from letgo._model.doubts import BudgetSpent, Climb, Doubt, TooFewReadings, TooFewSteps
+from letgo._model.doubts import BudgetSpent, Climb, Doubt, TooFewReadings, TooFewSteps, TooLittleHistory
+from letgo._model.facts import Expected
 from letgo._model.judgement import Judged
 from letgo._model.logbook import Logbook
 
@@ -29,3 +30,25 @@ def doubts_about_steps(judged: Sequence[Judged], policy: Policy, log: Logbook, c
     if climbs:
         return list(climbs)
     return [TooFewSteps(began_late=True)] if log.cut_short and not log.ceilings else []
+
+
+def doubt_about_history(
+    recorded: bool, events: int, loops: int, undecided: bool, judged: Sequence[Judged]
+) -> TooLittleHistory | None:
+    """About one device. `undecided` says that something was kept at each step, of too few to judge."""
+    if not recorded:
+        return TooLittleHistory("events")
+    one_request = loops == 1 and any(seen.fact(Expected) == Expected("generating") for seen, _ in judged)
+    return TooLittleHistory("steps", events) if not loops or undecided or one_request else None
+
+
+def doubt_about_gains(judged: Sequence[Judged]) -> TooLittleHistory | None:
+    """Where earlier snapshots stand in for a history."""
+    return None if all(each.is_error for each in judged) else TooLittleHistory("snapshots")
+
+
+def doubts_about_devices(doubts: Sequence[TooLittleHistory | None]) -> list[Doubt]:
+    """A process often touches a second device once, which says nothing against the one that it works on."""
+    idle = [doubt is not None and doubt.lacks != "snapshots" for doubt in doubts]
+    kept = (doubt for doubt, is_idle in zip(doubts, idle, strict=True) if doubt and (all(idle) or not is_idle))
+    return list(dict.fromkeys(kept)) if doubts else [TooLittleHistory("blocks")]

@@ -74,6 +74,19 @@ ONE_OFF_RISES = 2  # a last evaluation and a last save may each keep memory for 
 MIN_CLIMB_BYTES = 8 * MIB  # in the other rises; the host's total creeps by less in a healthy job
 MIN_RECENT_SHARE = 1 / 8  # of the climb, in the later half of the readings; with less it has levelled off
 
+# Snapshots.
+
+MIN_LOOP_STEPS = 3  # to call something a loop; two repeats show no period
+MIN_KEPT_STEPS = 4  # that left a block: the first step's state and the last two steps' results make three
+MIN_IRREGULAR_STEPS = 6  # for a pattern with gaps, which needs three steps in each half of the history
+MIN_BURST_STEPS = 3  # whose blocks are freed at once; a variable that is rebound keeps two steps' alive
+MIN_GRAPH_BLOCKS = 4  # per step from inside a model, to suggest a kept graph; a kept output is one or two
+MIN_NEW_BLOCKS = 3  # between snapshots; an input and an output that are in flight make two
+MAX_SCALAR_BLOCK_RATE = 16 * KIB  # MAX_RECORD_RATE for scalars, which a snapshot rounds up to 512 bytes each
+MIN_LISTED_BYTES = MIB  # to list what is kept for no known step rate; every program has smaller buffers
+MIN_PINNED_BYTES = 128 * MIB  # to mention fragmentation; a few half-used segments of 20 MiB are normal
+MIN_PINNED_SHARE = 0.25  # of the reserve, for the same; a large reserve has large gaps as a matter of course
+
 # Running out of memory. Every job has some gaps and overhead: up to these shares they are not why it died.
 
 ORDINARY_SHARES = {"leak": 0.01, "garbage": 0.01, "fragmentation": 0.05, "other_process": 0.10}

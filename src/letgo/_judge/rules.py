@@ -1,5 +1,6 @@
 """Sets every kind and severity. An observation is an error unless a rule here gives it an excuse."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from letgo._judge import policy as limit
@@ -24,16 +25,24 @@ def judge(seen: Observation, policy: Policy) -> Judgement:
         return Judgement(kind, Excuse.ALLOWED, threshold=policy.allowance)
     if kind == "cycle":
         return Judgement(kind, _cycle_excuse(seen, policy))
+    if kind in ("fragmentation", "graph_pool"):
+        return Judgement(kind, Excuse.RESERVED)
+    if kind == "late_free":
+        return Judgement(kind, Excuse.COLLECTED if _is_slight_garbage(seen) else None)
     if kind == "retained":
         return Judgement(kind, None if policy.strict else _retained_excuse(seen, policy))
     if _is_record(seen, policy):
-        return Judgement(kind, Excuse.RECORD, threshold=limit.MAX_RECORD_RATE)
+        return Judgement(kind, Excuse.RECORD, threshold=_max_record_rate(seen))
     return Judgement(kind, _growth_excuse(seen, policy))
 
 
 def kind_of(seen: Observation) -> Kind:
     if seen.holder == "cycle":
         return "cycle"
+    if seen.has(facts.PinnedSegments, facts.GraphPools):
+        return "graph_pool" if seen.has(facts.GraphPools) else "fragmentation"
+    if seen.grows and seen.has(facts.FreedInBursts):
+        return "late_free"
     if seen.holder == "unknown" and (seen.grows or seen.has(facts.Target)):
         return "unknown_holder"
     return "growth" if seen.grows else "retained"
@@ -58,6 +67,11 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
     return None
 
 
+def _is_slight_garbage(seen: Observation) -> bool:
+    """Whether memory that waits to be freed is too little to matter, as a pile and for each step."""
+    return seen.bytes_held < limit.MIN_CYCLE_BYTES and seen.trend.rate <= _max_record_rate(seen)
+
+
 def one_off_floor(seen: Observation) -> int:
     """The bytes from which this cycle is an error even if it happens only once."""
     return limit.MIN_KNOWN_CYCLE_BYTES if seen.has(facts.KnownLeak) else limit.MIN_CYCLE_BYTES
@@ -73,8 +87,14 @@ def _retained_excuse(seen: Observation, policy: Policy) -> Excuse:
 
 def _is_record(seen: Observation, policy: Policy) -> bool:
     """Nobody means to keep an autograd graph or native memory, however small."""
-    plain = seen.holder == "root" and not seen.has(facts.ThroughNative, facts.NativeShare, facts.ArrayOverhead)
-    return plain and policy.allowance is None and _gross_rate(seen) <= limit.MAX_RECORD_RATE
+    arrays = seen.holder == "root" or seen.has(facts.KeptBlocks)
+    plain = arrays and not seen.has(facts.ThroughNative, facts.NativeShare, facts.ArrayOverhead)
+    return plain and policy.allowance is None and _gross_rate(seen) <= _max_record_rate(seen)
+
+
+def _max_record_rate(seen: Observation) -> int:
+    kept = seen.fact(facts.KeptBlocks)
+    return limit.MAX_SCALAR_BLOCK_RATE if kept and kept.scalars else limit.MAX_RECORD_RATE
 
 
 def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
@@ -129,6 +149,19 @@ def is_worth_reporting(judged: Judged) -> bool:
     if seen.holder == "cycle":
         return seen.bytes_held >= limit.MIN_NOTED_CYCLE_BYTES
     return seen.cut is not None and (seen.trend.lasting or seen.has(facts.Bounded))
+
+
+def is_listed_for_snapshot(judged: Judged, failures: Sequence[Judged]) -> bool:
+    """Whether a snapshot's report lists it. Every history has small caches, and every reserve has gaps."""
+    seen = judged.seen
+    if pinned := seen.fact(facts.PinnedSegments):
+        large = seen.bytes_held >= max(limit.MIN_PINNED_BYTES, limit.MIN_PINNED_SHARE * pinned.reserved)
+        return large or any(judgement.cause == "fragmentation" for _, judgement in failures)
+    if change := seen.fact(facts.BlockCounts):
+        return change.gain >= limit.MIN_LISTED_BYTES
+    return (
+        judged.judgement.excuse in (None, Excuse.RECORD, Excuse.RESERVED) or seen.bytes_held >= limit.MIN_LISTED_BYTES
+    )
 
 
 # A process stores its finished report. These two rules apply what is learnt only afterwards.

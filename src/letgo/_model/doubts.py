@@ -1,6 +1,7 @@
 """The reasons for which a run with no error still cannot pass."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from letgo._model.logbook import Gap
 from letgo._model.report import Process
@@ -72,4 +73,23 @@ class TooFewSteps:
     began_late: bool = False  # the job was long enough, but the rise began near its end
 
 
-Doubt = BadStatus | NoStatus | Unclosed | Crashed | Missed | Climb | TooFewReadings | BudgetSpent | TooFewSteps
+@dataclass(frozen=True)
+class TooLittleHistory:
+    """Snapshots cannot show whether anything grows."""
+
+    lacks: Literal["blocks", "events", "steps", "snapshots"]
+    events: int = 0
+
+
+Doubt = (
+    TooLittleHistory
+    | BadStatus
+    | NoStatus
+    | Unclosed
+    | Crashed
+    | Missed
+    | Climb
+    | TooFewReadings
+    | BudgetSpent
+    | TooFewSteps
+)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from letgo._model.graph import Node
+from letgo._model.history import Frame
 from letgo._model.observation import Cut, Fact, LevelsOff, Observation
 from letgo._model.series import Trend
 from letgo._model.shortage import Shortage
@@ -117,6 +118,69 @@ class LibraryCache(LevelsOff):
 @dataclass(frozen=True)
 class GpuWarmUp(LevelsOff):
     novelty: Literal["streams", "shapes", "kernels"]  # what the GPU met for the first time as it rose
+
+
+# From a snapshot.
+
+Purpose = Literal["", "levels_off", "replaces", "finished", "generating", "outer_loop", "graphs", "sweep"]
+
+
+@dataclass(frozen=True)
+class KeptBlocks(Fact):
+    """Blocks that outlive the step which allocated them."""
+
+    count: int
+    older: int  # of those, from before the history
+    steps: int
+    lines: int  # that allocated them
+    like_graph: bool  # each step leaves many from inside a model
+    scalars: bool  # each is of the allocator's least size
+    swelling: bool  # one tensor is replaced by a larger one
+    at_failure: bool  # they were counted when a request failed
+
+
+@dataclass(frozen=True)
+class FreedInBursts(Fact):
+    count: int = 1
+    lines: frozenset[Frame | None] = frozenset()  # that freed them
+
+
+@dataclass(frozen=True)
+class Expected(LevelsOff):
+    """The history shows what the blocks are kept for."""
+
+    purpose: Purpose
+
+
+@dataclass(frozen=True)
+class BlockCounts(Fact):
+    counts: tuple[int, ...]  # of one line's blocks, in each snapshot
+    gain: int  # bytes, from the first to the last
+
+
+@dataclass(frozen=True)
+class PinnedSegments(Fact):
+    sizes: tuple[int, ...]  # of those that have most of the free bytes
+    blocks: int  # in use in those
+    used: int
+    largest_gap: int
+    reserved: int  # on the device
+
+
+@dataclass(frozen=True)
+class GraphPools(Fact):
+    count: int
+    free: int
+
+
+@dataclass(frozen=True)
+class Reserve(Fact):
+    """Where the allocator's unused bytes were, at a failed request."""
+
+    pending: int  # freed, and waiting for another stream
+    free_in_graph_pools: int
+    free_in_pools: int
+    expandable: bool
 
 
 # From `why`.

@@ -18,6 +18,7 @@ class Excuse(Enum):
     SMALL = auto()
     ONE_OFF = auto()  # a cycle that was left once
     COLLECTED = auto()  # the collector keeps up with it
+    RESERVED = auto()  # free memory that the allocator keeps
     SHELL = auto()
     ALLOWED = auto()  # by the user's allowance
 

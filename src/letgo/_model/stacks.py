@@ -25,11 +25,11 @@ def program_frames(stack: Stack) -> Stack:
     return tuple(frame for frame in stack if not is_plumbing(frame.file)) or stack[:1]
 
 
-def blamed_frames(stack: Stack) -> Stack:
-    """The allocating line and, if that is a library's, the user's line that led there."""
+def blamed_frames(stack: Stack, own_lines: int = 1) -> Stack:
+    """The allocating line, and the innermost of the user's own lines, of which it may be the first."""
     frames = program_frames(stack)
-    own = [frame for frame in frames if not library_of(frame.file)]
-    return tuple(dict.fromkeys([*frames[:1], *own[:1]]))
+    own = list(dict.fromkeys(frame for frame in frames if not library_of(frame.file)))
+    return tuple(dict.fromkeys([*frames[:1], *own[:own_lines]]))
 
 
 def allocation_culprits(stack: Stack) -> tuple[Culprit, ...]:

@@ -15,11 +15,13 @@ from letgo._model.doubts import (
     NoStatus,
     TooFewReadings,
     TooFewSteps,
+    TooLittleHistory,
     Unclosed,
 )
 from letgo._model.logbook import Gap
 from letgo._model.report import Limit, Process
 from letgo._model.units import format_bytes
+from letgo._render.snapshot_limits import history_words
 
 _MAX_ALIKE = 3  # a thousand ranks may end in the same way
 NO_STEPS = Limit(
@@ -44,6 +46,8 @@ def limits_for(doubts: Iterable[Doubt]) -> tuple[Limit, ...]:
 
 def _words(doubt: Doubt) -> tuple[str, str]:
     match doubt:
+        case TooLittleHistory():
+            return history_words(doubt)
         case BadStatus(status, steps, error):
             how = f"ended in {error}, with status {status}" if error else _ending(status)
             when = ", and no step was on record" if steps == 0 else ""

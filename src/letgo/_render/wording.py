@@ -29,3 +29,7 @@ def roughly(steps: int) -> str:
     """`about 1,900 steps`: two digits are all that a forecast has."""
     steps = max(1, round(steps, 2 - len(str(steps))))
     return f"about {steps:,} step{'s' * (steps > 1)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -10,8 +10,9 @@ from letgo._cli.inputs.checkout import with_sources
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats import snapshot
 from letgo._model.report import Report
-from letgo._observe import snapshot as history
+from letgo._observe.snapshot.processes import by_process
 from letgo._pipeline.ranks import with_rank
+from letgo._pipeline.snapshots import analyze_snapshots
 
 _RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!lora[_-])(?<![tpde]p[_-])rank[_=-]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,6})\D*$")
@@ -35,10 +36,10 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
 
 def _processes(paths: Sequence[str], batch: Batch) -> Iterator[tuple[str, Report]]:
     loaded = list(batch.load(paths, lambda path: snapshot.load(path, batch.progress)))
-    for group in history.by_process([content for _, content in loaded]):
+    for group in by_process([content for _, content in loaded]):
         path = loaded[group[-1]][0]
         batch.progress(f"analysing {os.path.basename(path)}")
-        report = history.analyze([loaded[index][1] for index in group])
+        report = analyze_snapshots([loaded[index][1] for index in group])
         yield path, with_sources(report, [os.curdir, os.path.dirname(path)], loaded[group[-1]][1].time / 1e6)
 
 

@@ -7,27 +7,26 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median_low
 
+from letgo._judge.policy import MIN_IRREGULAR_STEPS, MIN_KEPT_STEPS, MIN_LOOP_STEPS
+from letgo._model.facts import Purpose
 from letgo._model.history import NO_STACK
 from letgo._observe.snapshot import phases
-from letgo._observe.snapshot.loops import MIN_STEPS, Loop
-from letgo._observe.snapshot.suspects import Excuse, Suspect
+from letgo._observe.snapshot.accumulations import Accumulation
+from letgo._observe.snapshot.loops import Loop
 from letgo._observe.snapshot.trace import Trace
 
-LEAK_STEPS = 4  # state from the first step, and results of the last two, make three
-IRREGULAR_LEAK_STEPS = 6
 
-
-class Growth:
+class GrowthSearch:
     """Looks at what is alive at one moment: the snapshot's, or a failed request's."""
 
     def __init__(self, trace: Trace, loops: Sequence[Loop], moment: int) -> None:
         self._trace, self._loops, self._moment = trace, loops, moment
         # Freed in the history and allocated before it, so their stacks are unknown.
         self._orphans = [a for a in range(trace.first) if trace.died[a] <= moment]
-        self._explained: set[int] = set()  # stacks whose rise is another suspect's
-        self.undecided = False  # something has a block from each step, and there are too few steps to judge it
+        self._explained: set[int] = set()  # stacks whose rise is accounted for already
+        self.undecided = False  # something has a block from each step, and there are too few steps to tell
 
-    def suspects(self, skip: set[int]) -> list[Suspect]:
+    def find(self, skip: set[int]) -> list[Accumulation]:
         trace = self._trace
         survivors = defaultdict(list)
         self._explained = {trace.stack[allocation] for allocation in skip}
@@ -36,8 +35,8 @@ class Growth:
                 survivors[trace.stack[allocation]].append(allocation)
         found, rest = [], defaultdict(list)
         for stack, kept in survivors.items():
-            if judged := list(self._judge_stack(stack, kept)):
-                found += judged
+            if rises := list(self._in_stack(stack, kept)):
+                found += rises
             elif stack != NO_STACK:
                 rest[trace.line(stack)].append(stack)
         # One line may be reached along many paths, each of them rare: a warm-up, or a server's handlers.
@@ -51,7 +50,7 @@ class Growth:
                 found += filter(None, [self._grows(kept, uses)])
         return found
 
-    def _judge_stack(self, stack: int, kept: list[int]) -> Iterator[Suspect]:
+    def _in_stack(self, stack: int, kept: list[int]) -> Iterator[Accumulation]:
         trace, uses = self._trace, self._trace.by_stack[stack]
         if stack != NO_STACK:
             yield from filter(None, [self._grows(kept, uses) or self._swells(stack, kept)])
@@ -64,17 +63,17 @@ class Growth:
         for size in dict.fromkeys(trace.size[allocation] for allocation in kept):
             yield from filter(None, [self._grows([a for a in by_size[size] if a in alive], by_size[size])])
 
-    def _widened(self, suspect: Suspect, others: list[int]) -> Suspect:
-        sizes = {self._trace.size[allocation] for allocation in suspect.allocations}
+    def _widened(self, rise: Accumulation, others: list[int]) -> Accumulation:
+        sizes = {self._trace.size[allocation] for allocation in rise.allocations}
         alike = [allocation for allocation in others if self._trace.size[allocation] in sizes]
-        return replace(suspect, allocations=sorted([*suspect.allocations, *alike]))
+        return replace(rise, allocations=sorted([*rise.allocations, *alike]))
 
-    def _grows(self, kept: list[int], uses: list[int]) -> Suspect | None:
+    def _grows(self, kept: list[int], uses: list[int]) -> Accumulation | None:
         trace, moment = self._trace, self._moment
         recent = kept[bisect_left(kept, trace.first) :]
-        if len(recent) < MIN_STEPS:
+        if len(recent) < MIN_LOOP_STEPS:
             return None
-        excused = None
+        explained = None
         for loop in self._loops:
             if loop is not self._loops[0] and trace.stack[recent[-1]] not in loop.members:
                 continue
@@ -82,10 +81,10 @@ class Growth:
             for allocation in recent:
                 sizes[loop.step(trace.born[allocation])] += trace.size[allocation]
             steps = list(sizes)
-            if len(steps) < MIN_STEPS:
+            if len(steps) < MIN_LOOP_STEPS:
                 continue
-            if len(steps) < LEAK_STEPS and len(kept) < 3 * len(recent):
-                self.undecided |= len(loop.marks) <= LEAK_STEPS and len(steps) >= len(loop.marks)
+            if len(steps) < MIN_KEPT_STEPS and len(kept) < 3 * len(recent):
+                self.undecided |= len(loop.marks) <= MIN_KEPT_STEPS and len(steps) >= len(loop.marks)
                 continue
             # A block is overdue once it has outlived, by a margin, every block of its kind that was freed.
             ages = (trace.died[a] - trace.born[a] for a in uses if a >= trace.first and trace.died[a] <= moment)
@@ -93,14 +92,16 @@ class Growth:
             overdue = sorted({loop.step(trace.born[a]) for a in recent if trace.born[a] < due})
             if len(overdue) < 2:
                 continue
-            excuse = self._excuse(loop, recent, steps) if _lasts(overdue, loop.step(due), len(steps)) else "levels_off"
-            suspect = Suspect("grows", kept, loop, frozenset(steps), _rate(sizes), moment, excuse)
-            if not excuse:
-                return suspect
-            excused = excused or suspect
-        return excused
+            purpose = (
+                self._purpose(loop, recent, steps) if _lasts(overdue, loop.step(due), len(steps)) else "levels_off"
+            )
+            rise = Accumulation("grows", kept, loop, frozenset(steps), _rate(sizes), moment, purpose)
+            if not purpose:
+                return rise
+            explained = explained or rise
+        return explained
 
-    def _excuse(self, loop: Loop, recent: list[int], steps: list[int]) -> Excuse:
+    def _purpose(self, loop: Loop, recent: list[int], steps: list[int]) -> Purpose:
         trace = self._trace
         size = median_low(trace.size[allocation] for allocation in recent)
         spread = {trace.size[allocation] for allocation in recent}
@@ -124,13 +125,13 @@ class Growth:
             return False
         total = trace.bytes_of(recent)
         joined = any(0.9 * total <= trace.size[a] <= total for a in trace.between(stop, self._moment))
-        return joined or any(len(marks) - bisect_right(marks, stop) >= MIN_STEPS for marks in others)
+        return joined or any(len(marks) - bisect_right(marks, stop) >= MIN_LOOP_STEPS for marks in others)
 
-    def _swells(self, stack: int, kept: list[int]) -> Suspect | None:
+    def _swells(self, stack: int, kept: list[int]) -> Accumulation | None:
         """`history = torch.cat([history, new])`"""
         trace = self._trace
         loop = next((loop for loop in self._loops if stack in loop.members), None)
-        if loop is None or loop.step(self._moment) < IRREGULAR_LEAK_STEPS or stack in self._explained:
+        if loop is None or loop.step(self._moment) < MIN_IRREGULAR_STEPS or stack in self._explained:
             return None
         if not self._larger_at_last(stack):
             return None
@@ -143,13 +144,13 @@ class Growth:
         if min(rises) < 0 or sum(map(bool, rises)) < 0.7 * len(rises) or not any(rises[-2:]):
             return None
         frames = trace.stacks[stack]
-        excuse: Excuse = ""
+        purpose: Purpose = ""
         if not loop.training and (phases.in_module_call(frames) or loop.generating):
-            excuse = "generating"
+            purpose = "generating"
         elif sum(map(self._larger_at_last, loop.members)) > max(len(loop.members) / 2, 2):
-            excuse = "sweep"
+            purpose = "sweep"
         steps = frozenset(range(len(marks)))
-        return Suspect("swells", kept, loop, steps, sum(rises) // len(rises), self._moment, excuse)
+        return Accumulation("swells", kept, loop, steps, sum(rises) // len(rises), self._moment, purpose)
 
     def _larger_at_last(self, stack: int) -> bool:
         trace = self._trace
@@ -170,7 +171,7 @@ def _rate(sizes: dict[int, int]) -> int:
 def _lasts(steps: list[int], last: int, count: int) -> bool:
     """Whether blocks are still being kept at the end, and not much more rarely than at first."""
     gaps = [after - before for before, after in pairwise(steps)]
-    if max(gaps) > 2 * min(gaps) and count < IRREGULAR_LEAK_STEPS:
+    if max(gaps) > 2 * min(gaps) and count < MIN_IRREGULAR_STEPS:
         return False
     early = bisect_right(steps, (steps[0] + last) / 2)
     return last - steps[-1] <= 1.5 * max(gaps) + 1 and len(steps) - early + 1 >= 0.5 * early

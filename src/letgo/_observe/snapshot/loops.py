@@ -11,14 +11,12 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import median_low
 
+from letgo._judge.policy import LONGEST_PERIOD, MIN_IRREGULAR_STEPS, MIN_LOOP_STEPS
 from letgo._model.history import NO_STACK, Stack
 from letgo._model.stacks import is_plumbing
 from letgo._observe.snapshot import phases
 from letgo._observe.snapshot.trace import Trace
 
-MIN_STEPS = 3  # to call something a loop
-ENOUGH_STEPS = 6  # to prefer optimizer steps to the backward passes inside them
-MIN_FILLING_STEPS = 16  # a loop that frees nothing is building something, unless it goes on and on
 MAX_LOOPS, MAX_CANDIDATES, MAX_SAMPLES = 4, 400, 32
 
 
@@ -28,7 +26,6 @@ class Loop:
     members: frozenset[int]  # the stacks that allocate in most of its steps
     training: bool = False
     generating: bool = False  # its steps are the tokens of one call
-    depth: int = 0  # how many frames stand still while it runs
 
     def step(self, event: int) -> int:
         return bisect_right(self.marks, event)
@@ -57,8 +54,8 @@ def _follows(trace: Trace, loop: Loop, stack: int, uses: list[int]) -> bool:
 
 def _training_marks(trace: Trace) -> Sequence[int]:
     options = [_calls(trace, phases.optimizer_call), trace.history.optimizer_steps, _calls(trace, phases.backward_call)]
-    best = next((marks for marks in options if len(marks) >= ENOUGH_STEPS), max(options, key=len))
-    return best if len(best) >= MIN_STEPS else ()
+    best = next((marks for marks in options if len(marks) >= MIN_IRREGULAR_STEPS), max(options, key=len))
+    return best if len(best) >= MIN_LOOP_STEPS else ()
 
 
 def _calls(trace: Trace, call_of: Callable[[Stack], Stack]) -> Sequence[int]:
@@ -87,13 +84,13 @@ def _candidates(trace: Trace) -> list[tuple[int, list[int]]]:
             if 1 < len(by_size) <= 16 or not recorded:
                 candidates += [(stack, sized) for sized in by_size.values()]
     visits = ((stack, uses if stack == NO_STACK else _visits(uses)) for stack, uses in candidates)
-    return [(stack, uses) for stack, uses in visits if len(uses) >= MIN_STEPS]
+    return [(stack, uses) for stack, uses in visits if len(uses) >= MIN_LOOP_STEPS]
 
 
 def _visits(uses: list[int]) -> list[int]:
     """A line such as `x.sin().cos().sum()` allocates several times in a row, and that is one visit to it."""
     starts = [after for before, after in pairwise([-2, *uses]) if after > before + 1]
-    return starts if len(starts) >= MIN_STEPS and len(uses) < MIN_FILLING_STEPS * len(starts) else uses
+    return starts if len(starts) >= MIN_LOOP_STEPS and len(uses) < LONGEST_PERIOD * len(starts) else uses
 
 
 def _best_marker(trace: Trace, candidates: list[tuple[int, list[int]]], first: bool) -> Loop | None:
@@ -106,7 +103,7 @@ def _best_marker(trace: Trace, candidates: list[tuple[int, list[int]]], first: b
     reach = max(rating.reach for rating, _, _ in rated)
     rating, stack, uses = max(
         (entry for entry in rated if entry[0].reach >= 0.6 * reach),
-        key=lambda entry: (len(entry[2]) > MIN_STEPS, -len(entry[0].callers), entry[0].even, len(entry[2])),
+        key=lambda entry: (len(entry[2]) > MIN_LOOP_STEPS, -len(entry[0].callers), entry[0].even, len(entry[2])),
     )
     marks = [trace.born[allocation] for allocation in uses]
     return _loop(trace, marks, callers=rating.callers, marker=stack)
@@ -145,7 +142,7 @@ def _outnumbers_layers(trace: Trace, callers: Stack, uses: list[int]) -> bool:
     """Calls of a Sequential on one input look like its layers, but a model has no more layers than weights."""
     if not all(is_plumbing(frame.file) for frame in phases.module_frames(callers)):
         return False
-    return len(uses) > max(2 * _weights(trace, uses).total(), MIN_FILLING_STEPS)
+    return len(uses) > max(2 * _weights(trace, uses).total(), LONGEST_PERIOD)
 
 
 def _may_be_layers(trace: Trace, uses: list[int]) -> bool:
@@ -174,14 +171,14 @@ def _is_work(trace: Trace, callers: Stack, stacks: list[Stack], uses: list[int])
         return not any(phases.in_module_call(trace.stacks[stack]) for stack in set(trace.stack[later.start :]))
     typical = (uses[-1] - uses[0]) // (len(uses) - 1)
     failed = any(failure.stack in trace.stack[uses[-2] : uses[-1]] for failure in trace.history.failures[-1:])
-    return len(later) <= typical and (len(uses) >= MIN_FILLING_STEPS or failed)
+    return len(later) <= typical and (len(uses) >= LONGEST_PERIOD or failed)
 
 
 def _loop(trace: Trace, marks: Sequence[int], training: bool = False, callers: Stack = (), marker: int = -1) -> Loop:
     samples = list(_sample_steps(marks))
     seen = Counter(stack for step in samples for stack in {trace.stack[a] for a in trace.between(*step)})
     members = frozenset({marker, *(stack for stack, count in seen.items() if count > len(samples) / 2)})
-    return Loop(marks, members, training, phases.in_generation(callers), len(callers))
+    return Loop(marks, members, training, phases.in_generation(callers))
 
 
 def _sample_steps(marks: Sequence[int]) -> Iterator[tuple[int, int]]:

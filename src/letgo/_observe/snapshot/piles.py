@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median_low
 
+from letgo._judge.policy import MIN_BURST_STEPS
 from letgo._model.history import NO_STACK
+from letgo._observe.snapshot.accumulations import Accumulation
 from letgo._observe.snapshot.loops import Loop
-from letgo._observe.snapshot.suspects import Suspect
 from letgo._observe.snapshot.trace import Trace
 
-PILE_STEPS = 3  # a burst frees blocks of at least this many steps
 _SAMPLES = 8
 
 
-def find_piles(trace: Trace, loops: Sequence[Loop], skip: set[int]) -> list[Suspect]:
-    found: dict[int, Suspect] = {}
+def find_piles(trace: Trace, loops: Sequence[Loop], skip: set[int]) -> list[Accumulation]:
+    found: dict[int, Accumulation] = {}
     stackless = set(trace.by_stack) == {NO_STACK}
     for loop in loops:
         shortest = min(after - before for before, after in pairwise(loop.marks))
@@ -33,8 +33,8 @@ def find_piles(trace: Trace, loops: Sequence[Loop], skip: set[int]) -> list[Susp
             if stack == NO_STACK:
                 sizes = {trace.size[allocation] for allocation in blocks}
                 uses = [allocation for allocation in uses if trace.size[allocation] in sizes]
-            if suspect := _pile(trace, loop, [a for a in uses if a not in skip], blocks, boundaries):
-                found[key] = suspect
+            if pile := _pile(trace, loop, [a for a in uses if a not in skip], blocks, boundaries):
+                found[key] = pile
     return list(found.values())
 
 
@@ -52,14 +52,16 @@ def peak(trace: Trace, allocations: Iterable[int]) -> tuple[int, int]:
     return best
 
 
-def _pile(trace: Trace, loop: Loop, uses: list[int], lingering: list[int], boundaries: "_Boundaries") -> Suspect | None:
+def _pile(
+    trace: Trace, loop: Loop, uses: list[int], lingering: list[int], boundaries: "_Boundaries"
+) -> Accumulation | None:
     freed = defaultdict(list)
     late = {loop.step(trace.died[allocation]) for allocation in lingering}
     for allocation in uses:
         if trace.died[allocation] < trace.end and (step := loop.step(trace.died[allocation])) in late:
             freed[step].append(allocation)
     births = {step: {loop.step(trace.born[a]) for a in blocks} for step, blocks in freed.items()}
-    bursts = {step: freed[step] for step in sorted(freed) if len(births[step]) >= PILE_STEPS}
+    bursts = {step: freed[step] for step in sorted(freed) if len(births[step]) >= MIN_BURST_STEPS}
     # A queue frees one old block at each step, and all that it has when it is dropped.
     if not bursts or len(late) > 2 * len(bursts):
         return None
@@ -71,7 +73,7 @@ def _pile(trace: Trace, loop: Loop, uses: list[int], lingering: list[int], bound
     resumed = trace.born[uses[-1]] > trace.died[next(iter(bursts.values()))[0]]
     deliberate = not (resumed or loop.training) or boundaries.explain(bursts)
     moment = peak(trace, uses)[1]
-    return Suspect("piles", uses, loop, frozenset(bursts), rate, moment, "outer_loop" if deliberate else "")
+    return Accumulation("piles", uses, loop, frozenset(bursts), rate, moment, "outer_loop" if deliberate else "")
 
 
 class _Boundaries:

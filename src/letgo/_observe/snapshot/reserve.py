@@ -1,15 +1,12 @@
 """Memory that is reserved and cannot be used: pinned segments and private pools. Also the account."""
 
-from collections import Counter
 from collections.abc import Sequence
 
+from letgo._model import facts
 from letgo._model.history import Segment, State
-from letgo._model.report import Account, Finding
-from letgo._model.units import MIB, format_bytes
+from letgo._model.observation import Observation
+from letgo._model.report import Account
 from letgo._observe.snapshot.trace import Trace
-from letgo._observe.snapshot.verdicts import cause_key
-
-MIN_STRANDED, MIN_STRANDED_SHARE = 128 * MIB, 0.25
 
 
 def bytes_in(segments: Sequence[Segment], state: State) -> int:
@@ -31,66 +28,33 @@ def account(trace: Trace, leaked: set[int]) -> Account:
     return Account(allocated, sum(segment.size for segment in segments), {k: v for k, v in lines.items() if v})
 
 
-def fragmentation(trace: Trace, caused_failure: bool) -> Finding | None:
+def pinned_segments(trace: Trace) -> Observation | None:
     """The free parts of segments that PyTorch cannot give back, because a block in each is still in use."""
     segments = trace.history.segments
     # An expandable segment gives back its free pages wherever they are.
     pinned = [s for s in segments if not s.pool and not s.expandable and 0 < bytes_in([s], "free") < s.size]
-    stranded, reserved = bytes_in(pinned, "free"), sum(segment.size for segment in segments)
-    if not stranded or not (caused_failure or stranded >= max(MIN_STRANDED, MIN_STRANDED_SHARE * reserved)):
+    if not (stranded := bytes_in(pinned, "free")):
         return None
     worst = [segment for segment in pinned if 2 * bytes_in([segment], "free") >= segment.size]
     worst = worst if 2 * bytes_in(worst, "free") >= stranded else pinned
-    blame: Counter[int] = Counter()
-    pins = 0
+    blame = []
     for segment in worst:
         blocks, free = [block for block in segment.blocks if block.state != "free"], bytes_in([segment], "free")
-        pins += len(blocks)
-        for block in blocks:
-            blame[block.stack] += free // len(blocks)
-    culprits = trace.culprits(blame.items())
-    size, gap = sum(s.size for s in worst), max(b.size for s in pinned for b in s.blocks if b.state == "free")
-    detail = (
-        f"{pins:,} blocks of {format_bytes(size - bytes_in(worst, 'free'))} in all pin {len(worst):,} segments"
-        f" of {format_bytes(size)} in all. The largest gap is {format_bytes(gap)}."
+        blame += [(block.stack, free // len(blocks)) for block in blocks]
+    fact = facts.PinnedSegments(
+        sizes=tuple(segment.size for segment in worst),
+        blocks=len(blame),
+        used=bytes_in(worst, "used") + bytes_in(worst, "pending"),
+        largest_gap=max(block.size for segment in pinned for block in segment.blocks if block.state == "free"),
+        reserved=sum(segment.size for segment in segments),
     )
-    # Below this size a segment is still split, so it has to be under the size of the pinned ones.
-    split = max(min(segment.size for segment in worst) // MIB // 2, 21)
-    other = f" Where that is not supported, set max_split_size_mb:{split}." if size > len(worst) * 42 * MIB else ""
-    return Finding(
-        "fragmentation",
-        "note",
-        trace.device,
-        stranded,
-        f"{format_bytes(stranded)} on {trace.device} is free, but in segments that live blocks pin",
-        cause_key("fragmentation", culprits),
-        culprits=culprits,
-        details=(detail,),
-        fix=f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.{other}",
-    )
+    return Observation("", trace.device, stranded, culprits=trace.culprits(blame), facts=(fact,))
 
 
-def graph_pools(trace: Trace) -> Finding | None:
-    private = trace.graph_segments
-    if not private:
+def graph_pools(trace: Trace) -> Observation | None:
+    if not (private := trace.graph_segments):
         return None
-    size, count = sum(segment.size for segment in private), len({segment.pool for segment in private})
     blocks = [(block.stack, block.size) for segment in private for block in segment.blocks if block.state == "used"]
     culprits = trace.culprits(blocks) or trace.culprits((segment.stack, segment.size) for segment in private)
-    share = "Graphs that never run at once can share a pool: torch.cuda.graph(graph, pool=first.pool()). "
-    return Finding(
-        "graph_pool",
-        "note",
-        trace.device,
-        size,
-        f"{format_bytes(size)} on {trace.device} is in {count:,} private pool{'s' * (count > 1)} of CUDA graphs",
-        cause_key("graph_pool", culprits),
-        culprits=culprits,
-        details=(f"{format_bytes(bytes_in(private, 'free'))} of it is free, and cannot serve other allocations.",),
-        fix=f"{share * (count > 1)}A pool is released when its graphs and their outputs are deleted.",
-    )
-
-
-def capture_stacks(trace: Trace) -> set[int]:
-    """The stacks that ran while a graph was captured."""
-    return {stack for segment in trace.graph_segments for stack in segment.stacks}
+    fact = facts.GraphPools(len({segment.pool for segment in private}), bytes_in(private, "free"))
+    return Observation("", trace.device, sum(segment.size for segment in private), culprits=culprits, facts=(fact,))

@@ -2,18 +2,15 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 from letgo._model.history import NO_STACK, Frame, History, Segment, Stack
-from letgo._model.places import library_of, short_path
 from letgo._model.report import Culprit
-from letgo._model.stacks import program_frames
+from letgo._model.stacks import blamed_frames, program_frames
 from letgo._observe.snapshot.pools import graph_segments
 
 MAX_CULPRITS = 4
-NO_LINE = "no Python stack (the backward pass, or not recorded)"
-UNRECORDED = "allocated before the recording began"
 
 
 class Trace:
@@ -23,6 +20,8 @@ class Trace:
         lifetimes = history.lifetimes
         self.born, self.died, self.size, self.stack = lifetimes.born, lifetimes.died, lifetimes.size, lifetimes.stack
         self.first = bisect_left(self.born, 0)  # allocations before this one are older than the history
+        self.recorded = self.first < len(self.born)
+        self.wrapped = any(self.stack[: self.first])  # older blocks have stacks, so their events were dropped
         self._frames: dict[int, Stack] = {}
         self._alive: dict[int, list[int]] = {}
 
@@ -57,14 +56,6 @@ class Trace:
     def line(self, stack: int) -> Frame | None:
         return next(iter(self.frames(stack)), None)
 
-    def label(self, stack: int) -> str:
-        line = self.line(stack)
-        return f"{short_path(line.file)}:{line.line} {line.function}" if line else NO_LINE
-
-    def label_of(self, allocation: int) -> str:
-        stack = self.stack[allocation]
-        return UNRECORDED if stack == NO_STACK and allocation < self.first else self.label(stack)
-
     def culprits(self, blocks: Iterable[tuple[int, int]]) -> tuple[Culprit, ...]:
         """From (stack, bytes) pairs: the allocating lines, largest first, then the user's callers of the largest."""
         weights: Counter[int] = Counter()
@@ -78,14 +69,11 @@ class Trace:
             return ()
         frames = [line for line, _ in lines.most_common(MAX_CULPRITS)]
         heaviest = next(stack for stack, _ in weights.most_common() if self.line(stack) == frames[0])
-        callers = [frame for frame in self.frames(heaviest)[1:] if not library_of(frame.file)]
+        callers = list(blamed_frames(self.stacks[heaviest], MAX_CULPRITS + 1)[1:])
         if callers and self._is_shared_helper(heaviest, weights):
             frames.insert(0, callers[0])
         chosen = list(dict.fromkeys(frames + callers))[:MAX_CULPRITS]
         return tuple(Culprit(*frame, "allocation", caller=frame not in lines) for frame in chosen)
-
-    def culprits_of(self, allocations: Sequence[int]) -> tuple[Culprit, ...]:
-        return self.culprits((self.stack[allocation], self.size[allocation]) for allocation in allocations)
 
     def _is_shared_helper(self, stack: int, accused: Counter[int]) -> bool:
         """A one-line function that other callers use for other sizes says nothing; its caller does."""

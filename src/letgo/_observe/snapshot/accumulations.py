@@ -1,10 +1,11 @@
-"""Blocks that behave badly, and their grouping into one finding for each cause."""
+"""Blocks that accumulate over steps, and their grouping by cause."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from letgo._model.facts import Purpose
 from letgo._observe.snapshot import phases
 from letgo._observe.snapshot.loops import Loop
 from letgo._observe.snapshot.trace import Trace
@@ -14,30 +15,29 @@ Pattern = Literal[
     "swells",  # a block is replaced by a larger one at each step
     "piles",  # blocks of many steps are freed at once
 ]
-Excuse = Literal["", "levels_off", "replaces", "finished", "generating", "outer_loop", "graphs", "sweep"]
 
 
 @dataclass(frozen=True)
-class Suspect:
+class Accumulation:
     pattern: Pattern
     allocations: Sequence[int]
     loop: Loop
     steps: frozenset[int]  # in which they were allocated; for piles, freed
-    bytes_per_step: int
+    rate: int  # bytes per step
     moment: int  # the event at which they were counted
-    excuse: Excuse = ""  # why it is no error
+    purpose: Purpose = ""  # what the program seems to keep them for
 
 
-def by_cause(trace: Trace, suspects: Sequence[Suspect]) -> list[Suspect]:
-    """One suspect for each line, except that a kept autograd graph keeps what many lines allocated."""
+def by_cause(trace: Trace, accumulations: Sequence[Accumulation]) -> list[Accumulation]:
+    """One for each line, except that a kept autograd graph keeps what many lines allocated."""
     lines = defaultdict(list)
-    for suspect in suspects:
-        line = trace.line(trace.stack[suspect.allocations[-1]])
-        lines[line, suspect.pattern, suspect.excuse, id(suspect.loop), suspect.moment].append(suspect)
-    in_step: dict[object, list[list[Suspect]]] = defaultdict(list)
+    for each in accumulations:
+        line = trace.line(trace.stack[each.allocations[-1]])
+        lines[line, each.pattern, each.purpose, id(each.loop), each.moment].append(each)
+    in_step: dict[object, list[list[Accumulation]]] = defaultdict(list)
     for key, group in lines.items():
         in_step[key[1:]].append(group)
-    causes: list[Suspect] = []
+    causes: list[Accumulation] = []
     for groups in in_step.values():
         groups.sort(key=lambda group: -len(group[0].steps))
         leader = _leader(trace, groups)
@@ -50,27 +50,28 @@ def by_cause(trace: Trace, suspects: Sequence[Suspect]) -> list[Suspect]:
     return causes
 
 
-def _leader(trace: Trace, groups: list[list[Suspect]]) -> Suspect:
+def _leader(trace: Trace, groups: list[list[Accumulation]]) -> Accumulation:
     return next((group[0] for group in groups if _in_model(trace, group[0])), groups[0][0])
 
 
-def _in_model(trace: Trace, suspect: Suspect) -> bool:
-    return phases.in_module_call(trace.stacks[trace.stack[suspect.allocations[-1]]])
+def _in_model(trace: Trace, each: Accumulation) -> bool:
+    return phases.in_module_call(trace.stacks[trace.stack[each.allocations[-1]]])
 
 
-def _blocks_per_step(trace: Trace, suspect: Suspect) -> int:
-    steps = [suspect.loop.step(trace.born[a]) for a in suspect.allocations if a >= trace.first]
+def _blocks_per_step(trace: Trace, each: Accumulation) -> int:
+    steps = [each.loop.step(trace.born[a]) for a in each.allocations if a >= trace.first]
     return round(len(steps) / len(set(steps))) if steps else 1
 
 
-def _in_lockstep(one: Suspect, other: Suspect) -> bool:
+def _in_lockstep(one: Accumulation, other: Accumulation) -> bool:
+    """The history may begin and end in the middle of a step."""
     return len(one.steps ^ other.steps) <= 2
 
 
-def _joined(group: list[Suspect]) -> Suspect:
+def _joined(group: list[Accumulation]) -> Accumulation:
     return replace(
         group[0],
-        allocations=sorted(allocation for suspect in group for allocation in suspect.allocations),
-        steps=frozenset().union(*(suspect.steps for suspect in group)),
-        bytes_per_step=sum(suspect.bytes_per_step for suspect in group),
+        allocations=sorted(allocation for each in group for allocation in each.allocations),
+        steps=frozenset().union(*(each.steps for each in group)),
+        rate=sum(each.rate for each in group),
     )

@@ -6,26 +6,36 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
 from letgo._model.exhibits import Band, Breakdown, Exhibits, SegmentMap, Share, Span, Timeline
-from letgo._model.history import NO_STACK, Segment
-from letgo._observe.snapshot.trace import UNRECORDED, Trace
+from letgo._model.history import NO_STACK, Frame, Segment
+from letgo._model.places import short_path
+from letgo._observe.snapshot.difference import Changes, gain_of
+from letgo._observe.snapshot.trace import Trace
 
 MAX_POSITIONS, MAX_SERIES, MAX_SHARES, MAX_SEGMENTS, MAX_SPANS = 2000, 12, 20, 4096, 40_000
 OTHERS = "other lines"
+NO_LINE = "no Python stack (the backward pass, or not recorded)"
+UNRECORDED = "allocated before the recording began"
 
 
-def exhibits_of(trace: Trace, accused: Sequence[int]) -> Exhibits:
+def exhibits_of(trace: Trace, accused: Sequence[int], changes: Changes) -> Exhibits:
     """`accused` are stacks that get a series of their own, however small."""
     moments, top = _moments(trace)
-    timelines = (_timeline(trace, moments, accused),) if trace.first < len(trace.born) else ()
+    timelines = (_timeline(trace, moments, accused),) if trace.recorded else ()
     views = [("At the peak" if timelines else "In use", top)]
     for failure in trace.history.failures[-1:]:
         same = trace.bytes_of(trace.alive(failure.event)) == trace.bytes_of(trace.alive(top))
         views = [("When memory ran out", failure.event), *views[same:]]
-    breakdowns = (breakdown(f"{title}, by allocating line", trace, _shares(trace, at)) for title, at in views)
+    gains = (Share(_label(line), gain_of(each), max(len(each[-1]) - len(each[0]), 1)) for line, each in changes.items())
+    lists = [("Growth since the first snapshot", gains), *((title, _shares(trace, at)) for title, at in views)]
+    breakdowns = (_breakdown(f"{title}, by allocating line", trace, shares) for title, shares in lists)
     return Exhibits(timelines, tuple(_segment_maps(trace)), tuple(item for item in breakdowns if item.shares))
 
 
-def breakdown(title: str, trace: Trace, shares: Iterable[Share]) -> Breakdown:
+def _label(line: Frame | None) -> str:
+    return f"{short_path(line.file)}:{line.line} {line.function}" if line else NO_LINE
+
+
+def _breakdown(title: str, trace: Trace, shares: Iterable[Share]) -> Breakdown:
     ordered = sorted(shares, key=lambda share: -share.size)
     if rest := ordered[MAX_SHARES:]:
         ordered[MAX_SHARES:] = [Share(OTHERS, sum(share.size for share in rest), sum(share.count for share in rest))]
@@ -36,7 +46,8 @@ def _shares(trace: Trace, moment: int) -> Iterator[Share]:
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for allocation in trace.alive(moment):
-        label = trace.label_of(allocation)
+        line = trace.line(trace.stack[allocation])
+        label = UNRECORDED if line is None and allocation < trace.first else _label(line)
         sizes[label] += trace.size[allocation]
         counts[label] += 1
     return (Share(label, size, counts[label]) for label, size in sizes.items())
@@ -63,10 +74,12 @@ def _timeline(trace: Trace, moments: list[int], accused: Sequence[int]) -> Timel
     for stack, uses in trace.by_stack.items():
         older = bisect_left(uses, trace.first) if stack == NO_STACK else 0
         groups.setdefault(UNRECORDED, []).extend(uses[:older])
-        groups.setdefault(trace.label(stack), []).extend(uses[older:])
+        groups.setdefault(_label(trace.line(stack)), []).extend(uses[older:])
     born, died, size = trace.born, trace.died, trace.size
     area = {label: sum(size[a] * (died[a] - born[a]) for a in uses) for label, uses in groups.items() if uses}
-    first = [label for label in dict.fromkeys(map(trace.label, accused)) if label in area][: MAX_SERIES // 2]
+    first = [label for label in dict.fromkeys(_label(trace.line(stack)) for stack in accused) if label in area][
+        : MAX_SERIES // 2
+    ]
     named = list(dict.fromkeys([*first, *sorted(area, key=lambda label: -area[label])]))[: MAX_SERIES - 1]
     # Steady lines at the bottom and the accused on top, where their shape is easiest to read.
     rows = {label: [0] * (len(moments) + 1) for label in [*named[len(first) :], OTHERS, *first]}
@@ -90,7 +103,7 @@ def _segment_maps(trace: Trace) -> Iterator[SegmentMap]:
 
 
 def _spans(trace: Trace, segment: Segment, budget: int) -> Iterator[Span]:
-    runs = groupby(segment.blocks, lambda block: "" if block.state == "free" else trace.label(block.stack))
+    runs = groupby(segment.blocks, lambda block: "" if block.state == "free" else _label(trace.line(block.stack)))
     spans = [Span(sum(block.size for block in blocks), bool(label), label) for label, blocks in runs]
     if len(spans) <= budget:
         yield from spans
