@@ -75,8 +75,9 @@ typedef struct {
     size_t mask, count;
 } Table;
 
+/* Both may be small numbers, so `hash` is spread before they meet. */
 static inline uint64_t mix(uint64_t hash, uint64_t value) {
-    hash = (hash ^ value) * 0x9E3779B97F4A7C15ull;
+    hash = (hash * 0xD6E8FEB86659FD93ull ^ value) * 0x9E3779B97F4A7C15ull;
     return hash ^ hash >> 29;
 }
 

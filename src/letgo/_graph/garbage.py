@@ -66,6 +66,10 @@ class Garbage:
                     queue.append(edge.source)
         return useful
 
+    def count_cycles(self, cause: Cause) -> int:
+        nodes = self.reach.links.nodes
+        return sum(min(nodes[at].members for at in cycle.members) for cycle, cut in self.cycles if cut & cause)
+
     def edges_of(self, cause: Cause) -> list[Edge]:
         """Every reference in this capture that the cut removes."""
         cycles = (cycle for cycle, cut in self.cycles if cut & cause)

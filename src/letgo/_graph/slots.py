@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
-from letgo._graph.tally import Tally, weight
+from letgo._graph.tally import Tally, population, weight
 from letgo._model.graph import ROOT_ROLES
 from letgo._model.names import NUMBER, SERIAL
 
@@ -111,3 +111,6 @@ class Occupancy:
         self.slot_of: dict[int, int] = {}
         self.members: dict[int, list[int]] = {}
         self.weights: dict[int, Tally] = {}
+
+    def population(self, slot: int) -> int:
+        return population(self.reach.links.nodes, self.members.get(slot, ()))

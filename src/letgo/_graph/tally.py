@@ -22,17 +22,23 @@ def weight(node: Node) -> tuple[Pool, int] | None:
     if role == "buffer":
         return (node.label.name, node.label.type), node.size
     if role == "autograd":
-        return GRAPH, AUTOGRAD_NODE_BYTES
+        return GRAPH, AUTOGRAD_NODE_BYTES * node.members
     if node.flags & (FINALIZER | OPAQUE):
-        return FINALIZERS if node.flags & FINALIZER else HANDLES, 1
+        return FINALIZERS if node.flags & FINALIZER else HANDLES, node.members
     return None
+
+
+def population(nodes: tuple[Node, ...], chosen: Iterable[int]) -> int:
+    """How many objects these nodes stand for."""
+    return sum(nodes[at].members for at in chosen)
 
 
 def tally_of(nodes: tuple[Node, ...], chosen: Iterable[int]) -> Tally:
     tally = Tally()
     for like, members, size in _graph.alike(nodes, chosen):
         if found := weight(like):
-            tally[found[0]] += size if like.label.role == "buffer" else found[1] * len(members)
+            is_buffer = like.label.role == "buffer"
+            tally[found[0]] += size if is_buffer else found[1] // like.members * population(nodes, members)
     return tally
 
 

@@ -75,9 +75,9 @@ def ask_for_storages(draft: Draft, torch: Any, tensor_base: Any) -> None:
                 storage = tensor_base.untyped_storage(tensor)
                 address, size, device = storage.data_ptr(), storage.nbytes(), str(storage.device)
                 dtype, shape = tensor_base.dtype.__get__(tensor), tensor_base.shape.__get__(tensor)
-                describe_array(
-                    draft, node, str(dtype).removeprefix("torch."), shape, device, shape.numel() * dtype.itemsize
-                )
+                if all(type(length) is int for length in shape):  # and none is symbolic
+                    name = str(dtype).removeprefix("torch.")
+                    describe_array(draft, node, name, shape, device, prod(shape) * dtype.itemsize)
                 if address and size:
                     if storage._cdata not in buffers:
                         buffers[storage._cdata] = draft.add_buffer("torch", device, address, size)

@@ -90,7 +90,7 @@ def _is_made_again(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> bo
 
 def _has_many(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage], scene: Garbage) -> bool:
     """Where there are no calls to compare, many like loops show that it recurs."""
-    now, at_first = (sum(1 for _, cut in each.cycles if cut & cause) for each in (scene, garbage[0]))
+    now, at_first = (each.count_cycles(cause) for each in (scene, garbage[0]))
     if heaps.captures[0].reason == "baseline":
         return heaps.one_block and now - at_first >= MIN_LIKE_CYCLES
     return not heaps.from_start and now >= MIN_LIKE_CYCLES

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from letgo._graph.slots import Occupancy, Slots, attribute_tables
-from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, tally_of, weight
+from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, population, tally_of, weight
 from letgo._judge.policy import noise_rate
 from letgo._model import facts
 from letgo._model.graph import Node
@@ -53,9 +53,10 @@ class Growth:
     def _arrays_gained(self, slots: Sequence[int]) -> int:
         before, after = (
             sum(
-                place.reach.links.nodes[at].label.role == "array"
+                node.members
                 for slot in slots
                 for at in place.members.get(slot, ())
+                if (node := place.reach.links.nodes[at]).label.role == "array"
             )
             for place in self._places[-2:]
         )
@@ -98,7 +99,7 @@ class Growth:
             if not tally - before.weights.get(slot, Tally()):
                 continue
             way = [*self._slots.ancestry(slot)][::-1]
-            more = (step for step in way if len(after.members.get(step, ())) > len(before.members.get(step, ())))
+            more = (step for step in way if after.population(step) > before.population(step))
             sites.add(self._assignable(next(more, slot), after))
         return {site for site in sites if site in after.members}
 
@@ -115,7 +116,8 @@ class Growth:
         first, last = self._places[0].reach, self._places[-1].reach
         old = {(node.address, node.size) for node in first.links.nodes if pools.holds(node)}
         held = (last.links.nodes[at] for at in site.held)
-        if not all((node.address, node.size) in old for node in held if pools.holds(node)):
+        # A crowd does not list its buffers, so only the totals can speak for it.
+        if not all((node.address, node.size) in old for node in held if pools.holds(node) and node.members == 1):
             return False
         before, after = (pools.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
         return after <= before
@@ -149,12 +151,14 @@ def _is_link(node: Node) -> bool:
 def _bound(site: Site) -> facts.Bounded | None:
     links = site.reach.links
     holders = {edge.source for entry in site.entries if (edge := site.reach.parent[entry]) is not None}
-    bounds = [links.nodes[holder].bound for holder in holders]
+    bounds = [links.nodes[holder].bound * links.nodes[holder].members for holder in holders]
     if not bounds or not all(bounds):
         return None
     # An lru_cache refers to a key and a result for each entry; its dict has the true count.
     inner = [links.nodes[e.target] for holder in holders for e in links.outgoing[holder] if links.nodes[e.target].bound]
     filled = (
-        sum(links.nodes[holder].size for holder in holders) or sum(node.size for node in inner) or len(site.entries)
+        sum(links.nodes[holder].size * links.nodes[holder].members for holder in holders)
+        or sum(node.size * node.members for node in inner)
+        or population(links.nodes, site.entries)
     )
     return facts.Bounded(max(1, sum(bounds) / filled))

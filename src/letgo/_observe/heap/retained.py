@@ -19,6 +19,7 @@ def observe_retained(first: Reachability, reach: Reachability, claimed: Collecti
     old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
     unseen = {at for at in reach.parent if _identity(nodes[at]) not in old}
     counted = {at for at, node in enumerate(nodes) if node.flags & NEW}
+    unseen -= {at for at in unseen if nodes[at].members > 1 and not _is_new_crowd(first, reach, at, counted)}
     sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)
     largest = sorted(sites.items(), key=lambda item: -sum(nodes[at].size for at in item[1].held))
     for cause, site in largest[:_MAX_NOTES]:
@@ -56,6 +57,14 @@ def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int])
         entries.append(entry)
         all_held += held
     return {cause: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
+
+
+def _is_new_crowd(first: Reachability, reach: Reachability, node: int, counted: Collection[int]) -> bool:
+    """A crowd names only its newest member. So its holders have to tell, or else its size."""
+    if counted:
+        return any(edge.target in counted for edge in reach.path_to(node))
+    crowd = reach.links.nodes[node]
+    return crowd.members > sum(old.members for old in first.links.nodes if old.label == crowd.label)
 
 
 def _identity(node: Node) -> tuple[str, int, int]:

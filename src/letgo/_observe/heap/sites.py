@@ -8,9 +8,9 @@ from typing import Literal
 
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import generalise
-from letgo._graph.tally import GRAPH, PoolSelection, tally_of
+from letgo._graph.tally import GRAPH, PoolSelection, population, tally_of
 from letgo._model import facts
-from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge
+from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge, Node
 from letgo._model.names import is_hidden
 from letgo._model.observation import Cut, Observation
 from letgo._model.report import fingerprint
@@ -59,13 +59,13 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
         held = [node for node in held if pools.holds(links.nodes[node])] or held
     example = max(reversed(held), key=links.sizes.__getitem__)
     edges = reach.path_to(example)
-    entries = set(site.entries)
+    entries, count = set(site.entries), population(links.nodes, site.entries)
     cut = [edge for entry in site.entries if (edge := reach.parent[entry]) is not None]
     cut += [
         twin for edge in cut for twin in links.incoming[edge.target] if twin is not edge and twin.source == edge.source
     ]
     first = next((edge for edge in edges if edge.target in entries), None)
-    threads = len(entries) if not cut and edges and links.nodes[edges[0].source].label.role == "running" else 0
+    threads = count if not cut and edges and links.nodes[edges[0].source].label.role == "running" else 0
     if threads:  # there are more and more frames, each with the same local
         first = next(edge for edge in edges if edge.via != "plumbing")
         cut = [edge for entry in entries for edge in links.outgoing[entry] if edge.kind == edges[0].kind]
@@ -79,13 +79,14 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
         others, cut = _other_holders(reach, cut, held)
         freed = _freed(reach, cut, held, pools)
 
-    many = len(site.entries) if first and first.via not in _NAMED else 0
-    if first and first.via in ("key", "value") and (keys := sum(edge.via == "key" for edge in cut)):
+    many = count if first and first.via not in _NAMED else 0
+    if first and first.via in ("key", "value") and (keyed := [edge.target for edge in cut if edge.via == "key"]):
+        keys = population(links.nodes, keyed)
         many = max(keys, many - keys)  # a key and its value are one entry
     siblings = tuple(dict.fromkeys(links.nodes[edge.source].address for edge in cut))[-_MAX_SIBLINGS:] if many else ()
     traced = path
-    if grows and first and first.via == "attribute" and _count_names(cut, first.source) > 2:
-        many = len(site.entries)  # attributes that serve as a table's keys
+    if grows and first and first.via == "attribute" and _count_names(links.nodes, cut, first.source) > 2:
+        many = count  # attributes that serve as a table's keys
         path = tuple(reference._replace(name="*") if reference.cut else reference for reference in path)
     if stray and not first:
         pattern, variable = "native_held" if root.flags & NATIVE_HELD else "stray", ""
@@ -109,8 +110,9 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
     )
 
 
-def _count_names(edges: Sequence[Edge], source: int) -> int:
-    return len({edge if is_hidden(edge.name) else edge.name for edge in edges if edge.source == source})
+def _count_names(nodes: tuple[Node, ...], edges: Sequence[Edge], source: int) -> int:
+    targets = {edge if is_hidden(edge.name) else edge.name: edge.target for edge in edges if edge.source == source}
+    return population(nodes, targets.values())
 
 
 def _freed(reach: Reachability, cut: Collection[Edge], held: Collection[int], pools: PoolSelection) -> int:

@@ -103,7 +103,7 @@ def with_unattributed(unseen: UnattributedBytes, observations: list[Observation]
 def _host_overhead(heaps: Heaps, observations: list[Observation]) -> float:
     """The rate that malloc may show for other growth: autograd's nodes, the driver's tables, buffers' objects."""
     ends = heaps.captures[heaps.compared[-3:][0]], heaps.captures[heaps.compared[-1]]
-    nodes = [sum(node.label.role == "autograd" for node in capture.graph.nodes) for capture in ends]
+    nodes = [sum(node.members for node in capture.graph.nodes if node.label.role == "autograd") for capture in ends]
     reserved = [sum(c.reserved for c in capture.counters if c.device != "cpu") for capture in ends]
     overhead = max(0, nodes[1] - nodes[0]) * policy.AUTOGRAD_NODE_HOST_BYTES
     overhead += int(max(0, reserved[1] - reserved[0]) * policy.DRIVER_HOST_SHARE)
