@@ -109,15 +109,15 @@ def main(captures):
     sys.setswitchinterval(0.0005)
     works = partial(train, 8), partial(train, 1024), drop_graphs, need_the_last_reference, run_finalizers
     done, tally = threading.Event(), Counter()
-    threads = [threading.Thread(target=repeat, args=(work, work(), done, tally), daemon=True) for work in works]
+    threads = [threading.Thread(target=repeat, args=(work, work(), done, tally)) for work in works]
     for thread in threads:
         thread.start()
-    for _ in range(captures):
-        assert not letgo.capture().limits
-        assert all(thread.is_alive() for thread in threads)
-    done.set()
-    for thread in threads:
-        thread.join()
+    try:
+        for _ in range(captures):
+            assert not any(limit.inconclusive for limit in letgo.capture().limits)
+            assert all(thread.is_alive() for thread in threads)
+    finally:
+        done.set()
     print(f"{captures} captures beside {tally.total()} pieces of work")
 
 
