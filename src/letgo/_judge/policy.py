@@ -40,7 +40,7 @@ CONTROL_TOLERANCE_SHARE = 0.05  # of the control's bytes; two runs of one functi
 
 MIN_CYCLE_BYTES = MIB  # for garbage that does not pile up; lazy imports and first calls leave less
 MIN_KNOWN_CYCLE_BYTES = 256 * MIB  # for a library's known one-off cycle, which its user cannot mend
-MIN_LIKE_CYCLES = 4  # in one capture, to show recurrence where no calls are counted
+MIN_LIKE_CYCLES = INTERVALS + 1  # in one capture, where no calls are counted: as many as growth needs readings
 MIN_NOTED_CYCLE_BYTES = 16 * MIB  # to mention a job's one-off garbage; most jobs have a little
 
 # Host data that is not a tensor. Ordinary bookkeeping makes small arrays and strings all the time.
@@ -60,10 +60,9 @@ MIN_HOST_RATE = 16 * KIB  # malloc's total drifts by a few hundred bytes a call 
 MIN_DEVICE_RATE = 512  # one block of a GPU allocator
 MIN_UNCOUNTED_GAIN = 16 * MIB  # where calls are not counted, any amount of work may lie between captures
 MIN_HANDLE_RATE = 64 * KIB  # to blame an extension object that shows no finalizer
-MIN_HOST_SHARE = 0.05  # of the visible leaks' rate; less is the Python objects around their buffers
+BOOKKEEPING_SHARE = 0.05  # of other growth, that its Python objects or the driver's tables may take from malloc
 AUTOGRAD_NODE_HOST_BYTES = 2 * KIB  # the most that malloc gives out for one node
 ARRAY_HOST_BYTES = KIB  # the same for a tensor, which takes about 400 bytes wherever its data is
-DRIVER_HOST_SHARE = 1 / 16  # of newly reserved device memory, that the driver's own tables may take on the host
 MIN_JOB_HOST_BYTES = 64 * MIB  # over a job's intervals; libraries fill host caches for thousands of steps
 MIN_JOB_HOST_GAIN = 4 * MIB  # in each of them, so that one jump is no leak
 MIN_JOB_NATIVE_BYTES = 8 * MIB  # on a GPU, where kernels and workspaces are loaded as they are first needed

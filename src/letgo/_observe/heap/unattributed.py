@@ -106,9 +106,9 @@ def _host_overhead(heaps: Heaps, observations: list[Observation]) -> float:
     nodes = [sum(node.members for node in capture.graph.nodes if node.label.role == "autograd") for capture in ends]
     reserved = [sum(c.reserved for c in capture.counters if c.device != "cpu") for capture in ends]
     overhead = max(0, nodes[1] - nodes[0]) * policy.AUTOGRAD_NODE_HOST_BYTES
-    overhead += int(max(0, reserved[1] - reserved[0]) * policy.DRIVER_HOST_SHARE)
+    overhead += int(max(0, reserved[1] - reserved[0]) * policy.BOOKKEEPING_SHARE)
     visible = sum(seen.bytes_per_call or 0 for seen in observations if seen.device == "cpu")
-    return max(policy.MIN_HOST_RATE + overhead // sum(heaps.lengths[-2:]), visible * policy.MIN_HOST_SHARE)
+    return max(policy.MIN_HOST_RATE + overhead // sum(heaps.lengths[-2:]), visible * policy.BOOKKEEPING_SHARE)
 
 
 def _as_array_overhead(
