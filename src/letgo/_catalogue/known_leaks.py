@@ -13,6 +13,7 @@ class KnownLeak(NamedTuple):
     function: str  # its qualified name, or the start of it
     remedy: str
     fixed: tuple[int, ...] = ()  # the release from which none leaks, if there is one
+    on_import: bool = False  # it happens once in a process, whatever the program does right
 
     def may_be_in(self, versions: Mapping[str, str]) -> bool:
         release = re.match(r"\d{1,9}(\.\d{1,9})*", versions.get(self.module, ""))
@@ -27,6 +28,7 @@ KNOWN_LEAKS = (
         "torch/fx/_symbolic_trace.py",
         "wrap",
         "It happens once, when torch._dynamo is first imported; `import torch._dynamo` at start-up avoids it.",
+        on_import=True,
     ),
     KnownLeak(
         "nvidia-cutlass-dsl",

@@ -39,7 +39,6 @@ CONTROL_TOLERANCE_SHARE = 0.05  # of the control's bytes; two runs of one functi
 # Cycles.
 
 MIN_CYCLE_BYTES = MIB  # for garbage that does not pile up; lazy imports and first calls leave less
-MIN_KNOWN_CYCLE_BYTES = 256 * MIB  # for a library's known one-off cycle, which its user cannot mend
 MIN_LIKE_CYCLES = INTERVALS + 1  # in one capture, where no calls are counted: as many as growth needs readings
 MIN_NOTED_CYCLE_BYTES = 16 * MIB  # to mention a job's one-off garbage; most jobs have a little
 

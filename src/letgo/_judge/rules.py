@@ -57,7 +57,8 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
     if not seen.grows:
         # In a running program nothing tells a lasting cycle from the remains of start-up.
         running = policy.collector_on or seen.has(facts.Sampled)
-        return Excuse.ONE_OFF if running or seen.bytes_held < one_off_floor(seen) else None
+        small = seen.bytes_held < limit.MIN_CYCLE_BYTES
+        return Excuse.ONE_OFF if running or small or is_left_by_import(seen) else None
     if policy.collector_on and seen.series is None:  # like loops in one capture: the layers of a dropped model
         return Excuse.ONE_OFF
     if (_gross_rate(seen) or seen.bytes_held) < _min_rate(seen, policy):
@@ -72,9 +73,10 @@ def _is_slight_garbage(seen: Observation) -> bool:
     return seen.bytes_held < limit.MIN_CYCLE_BYTES and seen.trend.rate <= _max_record_rate(seen)
 
 
-def one_off_floor(seen: Observation) -> int:
-    """The bytes from which this cycle is an error even if it happens only once."""
-    return limit.MIN_KNOWN_CYCLE_BYTES if seen.has(facts.KnownLeak) else limit.MIN_CYCLE_BYTES
+def is_left_by_import(seen: Observation) -> bool:
+    """Such a cycle pins whatever its callers hold, so its size says nothing about the program."""
+    leak = seen.fact(facts.KnownLeak)
+    return leak is not None and leak.on_import
 
 
 def _retained_excuse(seen: Observation, policy: Policy) -> Excuse:

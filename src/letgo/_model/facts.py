@@ -47,6 +47,7 @@ class KnownLeak(Fact):
     package: str
     versions: str
     remedy: str
+    on_import: bool = False  # a library's first import leaves it
 
 
 # How it changes.

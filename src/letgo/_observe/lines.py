@@ -43,7 +43,7 @@ def _with_known_leak(seen: Observation, places: Iterable[tuple[str, str]], versi
     leak = next(filter(None, (known_leak(file, function) for file, function in places)), None)
     if leak is None or not leak.may_be_in(versions) or seen.has(KnownLeak):
         return seen
-    return seen.with_facts(KnownLeak(leak.package, leak.versions, leak.remedy))
+    return seen.with_facts(KnownLeak(leak.package, leak.versions, leak.remedy, leak.on_import))
 
 
 def _with_culprits(seen: Observation, culprits: tuple[Culprit, ...]) -> Observation:

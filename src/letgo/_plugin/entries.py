@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from letgo._judge.policy import MIN_CYCLE_BYTES
-from letgo._judge.rules import kind_of, one_off_floor
+from letgo._judge.rules import is_left_by_import, kind_of
 from letgo._model.judgement import Excuse, Judged, Judgement
 from letgo._model.report import Culprit, Finding
 from letgo._observe.lines import with_known_cycles, with_lines
@@ -23,7 +23,7 @@ class Entry:
     tests: Mapping[str, int]  # bytes, by node id
     # What a baseline knows it by. A cycle has one for each reference to cut, since tests tie loops together at will.
     fingerprints: tuple[str, ...]
-    one_off_floor: int
+    left_by_import: bool
     bounded: bool
     writers: tuple[Culprit, ...] = ()  # the lines that add to its container
     processes: int = 1
@@ -34,7 +34,7 @@ class Entry:
         # A lazy import leaks once in each process.
         recurs = len(self.tests) > self.processes
         if finding.kind == "cycle":
-            error = recurs or max(self.tests.values()) >= self.one_off_floor
+            error = recurs or (max(self.tests.values()) >= MIN_CYCLE_BYTES and not self.left_by_import)
         else:
             error = recurs and len(self.tests) >= GROWING_TESTS and total >= MIN_CYCLE_BYTES and not self.bounded
         freed = finding.bytes_freed_by_cut
@@ -59,7 +59,7 @@ def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entr
             sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
         names = leftover.parts or (finding.fingerprint,)
         writers = tuple(map(with_source, inference.writers(seen.suspect))) if not leftover.bounded else ()
-        entries.append(Entry(finding, sizes, names, one_off_floor(seen), leftover.bounded, writers))
+        entries.append(Entry(finding, sizes, names, is_left_by_import(seen), leftover.bounded, writers))
     return entries
 
 
