@@ -29,7 +29,6 @@ MIN_SUSTAINED_SHARE = 0.5  # of the rate in the interval before; a rise that slo
 # Growth.
 
 MAX_RECORD_RATE = 4 * KIB  # each step's loss and metrics fit in this, and programs keep those on purpose
-MIN_JOB_RATE = KIB  # at less, a million steps lose under a GiB
 MAX_EVEN_RATIO = 1.5  # of the fastest interval's rate to the slowest's; batches of varying size differ more
 MAX_REFILL_RATIO = 1.25  # of a holder's size to that at which it was emptied before; epochs differ a little
 MIN_SAMPLED_BYTES = 4 * MIB  # captures at arbitrary moments differ by this much through temporaries alone

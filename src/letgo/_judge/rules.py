@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median_low
 
 from letgo._judge import policy as limit
 from letgo._judge.oom import oom_cause
@@ -61,11 +62,16 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         return Excuse.ONE_OFF if running or small or is_left_by_import(seen) else None
     if policy.collector_on and seen.series is None:  # like loops in one capture: the layers of a dropped model
         return Excuse.ONE_OFF
-    if (_gross_rate(seen) or seen.bytes_held) < _min_rate(seen, policy):
+    buffers = None if seen.has(facts.NativeShare) else seen.fact(facts.Buffers)
+    amount = _gross_rate(seen) or seen.bytes_held
+    if buffers and amount < limit.noise_rate(buffers.libraries):
         return Excuse.SMALL
-    if policy.collector_on and seen.freed_by_gc and seen.bytes_held < limit.MIN_CYCLE_BYTES:
-        return Excuse.COLLECTED
-    return None
+    if not (policy.collector_on and seen.freed_by_gc):
+        return None
+    # The collector hides part of it, and start-up may leave a little twice: it must be large, or in most intervals.
+    rates = seen.series.rates if seen.series and seen.series.counted and not policy.too_short else []
+    shown = seen.bytes_held >= limit.MIN_CYCLE_BYTES or median_low(rates or [0]) > limit.MAX_RECORD_RATE
+    return None if shown and amount > limit.MAX_RECORD_RATE else Excuse.COLLECTED
 
 
 def _is_slight_garbage(seen: Observation) -> bool:
@@ -104,8 +110,6 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         return Excuse.TOO_SHORT
     if not policy.whole_job:
         return None
-    if seen.trend.rate < limit.MIN_JOB_RATE:
-        return Excuse.SMALL
     if (emptied := seen.fact(facts.EmptiedBefore)) and seen.bytes_held <= emptied.size * limit.MAX_REFILL_RATIO:
         return Excuse.EMPTIED_BEFORE
     if seen.cut is None and seen.device != "cpu" and seen.bytes_held < limit.MIN_JOB_NATIVE_BYTES:
@@ -125,11 +129,6 @@ def _gross_rate(seen: Observation) -> int:
     return seen.trend.rate + (control.rate if control else 0)
 
 
-def _min_rate(seen: Observation, policy: Policy) -> int:
-    buffers = None if seen.has(facts.NativeShare) else seen.fact(facts.Buffers)
-    return max(limit.noise_rate(buffers.libraries if buffers else ()), limit.MIN_JOB_RATE if policy.whole_job else 0)
-
-
 def is_leaking(judged: Judged) -> bool:
     """Whether a job should keep watching it: it is a leak, or would be one with more evidence."""
     seen = judged.seen
@@ -140,7 +139,7 @@ def is_leaking(judged: Judged) -> bool:
     if seen.cut is None:
         return seen.bytes_held >= limit.MIN_JOB_NATIVE_BYTES
     rate = seen.bytes_per_call or seen.trend.rate // limit.LONGEST_PERIOD
-    return rate > (limit.MIN_JOB_RATE if seen.has(facts.ThroughNative) else limit.MAX_RECORD_RATE)
+    return rate > (0 if seen.has(facts.ThroughNative) else limit.MAX_RECORD_RATE)
 
 
 def is_worth_reporting(judged: Judged) -> bool:
