@@ -185,6 +185,16 @@ EXPORT int letgo_ledger_is_blind(void)
     return now == NO_CUPTI || now == ASIDE;
 }
 
+/* The path of the CUPTI that the ledger has used, or NULL. */
+EXPORT const char *letgo_ledger_cupti(void)
+{
+    pthread_mutex_lock(&books.lock);
+    void *function = (void *)unsubscribe;
+    pthread_mutex_unlock(&books.lock);
+    Dl_info found;
+    return function && dladdr(function, &found) ? found.dli_fname : NULL;
+}
+
 EXPORT void letgo_ledger_step_aside(const char *profiler)
 {
     pthread_mutex_lock(&books.lock);

@@ -33,7 +33,9 @@ def start_ledger() -> None:
     if native.letgo_ledger_is_recording():
         native.letgo_ledger_read_python(1)
         atexit.register(native.letgo_ledger_read_python, 0)
-        ProfilerWatch(lambda profiler: native.letgo_ledger_step_aside(profiler.encode())).install()
+        native.letgo_ledger_cupti.restype = ctypes.c_char_p
+        cupti = os.path.abspath(os.fsdecode(native.letgo_ledger_cupti()))
+        ProfilerWatch(lambda profiler: native.letgo_ledger_step_aside(profiler.encode()), cupti).install()
 
 
 def current_ledger(graph: Graph = _NO_GRAPH) -> Ledger | None:
