@@ -8,7 +8,7 @@ import pytest
 from support import MIB, ROOT
 
 from letgo._launch.injection import injection_environment, injection_limits
-from letgo._observe.native.programs import analyze_ledger
+from letgo._pipeline.ledgers import analyze_ledger
 
 KIB = 1 << 10
 

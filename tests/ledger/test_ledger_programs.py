@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import MIB, ROOT
 
-from letgo._observe.native.programs import analyze_ledger
+from letgo._pipeline.ledgers import analyze_ledger
 from letgo._render.text import render_text
 
 WORKSPACE = 128 << 10

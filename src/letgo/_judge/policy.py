@@ -84,6 +84,19 @@ MIN_LISTED_BYTES = MIB  # to list what is kept for no known step rate; every pro
 MIN_PINNED_BYTES = 128 * MIB  # to mention fragmentation; a few half-used segments of 20 MiB are normal
 MIN_PINNED_SHARE = 0.25  # of the reserve, for the same; a large reserve has large gaps as a matter of course
 
+# The CUDA ledger.
+
+MIN_DRIVER_GAIN = 4 * MIB  # where only the driver's total shows it, which moves by pages of 2 MiB
+PLAN_HOST_BYTES = MIB  # the most that a library keeps for one shape; a cuFFT plan takes about 500 KiB
+BLOCK_HOST_BYTES = 8 * KIB  # the most that the driver keeps on the host for one block
+WORKSPACE_BYTES = 64 * MIB  # the most that a new stream costs; cuBLAS's workspace is 32 MiB
+MAX_NEW_KERNELS = 16  # in an interval, to count as loading; a few new operators bring this many
+# To call a pile a leak where no calls are counted. A pass through a deep network frees dozens of blocks at once.
+MIN_PILE_BLOCKS = {"standing": 32, "reclaimed": 32, "freed": 100}
+MIN_UNFREED_SHARE = 0.8  # of a pile's allocations, for its rise to need no low-water mark: next to none was freed
+MIN_PILE_GAIN_SHARE = 1 / 16  # of a pile, in each interval of its low-water mark; an even rise gains a quarter
+MAX_LATER_WORK_SHARE = 0.25  # of the launches during a rise, that follow it; with more, the pile was a working set
+
 # Running out of memory. Every job has some gaps and overhead: up to these shares they are not why it died.
 
 ORDINARY_SHARES = {"leak": 0.01, "garbage": 0.01, "fragmentation": 0.05, "other_process": 0.10}

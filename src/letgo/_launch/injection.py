@@ -8,7 +8,7 @@ from letgo._capture.backends.ledger.symbols import with_symbols
 from letgo._formats.ledger import SUFFIX, read_ledger, write_ledger
 from letgo._model.errors import InputError
 from letgo._model.report import Limit, Report
-from letgo._observe.native.programs import analyze_ledger
+from letgo._pipeline.ledgers import analyze_ledger
 
 
 def injection_environment(folder: str | os.PathLike[str]) -> dict[str, str]:

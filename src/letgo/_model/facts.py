@@ -5,6 +5,7 @@ from typing import Literal
 
 from letgo._model.graph import Node
 from letgo._model.history import Frame
+from letgo._model.ledger import Pile
 from letgo._model.observation import Cut, Fact, LevelsOff, Observation
 from letgo._model.series import Trend
 from letgo._model.shortage import Shortage
@@ -84,6 +85,14 @@ class Unattributed(Fact):
 class NativeOrigin(Fact):
     name: str  # of the allocating function and its library
     chain: tuple[str, ...]  # the named native calls, innermost first
+
+
+@dataclass(frozen=True)
+class NativeBlocks(Fact):
+    """Of a program that only the ledger watched."""
+
+    count: int
+    pile: Pile | None = None  # the tallest, if they piled up
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from letgo._observe.heap.notebook import with_shell_named
 from letgo._observe.heap.origins import with_origins
 from letgo._observe.heap.timeline import timelines_of
 from letgo._observe.heap.why import observe_target, weighted
-from letgo._observe.native.limits import ledger_limits
 from letgo._pipeline.analysis import Analysis
 from letgo._render.breakdowns import change_breakdowns
+from letgo._render.ledger_limits import ledger_limits
 from letgo._render.limits import limits_for
 
 

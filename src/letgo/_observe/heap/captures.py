@@ -13,8 +13,8 @@ from letgo._observe.heap.retained import observe_retained
 from letgo._observe.heap.unattributed import find_unattributed, with_unattributed
 from letgo._observe.lines import with_known_cycles
 from letgo._observe.native.caches import with_caches_named
-from letgo._observe.native.flows import find_flows
-from letgo._observe.native.owners import with_flows
+from letgo._observe.native.growth import find_native_growth
+from letgo._observe.native.owners import with_native_growth
 
 
 def observe(heaps: Heaps, strict: bool = False) -> list[Observation]:
@@ -39,13 +39,13 @@ def observe_objects(heaps: Heaps) -> list[Observation]:
 
 def _with_allocators(heaps: Heaps, growth: Growth, strict: bool, ignored: Collection[str]) -> list[Observation]:
     unattributed = [unseen for unseen in find_unattributed(heaps) if unseen.allocator not in ignored]
-    flows, ledger = find_flows(heaps, strict), heaps.captures[-1].ledger
-    native = bool(flows) or any(unseen.kept.lasting or unseen.collected.lasting for unseen in unattributed)
+    rises, ledger = find_native_growth(heaps, strict), heaps.captures[-1].ledger
+    native = bool(rises) or any(unseen.kept.lasting or unseen.collected.lasting for unseen in unattributed)
     found = [*observe_cycles(heaps, with_handles=native), *growth.observations()]
-    found = with_flows(flows, found, bool(ledger and ledger.collected), strict)
+    found = with_native_growth(rises, found, bool(ledger and ledger.collected), strict)
     for unseen in unattributed:
         found = with_unattributed(unseen, found, heaps)
-    return with_caches_named(found, flows, heaps)
+    return with_caches_named(found, rises, heaps)
 
 
 def _completed(observations: Iterable[Observation], heaps: Heaps) -> list[Observation]:

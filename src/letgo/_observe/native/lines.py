@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from letgo._model.ledger import Ledger, Reading, Site
+from letgo._model.report import Account
 from letgo._observe.native.origins import origin_of
 
 OTHERS = "other processes"
@@ -28,6 +29,15 @@ def native_lines(ledger: Ledger, reading: Reading, reserved: Mapping[str, int]) 
         lines[OTHERS] = max(0, reading.used - reading.process) if reading.process else 0
         lines[_rest(ledger, reading)] = rest - lines["managed memory, at most"]
     return {name: size for name, size in lines.items() if size}
+
+
+def ledger_account(ledger: Ledger, reading: Reading) -> Account:
+    """For a program with no framework."""
+    sites = [site for site in ledger.sites if site.device == reading.device and site.kind != "managed"]
+    allocated = sum(site.read_size for site in sites)
+    pooled = sum(site.read_size for site in sites if site.pool in reading.pools)
+    reserved = allocated + reading.rounding + reading.graphs + max(0, sum(reading.pools.values()) - pooled)
+    return Account(allocated, reserved, native_lines(ledger, reading, {}))
 
 
 def torch_pools(sites: Iterable[Site]) -> set[int]:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from letgo._model import history
 from letgo._model.graph import FINALIZER, OPAQUE, Node
 from letgo._model.ledger import Frame, Site
-from letgo._model.places import library_of, short_path
+from letgo._model.places import library_of
 from letgo._model.report import Culprit
+from letgo._model.stacks import blamed_frames
 
 MAX_CULPRITS, MAX_CHAIN = 3, 6
 VENDORS = {
@@ -43,6 +45,7 @@ class Origin:
     chain: tuple[str, ...] = ()  # the named native calls, innermost first
     classes: frozenset[str] = frozenset()  # whose Python methods are on the stack
     framework: str = ""  # that called the vendor's library
+    caller: tuple[str, ...] = ()  # the innermost function of the user's, or else the innermost of all, if any is known
 
     def may_belong_to(self, node: Node) -> bool:
         """Whether the object may free native memory as it dies, and one of its methods is on the stack."""
@@ -53,23 +56,14 @@ class Origin:
         return self.library in VENDORS.values()
 
     @property
-    def stack(self) -> str:
-        return f"Stack: {' < '.join(self.chain)}" if len(self.chain) > 1 else ""
-
-    @property
     def name(self) -> str:
         return f"{self.function} ({self.library})" if self.function else self.library
-
-    @property
-    def label(self) -> str:
-        first = self.culprits[0] if self.culprits else None
-        return f"{self.name} at {short_path(first.file)}:{first.line}" if first and first.line else self.name
 
     @property
     def identity(self) -> tuple[str, ...]:
         """What stays the same across runs, installs and line shifts."""
         library = re.sub(r"\.(cpython|so)\b.*", "", self.library)
-        return library, self.function, *(culprit.function for culprit in self.culprits[:1])
+        return library, self.function, *self.caller
 
 
 def origin_of(site: Site) -> Origin:
@@ -77,17 +71,20 @@ def origin_of(site: Site) -> Origin:
         return Origin(f"{site.allocator}'s allocator", "")
     callers = site.callers
     python = [frame for frame in callers if frame.is_python]
+    stack = _program_stack(python)
     entry = site.frames[: len(site.frames) - len(callers)][-1:]
     api, native = _past_runtime([frame for frame in callers if not frame.is_python], entry[0].function if entry else "")
     native = list(takewhile(lambda frame: not _STARTUP.match(_file_name(frame)), native))
     library, function, outside = _allocating(native, api) if site.frames else ("stacks past the ledger's limit", "", [])
     around = (frame.function for frame in outside if not _BRIDGES.match(_file_name(frame)))
     chain = [name for name in (api, function, *around) if name]
-    culprits = _python_culprits(python) or _native_culprits(outside)
+    culprits = _python_culprits(stack) or _native_culprits(outside)
+    first = [frame for frame in stack if not library_of(frame.file)][:1] or stack[:1] or culprits[:1]
     classes = frozenset(frame.function.rpartition(".")[0] for frame in python) - {""}
     caller = outside[0].module if outside and library in VENDORS.values() else ""
     framework = next((name for name, pattern in _FRAMEWORKS.items() if pattern.search(caller)), "")
-    return Origin(library, function, culprits, tuple(dict.fromkeys(chain))[:MAX_CHAIN], classes, framework)
+    calls = tuple(dict.fromkeys(chain))[:MAX_CHAIN]
+    return Origin(library, function, culprits, calls, classes, framework, tuple(each.function for each in first))
 
 
 def _past_runtime(frames: list[Frame], api: str) -> tuple[str, list[Frame]]:
@@ -123,16 +120,17 @@ def _file_name(frame: Frame) -> str:
     return os.path.basename(frame.module)
 
 
-def _python_culprits(frames: Sequence[Frame]) -> tuple[Culprit, ...]:
-    """The user's innermost lines, then the library's line that made the call. letgo's callers are not to blame."""
-    frames = list(takewhile(lambda frame: not _LETGO.match(frame.file), frames))
-    own = [frame for frame in frames if not library_of(frame.file)][:MAX_CULPRITS]
-    chosen = dict.fromkeys([*own, *frames[: 1 if own else MAX_CULPRITS]])
-    allocating = *own[:1], *frames[:1]
-    return tuple(
-        Culprit(frame.file, frame.line, frame.function.rpartition(".")[2], "allocation", caller=frame not in allocating)
-        for frame in chosen
-    )
+def _program_stack(frames: Sequence[Frame]) -> history.Stack:
+    """Whatever called letgo is not to blame."""
+    inside = takewhile(lambda frame: not _LETGO.match(frame.file), frames)
+    return tuple(history.Frame(frame.file, frame.line, frame.function.rpartition(".")[2]) for frame in inside)
+
+
+def _python_culprits(stack: history.Stack) -> tuple[Culprit, ...]:
+    """The user's lines go first, since a library's binding to native code is seldom the line to change."""
+    frames = blamed_frames(stack, MAX_CULPRITS)
+    ordered = sorted(frames, key=lambda frame: bool(library_of(frame.file)))
+    return tuple(Culprit(*frame, "allocation", caller=frame not in (frames[0], ordered[0])) for frame in ordered)
 
 
 def _native_culprits(frames: Sequence[Frame]) -> tuple[Culprit, ...]:

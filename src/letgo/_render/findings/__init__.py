@@ -7,7 +7,7 @@ from letgo._model.judgement import Judgement
 from letgo._model.observation import Observation
 from letgo._model.report import Finding
 from letgo._model.units import format_bytes
-from letgo._render.findings import oom, snapshots
+from letgo._render.findings import oom, programs, snapshots
 from letgo._render.findings.advice import fix_for
 from letgo._render.findings.details import details_of
 from letgo._render.findings.holders import holder_phrase
@@ -31,8 +31,12 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
     if failure := seen.fact(facts.FailedRequest):
         summary, details = oom.summary(failure.shortage, judgement.cause, seen.device), oom.details(failure, judgement)
         finding = replace(finding, summary=summary, details=details, fix=oom.FIXES[judgement.cause])
+        if origin := seen.fact(facts.NativeOrigin):
+            return programs.with_origin(finding, origin)
         reserve = seen.fact(facts.Reserve)
         return snapshots.with_reserve(finding, failure, reserve) if reserve else finding
+    if (blocks := seen.fact(facts.NativeBlocks)) and (origin := seen.fact(facts.NativeOrigin)):
+        return programs.with_blocks(finding, origin, blocks)
     if worded := snapshots.with_words(finding, seen, judgement):
         return worded
     if rank := seen.fact(facts.HeavyRank):

@@ -10,6 +10,7 @@ from letgo._model.observation import Cut, Fact, Observation, Uncollectable
 from letgo._model.series import Trend
 from letgo._model.units import format_bytes
 from letgo._render.findings.holders import holder_phrase, keeper_at
+from letgo._render.findings.programs import stack_of
 from letgo._render.wording import roughly
 
 _MAX_SAME_LINE = 3
@@ -77,8 +78,8 @@ def _fact(fact: Fact, seen: Observation, unit: str) -> str:
             return f"The container is bounded: it will level off at {format_bytes(seen.bytes_held * ratio)}."
         case facts.ChangedHands():
             return "It gains buffers that were there before, which others let go of. The total does not rise."
-        case facts.NativeOrigin(chain=chain) if len(chain) > 1:
-            return f"Stack: {' < '.join(chain)}"
+        case facts.NativeOrigin():
+            return "".join(stack_of(fact))
         case facts.NativeShare():
             return _native_share(fact, seen, unit)
         case facts.AlsoHolds(device, size, trend):

@@ -1,21 +1,45 @@
-"""A ledger's bytes over time, by allocating call."""
+"""A ledger's bytes over time and near the peak, by allocating call."""
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 
-from letgo._model.exhibits import Band, Timeline
+from letgo._model.exhibits import Band, Breakdown, Exhibits, Share, Timeline
 from letgo._model.ledger import Ledger, Site, device_name
-from letgo._observe.native.origins import origin_of
+from letgo._model.places import short_path
+from letgo._observe.native.origins import Origin, origin_of
+from letgo._observe.native.programs import cause_of
 
 POINTS, MAX_SERIES = 100, 8
 
 
-def timelines(ledger: Ledger) -> tuple[Timeline, ...]:
+def ledger_exhibits(ledger: Ledger) -> Exhibits:
     devices: dict[int, list[Site]] = defaultdict(list)
     for site in ledger.sites:
         if site.history:
             devices[site.device].append(site)
-    return tuple(_timeline(ledger, device, sites) for device, sites in sorted(devices.items()))
+    timelines = tuple(_timeline(ledger, device, sites) for device, sites in sorted(devices.items()))
+    return Exhibits(timelines, breakdowns=tuple(_breakdowns(ledger)))
+
+
+def _breakdowns(ledger: Ledger) -> Iterator[Breakdown]:
+    devices: dict[int, dict[Origin, list[Site]]] = defaultdict(lambda: defaultdict(list))
+    for site in ledger.sites:
+        if site.device >= 0 and site.read_size:
+            devices[site.device][cause_of(site)[1]].append(site)
+    for device, causes in sorted(devices.items()):
+        shares = [
+            Share(_label(origin), sum(site.read_size for site in sites), sum(site.read_count for site in sites))
+            for origin, sites in causes.items()
+        ]
+        if len(shares) > 1:
+            shares.sort(key=lambda share: -share.size)
+            yield Breakdown("Near the peak", device_name(device), tuple(shares), ledger.rank)
+
+
+def _label(origin: Origin) -> str:
+    first = origin.culprits[0] if origin.culprits else None
+    return f"{origin.name} at {short_path(first.file)}:{first.line}" if first and first.line else origin.name
 
 
 def _timeline(ledger: Ledger, device: int, sites: list[Site]) -> Timeline:
@@ -24,7 +48,7 @@ def _timeline(ledger: Ledger, device: int, sites: list[Site]) -> Timeline:
     times = [start + (end - start) * point // POINTS for point in range(POINTS + 1)]
     totals: dict[str, list[int]] = defaultdict(lambda: [0] * len(times))
     for site in sites:
-        total = totals[origin_of(site).label]
+        total = totals[_label(origin_of(site))]
         for index, level in enumerate(_levels(site, times)):
             total[index] += level
     series = sorted((Band(label, tuple(values)) for label, values in totals.items()), key=lambda s: -max(s.values))

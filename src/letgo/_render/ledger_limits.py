@@ -9,7 +9,7 @@ _MISSED = "so memory outside the frameworks' allocators has no stacks, and only 
 
 
 def ledger_limits(ledger: Ledger, needed: bool = False) -> Iterator[Limit]:
-    """`needed`: there is no other evidence, so without the ledger nothing can pass."""
+    """With `needed` the ledger is the only evidence, so nothing can pass without it."""
     missed = "so no allocation was seen" if needed else _MISSED
     if ledger.state in ("no_cupti", "no_driver"):
         cause = ledger.reason or "the CUDA driver is too old"
@@ -33,3 +33,9 @@ def ledger_limits(ledger: Ledger, needed: bool = False) -> Iterator[Limit]:
             "apart. In a container, share the host's process ids."
         )
         yield Limit("shared_device", message)
+    if needed and ledger.status < 0 and ledger.state == "recording":
+        message = (
+            f"{ledger.program} was killed or is still running. Its ledger ends {ledger.now.time / 1e6:.1f} s after "
+            "CUDA started, and what it would have freed at exit counts as not freed."
+        )
+        yield Limit("ledger_unfinished", message)

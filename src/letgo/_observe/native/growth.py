@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from letgo._graph.reachability import Reachability
-from letgo._judge.policy import MIN_UNCOUNTED_GAIN
+from letgo._judge.policy import MIN_DRIVER_GAIN, MIN_LISTED_BYTES, MIN_NEW_BLOCKS, MIN_UNCOUNTED_GAIN
 from letgo._model.capture import Capture
 from letgo._model.ledger import Firsts, Site, State, device_name
 from letgo._model.series import Trend
-from letgo._model.units import MIB
 from letgo._observe.heap.account import account_of
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.native.lines import UNRECORDED, torch_pools
@@ -18,12 +17,10 @@ from letgo._observe.native.origins import Origin, origin_of
 from letgo._observe.trend import trend_of
 
 _UNNAMED, _DRIVER = Origin("native code", ""), Origin("the driver (for arrays, graphs or modules)", "")
-_ONE_OFF_FLOOR, _SWING_BLOCKS = MIB, 3
-_DRIVER_FLOOR = 4 * MIB  # per interval: the driver's total moves by pages of 2 MiB
 
 
 @dataclass(frozen=True)
-class Flow:
+class NativeGrowth:
     """Native bytes that calls leave behind: either those that a collection frees, or those that stay."""
 
     device: str
@@ -32,8 +29,8 @@ class Flow:
     size: int  # the most that one collection freed, or what has stayed since the first capture
     origins: Mapping[Origin, int]  # their shares, largest first
     blocks: int = 0  # gained in the last interval, where that is known
-    # Where the collector runs by itself, its garbage shows as blocks that come and go: the flow, if these are that.
-    as_garbage: "Flow | None" = None
+    # With automatic collection, garbage shows as blocks that come and go. This is used if a cycle owns the blocks.
+    as_garbage: "NativeGrowth | None" = None
 
     @property
     def origin(self) -> Origin:
@@ -44,38 +41,38 @@ class Flow:
         return self.trend.state != "level"
 
 
-def find_flows(heaps: Heaps, strict: bool) -> list[Flow]:
+def find_native_growth(heaps: Heaps, strict: bool) -> list[NativeGrowth]:
     ledger = heaps.captures[-1].ledger
     if ledger is None or not heaps.shows_change:
         return []
     recording = ledger.state == "recording"
-    flows = list(_recorded(heaps)) if recording else []
+    rises = list(_recorded(heaps)) if recording else []
     # The driver's own memory also rises with each block, and with each kernel, shape and stream that is new.
-    if not recording or not (any(flow.trend.state == "lasting" for flow in flows) or any(firsts_in(heaps))):
-        flows += _from_totals(heaps, ledger.state)
-    return [flow for flow in flows if flow.as_garbage or matters(flow, strict)]
+    if not recording or not (any(rise.trend.lasting for rise in rises) or any(firsts_in(heaps))):
+        rises += _from_totals(heaps, ledger.state)
+    return [rise for rise in rises if rise.as_garbage or matters(rise, strict)]
 
 
 def firsts_in(heaps: Heaps) -> Firsts:
-    """What the launches of the last interval had that no earlier one did."""
+    """How many kernels, shapes and streams were new in the last interval."""
     ledgers = [heaps.captures[at].ledger for at in heaps.compared[-2:]]
     counts = [ledger.firsts for ledger in ledgers if ledger]
     return Firsts(*(max(0, new - old) for old, new in zip(*counts, strict=True))) if len(counts) == 2 else Firsts()
 
 
-def matters(flow: Flow, strict: bool) -> bool:
-    """With `strict`, no size is too small."""
-    if flow.size <= 0 or not flow.origins:
+def matters(rise: NativeGrowth, strict: bool) -> bool:
+    """Whether it deserves an observation. With `strict`, no size is too small."""
+    if rise.size <= 0 or not rise.origins:
         return False
-    if flow.trend.state == "lasting":
+    if rise.trend.lasting:
         return True
-    if flow.collected:
-        return flow.size >= _ONE_OFF_FLOOR
+    if rise.collected:
+        return rise.size >= MIN_LISTED_BYTES
     # The handles and workspaces that a library makes when a framework first uses it are only in the account.
-    return not flow.origin.framework and (flow.size >= _ONE_OFF_FLOOR or strict or flow.rising)
+    return not rise.origin.framework and (rise.size >= MIN_LISTED_BYTES or strict or rise.rising)
 
 
-def _recorded(heaps: Heaps) -> Iterator[Flow]:
+def _recorded(heaps: Heaps) -> Iterator[NativeGrowth]:
     tables = [{site.number: site for site in _native_sites(capture)} for capture in heaps.captures]
     groups: dict[tuple[int, tuple[str, ...]], dict[int, Origin]] = defaultdict(dict)
     for number, site in {number: site for table in tables for number, site in table.items()}.items():
@@ -94,21 +91,23 @@ def _recorded(heaps: Heaps) -> Iterator[Flow]:
         )
         blocks = sum(map(_kept_blocks, rows[-1])) - sum(map(_kept_blocks, row))
         size = kept[-1].total() - start.total()
-        flow = Flow(device_name(device), False, trend, size, _shares(kept[-1] - since, origins), blocks)
-        if trend.state != "lasting" and not any(one.ledger and one.ledger.collected for one in heaps.captures):
-            swings = _swings(flow.device, [rows[at] for at in heaps.compared], origins, heaps)
+        rise = NativeGrowth(device_name(device), False, trend, size, _shares(kept[-1] - since, origins), blocks)
+        if not trend.lasting and not any(one.ledger and one.ledger.collected for one in heaps.captures):
+            swings = _swings(rise.device, [rows[at] for at in heaps.compared], origins, heaps)
             if swings and _dead_owners_vary(swings.origin, [heaps.reaches[at] for at in heaps.compared]):
-                flow = replace(flow, as_garbage=swings)
-        yield flow
+                rise = replace(rise, as_garbage=swings)
+        yield rise
 
         most = max(freed, key=Counter.total)
         trend = trend_of(heaps.running_total(sum(map(Counter.total, freed[span])) for span in heaps.spans()), floor)
-        yield Flow(device_name(device), True, trend, most.total(), _shares(+most, origins))
+        yield NativeGrowth(device_name(device), True, trend, most.total(), _shares(+most, origins))
 
 
-def _swings(device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, Origin], heaps: Heaps) -> Flow | None:
+def _swings(
+    device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, Origin], heaps: Heaps
+) -> NativeGrowth | None:
     counts = [sum(map(_kept_blocks, row)) for row in rows]
-    if max(counts, default=0) - min(counts, default=0) < _SWING_BLOCKS:
+    if max(counts, default=0) - min(counts, default=0) < MIN_NEW_BLOCKS:
         return None
     top, bottom = (
         Counter({site.number: site.size - site.covered for site in rows[counts.index(pick(counts))]})
@@ -119,17 +118,21 @@ def _swings(device: str, rows: Sequence[Sequence[Site]], origins: Mapping[int, O
     block = (top - bottom).total() / (max(counts) - min(counts))
     rate = round(max(0, after - before) * block / max(1, sum(heaps.lengths[first:last])))
     shares = _shares(Counter({number: top[number] for number in top - bottom}), origins)
-    return Flow(device, True, Trend("lasting", rate, heaps.counted), sum(shares.values()), shares) if shares else None
+    return (
+        NativeGrowth(device, True, Trend("lasting", rate, heaps.counted), sum(shares.values()), shares)
+        if shares
+        else None
+    )
 
 
 def _dead_owners_vary(origin: Origin, reaches: Sequence[Reachability]) -> bool:
-    """One object that was left in a cycle once is no reason for blocks to come and go."""
+    """Whether the number of possible owners among the garbage varies, as the blocks' does."""
     piles = ([reach.links.nodes[at] for at in reach.garbage] for reach in reaches)
     return len({sum(map(origin.may_belong_to, pile)) for pile in piles} - {0}) > 1
 
 
 def _native_sites(capture: Capture) -> list[Site]:
-    """A framework's own counters show what is in its pool."""
+    """The sites outside the frameworks' pools, which have counters of their own."""
     sites = capture.ledger.sites if capture.ledger else ()
     pools = torch_pools(sites)
     return [site for site in sites if not site.allocator and site.pool not in pools]
@@ -146,7 +149,7 @@ def _shares(sizes: Counter[int], origins: Mapping[int, Origin]) -> dict[Origin, 
     return dict(shares.most_common())
 
 
-def _from_totals(heaps: Heaps, state: State) -> Iterator[Flow]:
+def _from_totals(heaps: Heaps, state: State) -> Iterator[NativeGrowth]:
     """What the driver counts for the process, and neither a framework nor the ledger knows of."""
     origin = _DRIVER if state == "recording" else _UNNAMED
     window = [(heaps.captures[at], heaps.reaches[at]) for at in heaps.compared]
@@ -163,5 +166,5 @@ def _from_totals(heaps: Heaps, state: State) -> Iterator[Flow]:
         kept = [after - before for before, after in pairwise(all - gone for all, gone in zip(rest, freed, strict=True))]
         for collected, gains, size in (False, kept, sum(kept)), (True, freed[1:], max(freed)):
             trend = trend_of(heaps.running_total(gains))
-            if trend.state == "lasting" and min(gains) >= (_DRIVER_FLOOR if heaps.counted else MIN_UNCOUNTED_GAIN):
-                yield Flow(name, collected, trend, size, {origin: size})
+            if trend.lasting and min(gains) >= (MIN_DRIVER_GAIN if heaps.counted else MIN_UNCOUNTED_GAIN):
+                yield NativeGrowth(name, collected, trend, size, {origin: size})
