@@ -26,7 +26,7 @@ class GraphIndex:
 
     @cached_property
     def alike(self) -> list[tuple[Node, list[int], int]]:
-        """All the nodes, in groups with one label: the first, their numbers and their total size."""
+        """The nodes grouped by label. Each group is its first node, all their numbers and their total size."""
         return _graph.alike(self.nodes, range(len(self.nodes)))
 
     @cached_property
@@ -55,7 +55,7 @@ class GraphIndex:
         return (edge.via in _ASSIGNED and holder not in _IMMUTABLE) or edge.is_gradient
 
     def points_back(self, edge: Edge) -> bool:
-        """Whether it leads to its own holder or to an older object. Older objects come first."""
+        """Whether the edge leads to its own holder or to an older object. Nodes are numbered oldest first."""
         return edge.target <= self.owner(edge.source)
 
     def references(self, path: Sequence[Edge], cut: Collection[Edge] = ()) -> tuple[Reference, ...]:
@@ -68,13 +68,13 @@ class GraphIndex:
                     Reference(*ends, edge.via, edge.name, self.nodes[edge.target], edge.hidden, edge in cut, repeats)
                 )
                 holder = edge.target
-        # How letgo came by the function that it checks is of no interest.
+        # Leave out letgo's own references to the function that it checks.
         while references[1:] and references[0].holder.flags & OWN and not references[0].cut:
             del references[0]
         return tuple(references)
 
     def shortest_path(self, starts: Iterable[int], goals: Collection[int], within: Collection[int]) -> list[Edge]:
-        """At least one edge long, so that a path from a node to itself is a loop. Empty if there is none."""
+        """The shortest path of one edge or more, so that from a node to itself it is a loop. Empty if none."""
         queue = list(starts)
         came_by: dict[int, Edge | None] = dict.fromkeys(queue)
         for node in queue:

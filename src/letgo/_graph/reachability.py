@@ -28,7 +28,7 @@ class Reachability:
         self.named = set(self.parent)
         unreached = list(filterfalse(self.parent.__contains__, range(len(nodes))))
         self._spread_from(at for at in unreached if nodes[at].excess and not nodes[at].flags & NATIVE_HELD)
-        # What C++ holds may be held by an unseen part of the garbage, so loops have the first claim on it.
+        # Find garbage before what C++ holds, since that C++ object may itself be part of the garbage.
         self.garbage_components: list[list[int]] = []
         for component in strong_components(links, {at: None for at in unreached if at not in self.parent}):
             fed = any(edge.source in self.garbage for edge in links.incoming[component[0]])
@@ -62,16 +62,16 @@ class Reachability:
         return path[::-1]
 
     def beneath(self, heads: set[int], wanted: list[int]) -> dict[int, list[int]]:
-        """The wanted nodes that are held, by the last head or root on the way to each."""
+        """Group the wanted nodes by the last of `heads`, or else the root, on the path to each."""
         return _graph.beneath(self.links.nodes, self.parent, heads, wanted)
 
     def _is_lent(self, node: int) -> bool:
-        """A buffer that C++ holds and many dead arrays look into, such as a gradient bucket, is not theirs."""
+        """Whether C++ owns the buffer and the dead arrays are only views of it, as of a gradient bucket."""
         held = self.links.nodes[node]
         return held.label.role == "buffer" and held.excess > 0 and len(self.links.incoming[node]) > _MAX_OWN_VIEWS
 
     def _spread_from(self, candidates: Iterable[int]) -> None:
-        """Take as roots first those that nothing refers to, and then those that these do not reach."""
+        """Make roots of the candidates: first those with no referrer, then any that are still unreached."""
         rest = list(candidates)
         if rest:
             self._spread({at: 0 for at in rest if not self.links.incoming[at]})
@@ -80,7 +80,7 @@ class Reachability:
                     self._spread({at: 0})
 
     def _spread(self, roots: dict[int, int]) -> None:
-        """From roots with their costs."""
+        """Give each node that these roots reach its cheapest path. The values are the roots' own costs."""
         links = self.links
         _graph.spread(links.nodes, links.outgoing, roots, self.parent, self.garbage, self._without, _PRICES)
 

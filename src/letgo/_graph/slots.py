@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from letgo._graph.index import GraphIndex
@@ -14,6 +15,7 @@ from letgo._model.names import NUMBER, SERIAL
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
 _CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict", "OrderedDict"})
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
+_CHAIN_DEPTH = 12  # deeper than programs nest containers on purpose
 _TABLE_NAMES = 8  # more new attributes than an object gains as it warms up
 
 
@@ -45,7 +47,7 @@ class Slots:
         self.slots: list[Slot] = []
         self.loops: set[int] = set()  # slots that a linked structure comes back to
         self._numbers: dict[tuple[int, str, str], int] = {}
-        # A key that was not there at first is data, not a name.
+        # Keys that the first capture lacks are treated as data, and share the slot `*`.
         self._vocabulary, self._tables = vocabulary, tables
 
     def place(self, reach: Reachability) -> "Occupancy":
@@ -92,9 +94,9 @@ class Slots:
         return len(self.slots) - 1
 
     def _is_linked(self, slot: Slot, earlier: int) -> bool:
-        """Lists in lists are nesting, up to a point; beyond it, or through a name, they are a chain."""
+        """Whether a repeated slot is a link of a chain. Containers in containers are, only if very deep."""
         nests = slot.name == "*" and slot.holder in _CONTAINERS
-        return not nests or sum(1 for _ in zip(self.ancestry(earlier), range(12), strict=False)) == 12
+        return not nests or len([*islice(self.ancestry(earlier), _CHAIN_DEPTH)]) == _CHAIN_DEPTH
 
     def ancestry(self, slot: int) -> Iterator[int]:
         """The slot, its parent, and so on to its root."""

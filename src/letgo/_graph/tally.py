@@ -61,7 +61,7 @@ class PoolSelection(NamedTuple):
 
 
 def largest_pools(tally: Tally) -> PoolSelection | None:
-    """The device with the most bytes. The estimate for autograd nodes is used only where it outweighs the buffers."""
+    """The pools of the device with the most bytes, or the autograd nodes if they outweigh its buffers."""
     devices = sorted({device for (device, _), size in tally.items() if device and size > 0}, reverse=True)
     selections = [
         PoolSelection(d, tuple(p for p in tally if p[0] == d and p != GRAPH and tally[p] > 0)) for d in devices

@@ -45,7 +45,7 @@ def separate_causes(garbage: Sequence[Garbage]) -> None:
 
 
 def _gains(cause: Cause, captures: Sequence[Capture], garbage: Sequence[Garbage]) -> list[Tally]:
-    """The garbage made before each capture, and since the one before it."""
+    """For each capture, the garbage that was made since the capture before it."""
     gains, left = [], Tally()
     for at, (capture, each) in enumerate(zip(captures, garbage, strict=True)):
         pile = each.piles.get(cause) or Pile(each.reach)
@@ -77,7 +77,7 @@ def _observe(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> Observat
 
 
 def _is_made_again(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> bool:
-    """A single loop also gains bytes, as the frames that it pins return."""
+    """Whether there was more than one loop. A single one also gains bytes, as the frames that it pins return."""
     loops = {
         min(each.reach.links.nodes[node].address for node in cycle.members)
         for each in garbage

@@ -72,7 +72,7 @@ class Growth:
         return series
 
     def _chain_ends(self, slots: Sequence[int], place: Occupancy) -> list[int]:
-        """The rest of an extension's chain that starts in these slots, whose other end has a shorter path."""
+        """Follow an extension's linked list out of these slots: its far end is placed under another path."""
         links, parent, inside = place.reach.links, place.reach.parent, set(slots)
         chained = [node for slot in slots for node in place.members.get(slot, ()) if _is_link(links.nodes[node])]
         ends: list[int] = []
@@ -92,7 +92,7 @@ class Growth:
         return ends
 
     def _sites(self) -> set[int]:
-        """For each slot that gained weight in the last interval, the first on the way to it with more objects."""
+        """The slots to blame: above each that gained bytes in the last interval, the first that gained objects."""
         before, after = self._places[-2:]
         sites = set()
         for slot, tally in after.weights.items():

@@ -15,11 +15,11 @@ from letgo._observe.heap.sites import Site, cause_of, observe_site
 
 _MAX_HOLDERS = 10
 _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
-_NEGLIGIBLE = 1024  # bytes, beside a holder of a thousand times as much
+_NEGLIGIBLE = 1024  # bytes; a smaller holder is left out if the largest has a thousand times as much
 
 
 def largest_holders(reach: Reachability, device: str | None = None) -> Iterator[Observation]:
-    """What an autograd graph has saved is listed apart from the rest of its holder."""
+    """Largest first. What an autograd graph has saved is listed apart from the rest of its holder."""
     nodes, buffers = reach.links.nodes, defaultdict[str, list[int]](list)
     for like, members, _ in reach.links.alike:
         role, library, place = like.label.role, like.label.type, like.label.name

@@ -76,7 +76,7 @@ def _is_optimizer_state(reference: Reference) -> bool:
 
 
 def _is_cache_entry(way: Sequence[Reference], grows: bool) -> bool:
-    """What grows inside one cached result is not the cache's doing. A cache with a bound refers to results itself."""
+    """Whether the cut is an entry of an lru_cache, and not something that grows inside a cached result."""
     at = next((at for at, step in enumerate(way) if step.holder.label.type == "_lru_cache_wrapper"), None)
     if at is None or not grows:
         return at is not None

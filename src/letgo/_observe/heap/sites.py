@@ -46,7 +46,7 @@ def cause_of(reach: Reachability, entry: int, tables: Collection[int] = ()) -> t
             name = "*" if links.nodes[node].address in tables else generalise(edge.name)
             return where, generalise(who), edge.via, name, *tail[-3:]
         if edge.via != "plumbing":
-            # Of a container's entries, the keys are data. Of those on the way, a key is as good as a name.
+            # The entry's own key varies, but a key higher up names its container.
             tail.append(generalise(edge.name) if edge.via == "value" and tail else "*")
     root = links.nodes[node].label
     return root.role, root.name if root.role in ROOT_ROLES else generalise(root.type), *tail[-3:]

@@ -38,7 +38,7 @@ def observe_target(reach: Reachability) -> Iterator[Observation]:
 
 
 def _aliases(reach: Reachability, target: int, pools: PoolSelection) -> Iterator[Cut]:
-    """Who would keep the target's buffer without it: `.detach()` and `.numpy()` share one, and refer to no tensor."""
+    """Find another holder of the target's buffer, such as the result of `.detach()` or `.numpy()`."""
     links = reach.links
     for buffer in [edge.target for edge in links.outgoing[target] if edge.via == "storage"][:1]:
         rest = Reachability(links, set(links.outgoing[target]))

@@ -1,4 +1,4 @@
-"""Whether a job was watched whole. A pass needs that to be on record; whatever is not is a doubt, with its cause."""
+"""Finds the parts of a job that letgo did not watch. Each is a doubt, which rules out a pass."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -18,10 +18,10 @@ def doubts_about_run(lasts: Sequence[Capture], status: int | None) -> Iterator[D
     elif status is None and any(log.role != "unsupervised" for _, log in logs):
         yield NoStatus()
     for last, log in logs:
-        # Steps may be one process's task, and then it does not matter that the others could see none.
+        # If any process had steps, it does not matter that another could not see its own.
         yield from (Missed(last.process, gap) for gap in log.gaps if not (steps and gap.hides_steps))
         if status and log.role == "command":
-            continue  # the status says more
+            continue  # BadStatus already reports how it ended
         if last.reason not in CLOSING and _must_close(log, job_has_steps=bool(steps)):
             yield Unclosed(last.process, log.steps)
         elif log.error and (log.steps or log.role != "helper"):
@@ -29,7 +29,7 @@ def doubts_about_run(lasts: Sequence[Capture], status: int | None) -> Iterator[D
 
 
 def _must_close(log: Logbook, job_has_steps: bool) -> bool:
-    """Libraries end their idle helpers without notice."""
+    """Whether the process owes a closing record. Libraries end their idle helpers without notice."""
     return log.role == "command" or bool(log.steps) or not (job_has_steps or log.role == "helper")
 
 
@@ -53,7 +53,7 @@ def _lasting_rises(levels: Sequence[int], earlier_peak: int) -> list[int]:
 
 
 def _steady_rate(series: Sequence[Logbook], device: str) -> float:
-    """In bytes a step, of the slowest interval."""
+    """The rate of the slowest interval, in bytes a step."""
     rates = (
         (after.levels.get(device, 0) - before.levels.get(device, 0)) / max(1, after.steps - before.steps)
         for before, after in pairwise(series)
