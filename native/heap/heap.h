@@ -419,14 +419,21 @@ Class *node_class(const Torch *torch, const void *node);
 
 bool find_crowds(Heap *heap, const uint32_t *kept, uint32_t count, uint32_t goal, uint32_t *leader);
 
-/* ---- live.c and tracer.c: for finding the line ---- */
+/* ---- live.c, probes.c and tracer.c: for finding the line ---- */
 
 PyObject *live_references(PyObject *module, PyObject *object);
-PyObject *live_objects_at(PyObject *module, PyObject *addresses);
-PyObject *live_instances(PyObject *module, PyObject *type);
+PyObject *live_pointers_at(PyObject *module, PyObject *addresses);
+PyObject *live_codes(PyObject *module, PyObject *unused);
 PyObject *live_newborn(PyObject *module, PyObject *args);
+PyObject *live_newborn_pointers(PyObject *module, PyObject *args);
 PyObject *live_young(PyObject *module, PyObject *args);
 PyObject *live_strays(PyObject *module, PyObject *type_name);
+PyObject *probe_pointer(PyObject *module, PyObject *object);
+PyObject *probe_read(PyObject *module, PyObject *requests);
+PyObject *probe_length(PyObject *module, PyObject *object);
+PyObject *probe_named(PyObject *module, PyObject *args);
+PyObject *probe_parts(PyObject *module, PyObject *object);
+PyObject *probe_running_frame(PyObject *module, PyObject *args);
 PyObject *set_tracer(PyObject *module, PyObject *callback);
 
 /* ---- vocabulary.c: the words of the program's code ---- */

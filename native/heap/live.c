@@ -42,9 +42,21 @@ static PyObject *gather(int oldest, Py_ssize_t limit, bool (*wanted)(PyObject *,
     return found;
 }
 
+/* Puts a description in the place of each object, so that no thread runs while they are held. */
+static PyObject *describe_each(PyObject *list, PyCFunction describe) {
+    int enabled = PyGC_Disable();
+    for (Py_ssize_t at = 0; list && at < PyList_GET_SIZE(list); at++) {
+        PyObject *description = describe(NULL, PyList_GET_ITEM(list, at));
+        if (description) PyList_SetItem(list, at, description);
+        else Py_CLEAR(list);
+    }
+    if (enabled) PyGC_Enable();
+    return list;
+}
+
 static bool is_listed(PyObject *object, void *index) { return index_get(index, object); }
 
-PyObject *live_objects_at(PyObject *module, PyObject *addresses) {
+PyObject *live_pointers_at(PyObject *module, PyObject *addresses) {
     if (!PyList_Check(addresses)) return PyErr_Format(PyExc_TypeError, "expected a list of addresses");
     Index index;
     bool fine = index_open(&index);
@@ -53,12 +65,14 @@ PyObject *live_objects_at(PyObject *module, PyObject *addresses) {
     }
     PyObject *found = PyErr_Occurred() ? NULL : fine ? gather(PERMANENT, -1, is_listed, &index) : PyErr_NoMemory();
     index_close(&index);
-    return found;
+    return describe_each(found, probe_pointer);
 }
 
 static bool is_exactly(PyObject *object, void *type) { return Py_IS_TYPE(object, type); }
 
-PyObject *live_instances(PyObject *module, PyObject *type) { return gather(PERMANENT, -1, is_exactly, type); }
+static PyObject *code_in(PyObject *module, PyObject *function) { return Py_NewRef(PyFunction_GET_CODE(function)); }
+
+PyObject *live_codes(PyObject *module, PyObject *unused) { return describe_each(gather(PERMANENT, -1, is_exactly, &PyFunction_Type), code_in); }
 
 /* By name, since a class may be made anew in each call. */
 static bool is_named(PyObject *object, const char *name) {
@@ -104,7 +118,7 @@ PyObject *live_young(PyObject *module, PyObject *args) {
     for (pattern.length = 0; pattern.length < Py_SIZE(names); pattern.length++) {
         if (!(pattern.names[pattern.length] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(names, pattern.length)))) return NULL;
     }
-    return gather(YOUNG, window, starts_pattern, &pattern);
+    return describe_each(gather(YOUNG, window, starts_pattern, &pattern), probe_pointer);
 }
 
 PyObject *live_newborn(PyObject *module, PyObject *args) {
@@ -122,6 +136,8 @@ PyObject *live_newborn(PyObject *module, PyObject *args) {
     if (enabled) PyGC_Enable();
     return found;
 }
+
+PyObject *live_newborn_pointers(PyObject *module, PyObject *args) { return describe_each(live_newborn(module, args), probe_pointer); }
 
 typedef struct {
     Reader reader;

@@ -1,6 +1,7 @@
 """From a leak to its line, on each Python: 3.11 is traced with a trace function, and later ones with sys.monitoring."""
 
 import inspect
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 from walker.views import SIZE, buffer
 
 import letgo
+from letgo._tracing.events import Events
 
 HISTORY, TABLE = [], {}
 
@@ -149,3 +151,53 @@ def test_the_monitoring_tool_is_given_back():
     before = [sys.monitoring.get_tool(tool) for tool in range(6)]
     errors_of(appends)
     assert [sys.monitoring.get_tool(tool) for tool in range(6)] == before
+
+
+class Registry:
+    def __init__(self, log):
+        self.log, self.batches = log, []
+
+    def __del__(self):
+        self.log.append("freed")
+
+
+@pytest.mark.parametrize("holder", ["attribute", "table"])
+def test_a_holder_that_is_being_traced_is_freed_when_the_program_drops_it(holder, monkeypatch):
+    log, traced, started, start = [], [], [], Events.start
+    monkeypatch.setattr(Events, "start", lambda events: (started.append(True), start(events)))
+    TABLE["registry"] = Registry(log)
+    TABLE["registry"].by_number = {"log": Registry(log)}
+
+    def step():
+        if started and not traced:
+            TABLE["registry"] = Registry([])
+            TABLE["registry"].by_number = {}
+            traced.append(list(log))
+        if holder == "attribute":
+            TABLE["registry"].batches.append(buffer(4))
+        else:
+            TABLE["registry"].by_number[len(TABLE["registry"].by_number)] = buffer(4)
+
+    letgo.check(step, calls=12)
+    assert traced == [["freed", "freed"]]
+
+
+@pytest.mark.parametrize("once", [False, True], ids=["lasting handler", "one-shot handler"])
+def test_an_exception_from_the_programs_signal_handler_is_not_swallowed_by_tracing(once):
+    def ring(number, frame):
+        if once:
+            signal.signal(number, signal.SIG_IGN)
+        raise TimeoutError
+
+    def listen(frame, line):
+        if frame.f_code is appends.__code__:
+            signal.raise_signal(signal.SIGUSR2)
+
+    events, before = Events(listen), signal.signal(signal.SIGUSR2, ring)
+    events.start()
+    try:
+        with pytest.raises(TimeoutError):
+            appends()
+    finally:
+        events.stop()
+        signal.signal(signal.SIGUSR2, before)

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -46,17 +46,38 @@ def tensor_revision(torch: tuple[object, ...], owner: object, /) -> int | None:
 def references(holder: object, /) -> list[tuple[int, str | int, object]]:
     """(via, name, object) for each reference that has a name."""
 
-def objects_at(addresses: list[int], /) -> list[object]:
-    """The tracked objects, other than tuples, at these addresses."""
+def pointer(subject: object, /) -> tuple[int, type]:
+    """Its address and type."""
 
-def instances(kind: type[_T], /) -> list[_T]:
-    """The tracked objects of exactly this type."""
+def pointers_at(addresses: list[int], /) -> list[tuple[int, type]]:
+    """To the tracked objects, other than tuples, at these addresses."""
 
-def young(type_names: tuple[str, ...], closed: bool, window: int, /) -> list[object]:
-    """Those of the newest `window` objects that start a path, or a loop if `closed`, through these types."""
+def read_at(requests: list[tuple[int, type, _Reading]], /) -> list[tuple[Any] | None]:
+    """For each (address, type, reading), the result in a tuple; None if no such object of the collector's is there."""
+
+def length(container: object, /) -> int:
+    """How many items it has; for any other object, how many references it and its dicts have."""
+
+def named(registries: tuple[str, ...], name: str, holder: object, /) -> object:
+    """The attribute, variable or key of this name, or None. The `registries` are dicts with more attributes."""
+
+def parts(holder: object, /) -> list[tuple[int, type]]:
+    """Pointers to what it refers to; for a frame, to its variables."""
+
+def running_frame(file: str, qualname: str, /) -> int:
+    """The address of the frame object of such a function on any thread's stack, or 0."""
+
+def function_codes() -> list[CodeType]:
+    """Of all functions."""
+
+def young(type_names: tuple[str, ...], closed: bool, window: int, /) -> list[tuple[int, type]]:
+    """To those of the newest `window` objects that start a path, or a loop if `closed`, through these types."""
 
 def newborn(mark_type: type, kind: type[_T], /) -> list[_T]:
     """The objects of this kind that were made since the newest mark."""
+
+def newborn_pointers(mark_type: type, kind: type, /) -> list[tuple[int, type]]:
+    """The same, without a reference to them."""
 
 def strays(type_name: str, /) -> dict[int, int]:
     """By address, the references to young objects of this type that come from neither young objects nor frames."""

@@ -11,14 +11,14 @@ from letgo._model.graph import Label
 from letgo._model.names import stands_for
 from letgo._model.report import Culprit
 from letgo._tracing.bytecode import narrowed
-from letgo._tracing.holders import objects_at
+from letgo._tracing.probes import Pointer, pointers_at
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
 _NAMESPACES = re.compile(r"_*(f_)?(globals|locals|dict|vars)_*")
 
 
 class BirthWatch(Watch):
-    def __init__(self, kind: type[Any], fits: Callable[[Any], bool]) -> None:
+    def __init__(self, kind: type[Any], fits: Callable[[Pointer], bool]) -> None:
         self._kind, self._fits = kind, fits
         self._births: dict[int, Stack] = {}
         # The collector lists objects in order of birth, so what follows the mark is new. Each watch has its own.
@@ -26,15 +26,15 @@ class BirthWatch(Watch):
         self._mark = self._mark_type()
 
     def look(self, frame: FrameType, line: int) -> None:
-        for born in _heap.newborn(self._mark_type, self._kind):
-            self._births.pop(id(born), None)  # the address is being used again
-            if self._fits(born):
+        for address, kind in _heap.newborn_pointers(self._mark_type, self._kind):
+            self._births.pop(address, None)  # the address is being used again
+            if self._fits(Pointer(address, kind)):
                 at = narrowed(frame.f_code, line, _NAMESPACES) if self._kind is dict else line
-                self._births[id(born)] = stack_of(frame, at)
+                self._births[address] = stack_of(frame, at)
         self._mark = self._mark_type()
 
     def culprits(self) -> list[Culprit]:
-        alive = objects_at(list(self._births))
+        alive = pointers_at(list(self._births))
         kept = [stack for at, stack in self._births.items() if at in alive]
         return [culprit for stack in kept[:2] for culprit in blame(stack)]
 
@@ -54,15 +54,15 @@ class ThreadWatch(Watch):
 def class_birth(label: Label) -> BirthWatch:
     name = label.name.rpartition(".")[2].rstrip("0123456789")
 
-    def fits(kind: type) -> bool:
-        return type_name(kind).rstrip("0123456789") == name or stands_for(name, type_name(kind))
+    def fits(born: Pointer) -> bool:
+        kind = born.read()  # a class is in a loop, so a reference to it delays nothing
+        return kind is not None and (type_name(kind).rstrip("0123456789") == name or stands_for(name, type_name(kind)))
 
     return BirthWatch(type, fits)
 
 
 def copy_birth(module: str) -> BirthWatch:
-    def is_copy(table: dict[Any, Any]) -> bool:
-        name = dict.get(table, "__name__")
-        return type(name) is str and name == module and table is not loaded(module)
+    def is_copy(table: Pointer) -> bool:
+        return table.text("__name__") == module and table.address != id(loaded(module))
 
     return BirthWatch(dict, is_copy)

@@ -8,6 +8,7 @@ from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.labels import OWN_FOLDER
 
 # The frame, and the line of it that ran since the thread's last event. The frame must not be kept.
@@ -84,7 +85,9 @@ class Events:
             self._busy = True
             try:
                 self._listener(ran, line or ran.f_code.co_firstlineno)
-            except Exception:  # the program must go on; its findings fall back on inference
+            except Exception as error:  # the program must go on; its findings fall back on inference
+                if is_the_programs(error):
+                    raise
                 self.listening = False
             finally:
                 self._busy = False

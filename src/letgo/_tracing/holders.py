@@ -2,21 +2,18 @@
 
 import atexit
 import contextvars
-import gc
-import sys
 from _thread import get_ident
 from collections.abc import Callable, Sequence
 from types import FrameType
 
-from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
-from letgo._model.graph import Node
 from letgo._model.names import is_hidden
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
 from letgo._tracing import probes
 from letgo._tracing.bytecode import NAMED
+from letgo._tracing.probes import Pointer
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
 _MAX_STEPS, _MAX_SIGHTINGS = 6, 10_000
@@ -41,9 +38,9 @@ class _Gauge:
 
 class HolderWatch(Watch):
     def __init__(
-        self, path: Sequence[Reference], siblings: Sequence[int], grows: bool, live: dict[int, object]
+        self, path: Sequence[Reference], siblings: Sequence[int], grows: bool, live: dict[int, Pointer]
     ) -> None:
-        """`live` has the objects at the addresses that `addresses_of` gave."""
+        """`live` leads to the objects at the addresses that `addresses_of` gave."""
         at = next((at for at, reference in enumerate(path) if reference.cut), len(path) - 1)
         self._path, self._grows = path[max(0, at + 1 - _MAX_STEPS) : at + 1], grows
         self._keeps_callback = any(
@@ -53,12 +50,11 @@ class HolderWatch(Watch):
         self._is_users = bool(names and names[-1].file) and not library_of(names[-1].file)
         self._grows_inside = grows and [reference.via for reference in path[at + 1 : at + 2]] == ["internal"]
         self._target = live.get(path[at].target.address) if grows else None
-        self._sources: list[object] = []
+        self._sources: list[Pointer | None] = []
         for reference in self._path:
             self._sources.append(_find(reference, live, self._sources[-1:]))
-        self._siblings = [
-            live[address] for address in siblings if address in live and live[address] is not self._sources[-1]
-        ]
+        self._siblings = [live[at] for at in siblings if at in live and live[at] is not self._sources[-1]]
+        self._revisers = [backend.revision for backend in active_backends() if backend.revision]
         self._gauges = [*self._cut_gauges(), *self._way_gauges()]  # the most telling first
 
     def look(self, frame: FrameType, line: int) -> None:
@@ -87,24 +83,23 @@ class HolderWatch(Watch):
             return [_Gauge(atexit._ncallbacks, counts=True)]
         if cut.via == "context":
             return [_Gauge(_context_reader(cut.name))]
-        if self._sources[last] is None:
+        if (source := self._sources[last]) is None:
             return []
-        backends = active_backends()
         if cut.via == "native":
-            return [_Gauge(lambda: [backend.revision(self._sources[last]) for backend in backends])]
+            return [_Gauge(lambda: self._revision(source))]
         gauges = []
         if (cut.via in NAMED or (cut.via == "value" and cut.name)) and not is_hidden(cut.name):
             gauges.append(_Gauge(lambda: self._identity(last)))
             if self._grows and cut.target.label.role == "array":
-                gauges.append(_Gauge(lambda: [backend.revision(self._value(last)) for backend in backends]))
+                gauges.append(_Gauge(lambda: self._revision(self._value(last))))
             if self._grows_inside:
-                gauges.append(_Gauge(lambda: probes.length(self._value(last)), counts=True))
-        elif not self._grows or probes.length(self._sources[last]) <= probes.SMALL // 8:
-            gauges.append(_Gauge(lambda: probes.contents(self._sources[last])))
+                gauges.append(_Gauge(lambda: value.length() if (value := self._value(last)) else 0, counts=True))
+        elif not self._grows or source.length() <= probes.SMALL // 8:
+            gauges.append(_Gauge(source.contents))
             if self._target is not None:
-                gauges.append(_Gauge(lambda: [backend.revision(self._target) for backend in backends]))
+                gauges.append(_Gauge(lambda: self._revision(self._target)))
         if cut.via not in ("local", "closure") and (self._grows or cut.via not in NAMED):
-            size = _Gauge(lambda: sum(map(probes.length, (self._sources[last], *self._siblings))), counts=True)
+            size = _Gauge(lambda: probes.total_length([source, *self._siblings]), counts=True)
             gauges.insert(len(gauges) if cut.via in NAMED or not self._grows else 0, size)
         return gauges
 
@@ -113,45 +108,34 @@ class HolderWatch(Watch):
         known = [at for at in steps if self._path[at].via in NAMED and self._sources[at] is not None]
         return [_Gauge(lambda at=at: self._identity(at)) for at in known]  # type: ignore[misc]
 
-    def _value(self, at: int) -> object:
-        return probes.named(self._sources[at], self._path[at].name)
+    def _revision(self, owner: Pointer | None) -> object:
+        revisions = (owner.read(revise) for revise in self._revisers) if owner else ()
+        return next((revision for revision in revisions if revision is not None), None)
+
+    def _value(self, at: int) -> Pointer | None:
+        source = self._sources[at]
+        return source.named(self._path[at].name) if source else None
 
     def _identity(self, at: int) -> int | None:
         """None for a value that cannot be what is held, as after `self.batch = None`."""
         value = self._value(at)
-        return id(value) if probes.is_a(value, self._path[at].target.label.type) else None
+        return value.address if value and value.is_a(self._path[at].target.label.type) else None
 
 
 def addresses_of(path: Sequence[Reference]) -> list[int]:
     return [node.address for reference in path[:64] for node in (reference.holder, reference.source, reference.target)]
 
 
-def objects_at(addresses: list[int]) -> dict[int, object]:
-    wanted = set(addresses)
-    return {id(found): found for found in _heap.objects_at(addresses) if id(found) in wanted} if addresses else {}
-
-
-def _find(reference: Reference, live: dict[int, object], before: list[object]) -> object:
+def _find(reference: Reference, live: dict[int, Pointer], before: list[Pointer | None]) -> Pointer | None:
     """The object that the reference is in, if it is still there."""
     source = reference.source
     if source.label.role == "running":
-        return _running_frame(source)
+        return probes.running_frame(source.label.file, source.label.name)
     found = live.get(source.address)
     if found is None:  # a dict of arrays is not tracked
-        near = gc.get_referents(live.get(reference.holder.address), *before)
-        near += [value for frame in before if type(frame) is FrameType for value in probes.locals_of(frame)]
-        found = next((part for part in near if id(part) == source.address and type(part) is dict), None)
-    return found if probes.is_a(found, source.label.type) else None
-
-
-def _running_frame(node: Node) -> FrameType | None:
-    for top in sys._current_frames().values():
-        frame: FrameType | None = top
-        while frame is not None:
-            if (frame.f_code.co_filename, frame.f_code.co_qualname) == (node.label.file, node.label.name):
-                return frame
-            frame = frame.f_back
-    return None
+        near = (part for holder in (live.get(reference.holder.address), *before) if holder for part in holder.parts())
+        found = next((part for part in near if part.address == source.address and part.kind is dict), None)
+    return found if found and found.is_a(source.label.type) else None
 
 
 def _context_reader(name: str) -> Callable[[], object]:

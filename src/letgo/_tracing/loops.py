@@ -8,8 +8,8 @@ from letgo._capture import _heap
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference
-from letgo._tracing import probes
 from letgo._tracing.bytecode import lines_that_store
+from letgo._tracing.probes import Pointer
 from letgo._tracing.sightings import Place, Stack, Watch, blame, stack_of
 
 _WINDOW = 256  # newest objects, among which a loop is looked for
@@ -34,7 +34,7 @@ class StoreWatch(Watch):
         if line in known[1] and (id(code), line) not in self._seen and (stored := self._stored(frame)):
             stack = self._seen[id(code), line] = stack_of(frame, line)
             made = self._reference.target.label.role == "function" and stored.isdisjoint(
-                map(id, probes.locals_of(frame))
+                local.address for local in Pointer(id(frame), FrameType).parts()
             )
             if made and code.co_name == "__init__" and library_of(code.co_filename) != "python":
                 self._authors.append(stack)
@@ -60,18 +60,13 @@ class StoreWatch(Watch):
     def _stored(self, frame: FrameType) -> set[int]:
         """The ids of such targets, in such holders near the frame."""
         reference = self._reference
-        holders: list[object] = [frame]
+        holders = [Pointer(id(frame), FrameType)]
         if reference.via == "attribute":
-            near = probes.locals_of(frame)
-            near += [
-                value
-                for local in near
-                if type(local) not in (list, dict, tuple)
-                for *_, value in _heap.references(local)
-            ]
-            holders = [holder for holder in near if probes.is_a(holder, reference.holder.label.type)]
-        values = (probes.named(holder, reference.name) for holder in holders)
-        return {id(value) for value in values if probes.is_a(value, reference.target.label.type)}
+            near = holders[0].parts()
+            near += [part for local in near if local.kind not in (list, dict, tuple) for part in local.parts()]
+            holders = [holder for holder in near if holder.is_a(reference.holder.label.type)]
+        values = (holder.named(reference.name) for holder in holders)
+        return {value.address for value in values if value and value.is_a(reference.target.label.type)}
 
 
 class ClosingWatch(Watch):
@@ -100,7 +95,7 @@ class ClosingWatch(Watch):
         return [culprit for stack in self._stacks.values() for culprit in blame(stack)]
 
     def _loops(self, window: int = _WINDOW) -> set[int]:
-        return {id(start) for types in self._turns for start in _heap.young(types, True, window)}
+        return {start for types in self._turns for start, _ in _heap.young(types, True, window)}
 
 
 def _collections() -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from types import CodeType, FrameType
-from typing import cast
 
 from letgo._capture.redaction import redact_lines
 from letgo._model import _clock
@@ -13,10 +12,11 @@ from letgo._model.suspect import Reference, Suspect
 from letgo._tracing.births import ThreadWatch, class_birth, copy_birth
 from letgo._tracing.bytecode import NAMED
 from letgo._tracing.events import Events
-from letgo._tracing.holders import HolderWatch, addresses_of, objects_at
+from letgo._tracing.holders import HolderWatch, addresses_of
 from letgo._tracing.inference import Inference
 from letgo._tracing.loops import ClosingWatch, StoreWatch
 from letgo._tracing.meters import AllocationWatch, StrayWatch
+from letgo._tracing.probes import Pointer, pointers_at
 from letgo._tracing.sightings import Watch
 from letgo._tracing.sources import Sources, with_source
 from letgo._tracing.tracebacks import RaiseWatch
@@ -49,13 +49,12 @@ class Search:
         pending = self._pending()
         rooted = [suspect for suspect in pending if suspect.shape == "rooted"]
         paths = [path for suspect in rooted for path, _ in _cuts(suspect)]
-        live = objects_at(
+        live = pointers_at(
             [*(at for path in paths for at in addresses_of(path)), *(at for s in rooted for at in s.siblings)]
         )
         for suspect in pending:
             for purpose, watch in self._watches_for(suspect, live):
                 self._watches[suspect.fingerprint, purpose] = watch
-        del live
         self._events.start()
 
     def stop(self) -> None:
@@ -87,7 +86,7 @@ class Search:
         )
         return [suspect for suspect in wanted if suspect.fingerprint not in settled]
 
-    def _watches_for(self, suspect: Suspect, live: dict[int, object]) -> Iterator[tuple[object, Watch]]:
+    def _watches_for(self, suspect: Suspect, live: dict[int, Pointer]) -> Iterator[tuple[object, Watch]]:
         if suspect.shape == "unexplained":
             yield "allocation", AllocationWatch(suspect.allocator, suspect.device, suspect.bytes_per_call)
             return
@@ -95,8 +94,8 @@ class Search:
             yield "stray", StrayWatch(suspect.root.label.type)
         for number, (path, at) in enumerate(_cuts(suspect)):
             holder = live.get(path[at].holder.address)
-            if path[at].name == "__traceback__" and issubclass(type(holder), BaseException):
-                yield number, RaiseWatch(cast(BaseException, holder))
+            if path[at].name == "__traceback__" and holder and issubclass(holder.kind, BaseException):
+                yield number, RaiseWatch(holder)
             elif suspect.shape == "rooted":
                 yield number, HolderWatch(path, suspect.siblings, suspect.recurs, live)
             elif path[at].via in NAMED:

@@ -6,7 +6,7 @@ import traceback
 import warnings
 from dataclasses import replace
 from functools import cached_property
-from types import CodeType, FunctionType
+from types import CodeType
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded
@@ -42,7 +42,7 @@ class Sources:
 
     @cached_property
     def _functions(self) -> list[CodeType]:
-        return [function.__code__ for function in _heap.instances(FunctionType)] if self._live else []
+        return _heap.function_codes() if self._live else []
 
 
 def with_sources(report: Report) -> Report:

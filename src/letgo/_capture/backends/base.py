@@ -1,6 +1,6 @@
 """What a backend is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from letgo._capture.draft import Draft
@@ -19,6 +19,8 @@ class Backend:
     owner_types: Sequence[type] = ()  # instances of these, and of their subclasses, own buffers
     readings: tuple[Reading, ...] = ()  # taken of each during the walk, so that read() need not hold it
     in_place: tuple[Any, ...] | None = None  # what the walk needs to read the library's objects by itself
+    # A step of a reading: a value that changes when an owner is changed in place, where that can make it hold more.
+    revision: Callable[[Any], object] | None = None
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -41,10 +43,6 @@ class Backend:
     def origins(self, graph: Graph) -> list[Origin]:
         """The lines that allocated the graph's buffers, if the library is recording them."""
         return []
-
-    def revision(self, owner: Any) -> object:
-        """A value that changes when the owner is changed in place, where that can make it hold more."""
-        return None
 
 
 def describe_array(draft: Draft, node: int, dtype: str, shape: Sequence[int], device: str, size: int) -> None:

@@ -1,5 +1,6 @@
 """PyTorch: its tensors and their autograd graphs, and its CUDA allocator."""
 
+from functools import partial
 from typing import Any
 
 from letgo._capture import _heap
@@ -26,6 +27,7 @@ class TorchBackend(Backend):
         if layout:
             types = tensor_base, library.Tensor, native.StorageBase, native._FunctionBase
             self.in_place = *types, native._functions.AccumulateGrad, vars(native._functions), tuple(layout)
+            self.revision = partial(_heap.tensor_revision, self.in_place)
             self._labels = TensorLabels(library)
 
     def read(self, draft: Draft) -> None:
@@ -58,6 +60,3 @@ class TorchBackend(Backend):
         if not (recorded := recorded_segments(self.library)):
             return []
         return list(origins_in(recorded, {(n.label.name, n.address) for n in graph.nodes if n.label.role == "buffer"}))
-
-    def revision(self, owner: Any) -> object:
-        return _heap.tensor_revision(self.in_place, owner) if self.in_place else None
