@@ -105,7 +105,7 @@ def test_a_bounded_container_says_where_it_will_level_off():
 
 
 def test_a_large_leak_is_found_within_the_memory_that_is_free(monkeypatch):
-    monkeypatch.setattr("letgo._session.budget.free_host_memory", lambda: 1024 * MIB)
+    monkeypatch.setattr("letgo._session.plans.free_host_memory", lambda: 1024 * MIB)
     kept = []
     report = letgo.check(lambda: kept.append(torch.empty(64 * MIB, dtype=torch.uint8)))
     assert errors_of(report)[0].bytes_per_call == 64 * MIB
@@ -114,7 +114,7 @@ def test_a_large_leak_is_found_within_the_memory_that_is_free(monkeypatch):
 
 
 def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom(monkeypatch):
-    monkeypatch.setattr("letgo._session.budget.free_host_memory", lambda: 100 * MIB)
+    monkeypatch.setattr("letgo._session.plans.free_host_memory", lambda: 100 * MIB)
     kept = []
     assert letgo.check(lambda: kept.append(torch.empty(64 * MIB, dtype=torch.uint8))).verdict == "inconclusive"
     assert len(kept) == 1

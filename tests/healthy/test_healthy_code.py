@@ -63,7 +63,7 @@ def test_gradient_accumulation_passes_with_any_period(period):
 
 
 def test_no_plan_lets_a_periodic_pattern_rise_in_every_interval():
-    from letgo._session.budget import PLANS
+    from letgo._session.plans import PLANS
 
     for plan in PLANS:
         for period in range(2, 17):

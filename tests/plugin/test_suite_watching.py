@@ -144,8 +144,8 @@ def test_a_test_that_collects_hides_neither_earlier_cycles_nor_its_own(project):
 
 
 AGING = """
-from letgo._plugin import allowance
-allowance.thread_time = lambda: 0.0  # so that a slow machine looks as often as a quick one
+from letgo._session import budget
+budget.thread_time = lambda: 0.0  # so that a slow machine looks as often as a quick one
 
 class Small(library.arrays.ndarray): ...  # the collector tracks it, as it does a tensor
 
@@ -187,11 +187,11 @@ def test_cycles_outlast_automatic_collections_and_are_seen_when_old(project):
 
 def test_when_time_is_short_it_goes_to_the_looks_that_serve_several_tests(project):
     tests = """
-from letgo._plugin import allowance, watcher
-looks, take_capture = [], watcher.take_capture
-watcher.take_capture = lambda **options: looks.append(1) or take_capture(**options)
-allowance.thread_time = lambda: 1.2 * len(looks)  # clocks that only looks move, on a busy machine
-allowance.monotonic = lambda: 5.0 * len(looks)
+from letgo._session import budget, recorder
+looks, take_capture = [], recorder.take_capture
+recorder.take_capture = lambda *arguments: looks.append(1) or take_capture(*arguments)
+budget.thread_time = lambda: 1.2 * len(looks)  # clocks that only looks move, on a busy machine
+budget.monotonic = lambda: 5.0 * len(looks)
 
 @pytest.mark.parametrize("name", ["first", "collect", "alone", "collect", "a", "b", "c", "collect"])
 def test_n(name): gc.collect() if name == "collect" else library.Knot(batch())

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from jobs import ENV, Job
-from support import run_letgo, run_python
+from support import needs, run_letgo, run_python
 
 import letgo
 
@@ -161,12 +161,14 @@ FAKED = f"""{LEAK}
 
 @pytest.mark.slow
 def test_a_job_is_watched_on_a_frozen_clock_and_a_fake_disk(tmp_path):
+    needs("freezegun"), needs("pyfakefs")
     source = FAKED.replace("BODY", "leak()")
     (error,) = is_unchanged(tmp_path, source, options=["--guard"]).errors
     assert Job(tmp_path, source).blames_the_line(error)
 
 
 def test_the_functions_read_the_real_clock_and_disk(tmp_path):
+    needs("freezegun"), needs("pyfakefs")
     (tmp_path / "pyproject.toml").write_text('[tool.letgo]\nsuppress = ["*.py"]')
     body = """with letgo.guard("2MiB"), letgo.scope(strict=True) as block: leak(3)
             for report in block.report, letgo.check(lambda: leak(1), calls=19):

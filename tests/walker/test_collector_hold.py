@@ -41,10 +41,8 @@ def collector_on(collector_off):
 
 @pytest.fixture
 def worker():
-    worker = Worker(lambda: 60.0)
-    worker.start()
-    yield worker
-    worker.stop()
+    with Worker(lambda: 60.0) as worker:
+        yield worker
 
 
 @pytest.mark.parametrize("block", [process.collector_off, letgo.scope])

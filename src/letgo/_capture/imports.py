@@ -2,10 +2,13 @@
 
 import copy
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from letgo._capture.labels import loaded
 
 Callback = Callable[[Any], object]
 
@@ -38,14 +41,29 @@ class _ImportWatch:
 _watch = _ImportWatch()
 
 
-def when_imported(name: str, callback: Callback) -> None:
-    """At once, if it already is. A callback's failure costs a warning, not the import."""
+def when_imported(name: str, callback: Callback) -> Callable[[], None]:
+    """At once, if it already is. A callback's failure costs a warning, not the import. Returns what cancels it."""
     if name in sys.modules:
         _call(callback, name, sys.modules[name])
-        return
-    _watch.callbacks.setdefault(name, []).append(callback)
-    if _watch not in sys.meta_path:
-        sys.meta_path.insert(0, _watch)
+    else:
+        _watch.callbacks.setdefault(name, []).append(callback)
+        if _watch not in sys.meta_path:
+            sys.meta_path.insert(0, _watch)
+    return lambda: _cancel(name, callback)
+
+
+def is_running(module: str, function: str = "") -> bool:
+    """Whether any thread is in that module's code, or in that function of it."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+    return any(frame.f_globals is loaded(module) and function in ("", frame.f_code.co_name) for frame in frames)
+
+
+def _cancel(name: str, callback: Callback) -> None:
+    if others := [other for other in _watch.callbacks.pop(name, ()) if other is not callback]:
+        _watch.callbacks[name] = others
+    # A thread that is going through the finders would skip one if the list got shorter.
+    if not _watch.callbacks and _watch in sys.meta_path and not is_running("_frozen_importlib", "_find_spec"):
+        sys.meta_path.remove(_watch)
 
 
 def _call(callback: Callback, name: str, module: ModuleType) -> None:

@@ -14,7 +14,8 @@ from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.labels import OWN_FOLDER
 from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._cli.shadowing import prefer_standard_library
-from letgo._cli.target import ProgramError, load_function
+from letgo._cli.target import EXPECTED, ProgramError, load_function
+from letgo._formats.target import parse_target
 from letgo._model.errors import InputError
 from letgo._model.files import open, working_folder
 from letgo._model.units import parse_bytes
@@ -34,17 +35,15 @@ def execute(args: argparse.Namespace) -> int:
     allowance = None if args.max_bytes_per_call is None else parse_bytes(args.max_bytes_per_call)
     folder, suppressions = working_folder(), project_suppressions()  # the program may change directory
     start_ledger()  # before the import, which may start CUDA
-    control = args.control and (
-        args.control if ":" in args.control else f"{args.target.rpartition(':')[0]}:{args.control}"
-    )
-    name = f"{args.target.rpartition(':')[2].removesuffix('()')}()"
+    source, name = parse_target(args.target, EXPECTED)
+    control = args.control and (args.control if ":" in args.control else f"{source}:{args.control}")
     with _own_stdout(alone=args.format != "text" and not args.output) as stream:
         try:
             function = load_function(args.target, folder)
             level = _blaming(load_function(control, folder), control) if control else None
             protect_inputs(args.output, _loaded_files())
             report = check(
-                _blaming(function, args.target), args.calls, level, allowance, name, suppressions=suppressions
+                _blaming(function, args.target), args.calls, level, allowance, f"{name}()", suppressions=suppressions
             )
         except ProgramError as error:
             raise _shown(error) from None

@@ -18,7 +18,9 @@ from letgo._cli.output import STATUS, add_output_options, emit_report
 from letgo._cli.report import KINDS, report_on
 from letgo._formats import capture_file, ledger
 from letgo._launch.closing import Closing
+from letgo._launch.environment import watching_environment
 from letgo._launch.injection import injection_environment, injection_limits, name_ledgers
+from letgo._launch.step_function import parse_step_function
 from letgo._launch.supervisor import exit_as, supervise
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
@@ -27,7 +29,6 @@ from letgo._pipeline.ranks import verdict_on_node
 from letgo._render.terminal import printable
 from letgo._session.guard import DEFAULT_BUDGET, parse_budget
 from letgo._session.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
-from letgo._session.job.step_function import parse_step_function
 from letgo._session.project import project_suppressions
 from letgo._session.shield import describe_fault
 
@@ -54,7 +55,7 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
     settings = _settings(args)
     closing = Closing(settings.folder, settings.job)
     settings = replace(settings, inbox=closing.address)
-    env = {**os.environ, **settings.environment()}
+    env = {**os.environ, **watching_environment(settings)}
     if inject and (injection := injection_environment(settings.ledger_folder)):
         env |= injection
         with contextlib.suppress(OSError):  # the ledger warns if it cannot write

@@ -9,8 +9,11 @@ from collections.abc import Callable
 from types import ModuleType
 
 from letgo._cli.shadowing import prefer_program
+from letgo._formats.target import parse_target
 from letgo._model.errors import InputError
 from letgo._session.check import refuse_uncallable
+
+EXPECTED = "expected FILE:FUNCTION or MODULE:FUNCTION"
 
 
 class ProgramError(Exception):
@@ -19,10 +22,7 @@ class ProgramError(Exception):
 
 def load_function(text: str, folder: str) -> Callable[[], object]:
     """A relative path starts at `folder`."""
-    source, _, name = text.replace("::", ":").rpartition(":")
-    name = name.removesuffix("()")
-    if not source or not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f"expected FILE:FUNCTION or MODULE:FUNCTION, not {text!r}")
+    source, name = parse_target(text, EXPECTED)
     path = os.path.abspath(os.path.join(folder, os.path.expanduser(source)))
     found: object = _load_file(source, path) if _is_path(source, path) else _load_module(source)
     for part in name.split("."):

@@ -3,17 +3,16 @@
 import resource
 
 from letgo._capture.process import read_counters
-from letgo._plugin.allowance import Allowance
-from letgo._session.host import resident_memory
+from letgo._capture.totals import Levels, levels_of, resident_memory
+from letgo._session.budget import TimeBudget
 
 _FAULTS = 1024  # 4 MiB of fresh pages
-
-Levels = dict[str, int]  # bytes, by device
+_FREE_SECONDS, _SHARE = 0.25, 0.005  # for readings that nothing calls for: of CPU at first, then of the time
 
 
 class Gauge:
     def __init__(self) -> None:
-        self._allowance = Allowance(seconds=0.25, share=0.005)
+        self._budget = TimeBudget(_FREE_SECONDS, _SHARE, saves_up=True)
         self._faults = 0
         self._floor = self._levels = self._read()
 
@@ -23,16 +22,14 @@ class Gauge:
     def rise(self) -> int:
         """The most by which a device has risen since the reset."""
         # Malloc's totals can wait while the process takes no new memory from the system.
-        if self._allowance.is_open() or len(self._levels) > 1 or _page_faults() - self._faults > _FAULTS:
-            with self._allowance.spending():
+        if self._budget.allows() or len(self._levels) > 1 or _page_faults() - self._faults > _FAULTS:
+            with self._budget.spending():
                 self._levels = self._read()
         return max((used - self._floor.get(device, 0) for device, used in self._levels.items()), default=0)
 
     def _read(self) -> Levels:
         self._faults = _page_faults()
-        levels: Levels = {}
-        for counter in read_counters():
-            levels[counter.device] = max(levels.get(counter.device, 0), counter.allocated)
+        levels = levels_of(read_counters())
         return levels if "cpu" in levels else levels | resident_memory()
 
 

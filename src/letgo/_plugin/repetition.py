@@ -71,7 +71,7 @@ def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any
 
     try:
         known = known_to(item.config)
-        report = check(call, **options, name=item.name, sift=partial(sift, arguments=_arguments(item)))
+        report = check(call, **options, name=item.name, capture_filter=partial(sift, arguments=_arguments(item)))
     except _SubtestFailed:
         return
     except InputError as error:

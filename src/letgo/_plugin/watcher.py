@@ -12,26 +12,29 @@ from dataclasses import replace
 
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
-from letgo._capture.process import collector_off, take_baseline, take_capture
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._model._clock import monotonic
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
 from letgo._observe.heap.origins import with_origins
-from letgo._plugin.allowance import Allowance
 from letgo._plugin.births import NOBODY, Key, key_of, makers_of
 from letgo._plugin.entries import Entry, entries_of
 from letgo._plugin.failures import Failures
 from letgo._plugin.gauge import Gauge
 from letgo._plugin.harness import sift
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
-from letgo._plugin.restraint import Restraint
+from letgo._session.budget import TimeBudget
+from letgo._session.gc_deferral import GcDeferral
+from letgo._session.hooks import on_collection
+from letgo._session.recorder import BASELINE, Recorder
+from letgo._session.session import Session
 
 MAX_RISE = 256 * MIB  # on any device, between collections
 _PERIOD = 180.0  # seconds; garbage may hold files and threads too
-_SUSPECT_RISE = 256 * KIB  # it stands for arrays that the collector does not track
-_MOST_WORTH = 3  # of a look, in tests that it serves
+_SUSPECT_RISE = 256 * KIB  # a test that leaves this much may have made arrays that the collector does not track
+_FREE_SECONDS, _SHARE = 1.0, 0.02  # for captures: of CPU at first, then of the suite's time
+_MOST_WORTH = 3  # a capture that serves several tests may take up to this many times that budget
 _MISSED = Limit(
     "tests_collect",
     "The tests ran the collector too often for letgo to look before each time, so some cycles may have gone unseen. "
@@ -54,7 +57,7 @@ class Watcher:
         self._tests = [""]  # by number
         self._running = NOBODY
         self._old: set[Key] = set()
-        self._census: object = None
+        self._session = Session(Recorder(keeps=False), self._on_fault)
         self._found: dict[str, Leftover] = {}
         self._limits: dict[str, Limit] = {}
         self._busy = False
@@ -62,15 +65,16 @@ class Watcher:
         self._waiting = 0  # those of them that ended with new arrays
         self._aged = False  # the running test had arrays at a collection, after which they no longer look new
         self._mark, self._rise = _Mark(), 0
-        self._restraint = Restraint()
-        self._allowance, self._looked = Allowance(seconds=math.inf if thorough else 1.0, share=0.02), monotonic()
+        self._deferral = GcDeferral()
+        self._budget = TimeBudget(math.inf if thorough else _FREE_SECONDS, _SHARE, saves_up=True)
+        self._looked = monotonic()
         self._gauge, self._failures = Gauge(), Failures()
 
     def start(self) -> None:
         with self._working():
-            baseline, self._census = take_baseline()
+            self._session.start([self._deferral, on_collection(self._on_collection)])
+            baseline = self._session.capture(BASELINE)
             self._old = {key_of(node) for node in baseline.graph.nodes if node.label.role == "buffer"}
-            gc.callbacks.append(self._on_collection)
 
     def before(self, test: str, judged: bool = True) -> None:
         """A test that is not `judged` has a verdict of its own, and must not be disturbed."""
@@ -79,7 +83,7 @@ class Watcher:
                 self._look()
             self._running, self._mark = len(self._tests) if judged else NOBODY, _Mark()
             self._tests.append(test)
-            self._restraint.renew()
+            self._deferral.renew()
 
     def raised(self, error: BaseException) -> None:
         """The running test, or one of its fixtures, has failed or been skipped."""
@@ -95,25 +99,23 @@ class Watcher:
             self._aged = False
             if self._rise > MAX_RISE:
                 self._collect()
-            elif monotonic() - self._looked > _PERIOD and self._allowance.is_open():
-                with self._allowance.spending():
+            elif monotonic() - self._looked > _PERIOD and self._budget.allows():
+                with self._budget.spending():
                     self._collect()
 
     def finish(self) -> tuple[list[Entry], list[Limit]]:
         """Call it once every fixture is torn down."""
         entries: list[Entry] = []
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
         with self._working():
             self._look(last=True)
             entries = entries_of(list(self._found.values()), self._tests)
-        self._restraint.end()
+        self._session.stop()
         _heap.set_stamp(None)
         return entries, list(self._limits.values())
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         """A collection that a test runs would free the garbage of those before it."""
-        harmless = self._restraint.disarms(phase, info["generation"])
+        harmless = self._deferral.disarms(phase, info["generation"])
         if self._busy or self._running == NOBODY:
             return
         with self._working():
@@ -125,8 +127,8 @@ class Watcher:
                 self._rise = self._gauge.rise()
 
     def _look_if_affordable(self) -> None:
-        if self._allowance.is_open(worth=min(self._waiting, _MOST_WORTH) or 1):
-            with self._allowance.spending():
+        if self._budget.allows(worth=min(self._waiting, _MOST_WORTH) or 1):
+            with self._budget.spending():
                 self._look()
         else:
             self._pending, self._waiting, self._limits[_MISSED.code] = False, 0, _MISSED
@@ -137,7 +139,7 @@ class Watcher:
         return self._rise - before >= _SUSPECT_RISE
 
     def _look(self, last: bool = False) -> None:
-        capture = take_capture(since=self._census)
+        capture = self._session.capture("manual")
         reach = Reachability(GraphIndex(capture.graph))
         # What the running test has dropped, it has not left behind yet.
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
@@ -161,15 +163,17 @@ class Watcher:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """If letgo fails, the tests go on, but the run does not pass."""
+        """What is made in the block belongs to no test."""
         self._busy = True
         try:
-            _heap.set_stamp(NOBODY)
-            with collector_off():
+            with self._session.shielded():
+                _heap.set_stamp(NOBODY)
                 yield
-            _heap.set_stamp(self._running)
-        except Exception as error:
-            message = f"letgo failed with {error!r}, so leaks may have gone unseen. Please report it."
-            self._limits["fault"] = Limit("fault", message, inconclusive=True)
+                _heap.set_stamp(self._running)
         finally:
             self._busy = False
+
+    def _on_fault(self, error: Exception) -> None:
+        """The tests go on, but the run does not pass."""
+        message = f"letgo failed with {error!r}, so leaks may have gone unseen. Please report it."
+        self._limits["fault"] = Limit("fault", message, inconclusive=True)

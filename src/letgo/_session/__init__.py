@@ -1,1 +1,1 @@
-"""Decides when to capture: capture, analyse, trace, report."""
+"""What runs inside the program's process: one Session, and the modes that use it."""

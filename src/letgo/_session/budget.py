@@ -1,72 +1,44 @@
-"""How many calls `check` can afford between captures."""
+"""The time that letgo may spend on work that it can do without."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from letgo._capture.backends.registry import active_backends
-from letgo._capture.host import free_host_memory
-from letgo._model import _clock
-from letgo._model.capture import Counter
-from letgo._model.units import GIB
-
-# Lengths of three intervals. No pattern with a period of up to 16 calls can rise through all three.
-PLANS = ((5, 6, 7), (12, 16, 17), (26, 32, 32), (48, 60, 77))
-SECONDS, BYTES = 10.0, GIB  # what a check aims to stay within
-MOST_SECONDS = 300.0
+from letgo._model._clock import monotonic, thread_time
 
 
-class Budget:
-    """Counts what the calls take. Memory is the rise in the allocators' totals, on the device where it is largest."""
+class TimeBudget:
+    """The first `free_seconds` or `free_runs` of work are free. After that, it may take `share` of the time.
 
-    def __init__(self, counters: Sequence[Counter]) -> None:
-        self._start = self._level = _by_device(counters)
-        self._began = _clock.monotonic()
-        self._room = {"cpu": free_host_memory() // 2}
-        self.calls, self.seconds = 0, 0.0
-        self.rise = 0  # since the start, garbage included
-        self.nearly_full = False  # another call would take it past half of the memory that was free
-        self.full = False  # or past nine tenths
+    With `saves_up`, all the time since the start earns credit. Otherwise each run must be paid off before the next.
+    """
 
-    def spend(self, calls: int, seconds: float, counters: Sequence[Counter]) -> None:
-        self.calls, self.seconds = self.calls + calls, self.seconds + seconds
-        level = _by_device(counters)
-        for counter in counters:
-            if counter.device not in self._room:
-                free = max(backend.free_bytes(counter.device) for backend in active_backends()) or 4 * BYTES
-                self._room[counter.device] = (free + counter.reserved - counter.allocated) // 2
-        self.rise, self.nearly_full, self.full = 0, False, False
-        for device, used in level.items():
-            rise, step = used - self._start.setdefault(device, used), used - self._level.get(device, used)
-            self.rise = max(self.rise, rise)
-            self.nearly_full |= step > 0 and rise + step > self._room[device]
-            self.full |= step > 0 and rise + step > self._room[device] * 1.8
-        self._level = level
+    def __init__(
+        self, free_seconds: float, share: float = 0.0, free_runs: float = math.inf, saves_up: bool = False
+    ) -> None:
+        self._free_seconds, self._share, self._free_runs, self._saves_up = free_seconds, share, free_runs, saves_up
+        self.spent, self.runs = 0.0, 0
+        self._owed, self._since = 0.0, monotonic()
 
-    @property
-    def overdue(self) -> bool:
-        return _clock.monotonic() - self._began > MOST_SECONDS
+    def allows(self, worth: float = 1) -> bool:
+        """Work that is worth several times as much has that many times the budget."""
+        return self.is_free(worth) or self.has_earned(worth)
 
-    def affords(self, calls: int) -> bool:
-        """Whether this many calls in all would fit, at the cost so far."""
-        share = calls / max(1, self.calls)
-        return self.seconds * share <= SECONDS and self.rise * share <= BYTES
+    def is_free(self, worth: float = 1) -> bool:
+        return self.runs < self._free_runs and self.spent < worth * self._free_seconds
 
-    def plan(self) -> tuple[int, ...]:
-        """The longest plan that fits and whose first interval is not already past."""
-        open_plans = [plan for plan in PLANS if plan[0] >= self.calls] or [PLANS[-1]]
-        return next((plan for plan in reversed(open_plans) if self.affords(sum(plan))), open_plans[0])
+    def has_earned(self, worth: float = 1) -> bool:
+        return self._owed <= worth * self._share * (monotonic() - self._since)
 
+    def spend(self, seconds: float, runs: int = 1, cpu_seconds: float | None = None) -> None:
+        """Work with no `runs` belongs to the last run. A busy machine does not shrink the free CPU seconds."""
+        self.spent += seconds if cpu_seconds is None else cpu_seconds
+        self.runs += runs
+        self._owed = seconds + (self._owed if self._saves_up or not runs else 0.0)
+        self._since = self._since if self._saves_up else monotonic()
 
-def plan_of(calls: int) -> tuple[int, ...]:
-    """The intervals after the first of this many calls. Spare calls come first, as warm-up."""
-    rest = calls - 1
-    for plan in reversed(PLANS):
-        if sum(plan) <= rest:
-            return tuple(filter(None, (rest - sum(plan), *plan)))
-    return tuple(filter(None, ((rest + extra) // 3 for extra in range(3))))
-
-
-def _by_device(counters: Sequence[Counter]) -> dict[str, int]:
-    totals: dict[str, int] = {}
-    for counter in counters:
-        totals[counter.device] = totals.get(counter.device, 0) + counter.allocated
-    return totals
+    @contextmanager
+    def spending(self, runs: int = 1) -> Iterator[None]:
+        began, cpu_began = monotonic(), thread_time()
+        yield
+        self.spend(monotonic() - began, runs, thread_time() - cpu_began)

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from letgo._capture.process import collector_off, read_counters
+from letgo._capture.process import read_counters
+from letgo._capture.totals import total_of
 from letgo._judge.policy import Policy
 from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Limit, Report
@@ -16,12 +17,13 @@ from letgo._model.units import KIB
 from letgo._pipeline.analysis import Analysis, suppress
 from letgo._render.terminal import Progress
 from letgo._session.project import project_suppressions
-from letgo._session.recorder import Sieve, unsifted
+from letgo._session.recorder import CaptureFilter, unfiltered
 from letgo._session.trial import Trial
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
 
-_TRACED_NOTE_BYTES = 64 * KIB
+_TRACED_NOTE_BYTES = 64 * KIB  # a smaller note is not worth a traced call
+_SHOWN_SHARE = 0.9  # of the rate: a call that left this much has shown its leaks
 _TRACED_CALLS = 80  # a leak may come once in many calls
 _EXTRA_CALL_RAISED = Limit(
     "extra_call_raised",
@@ -35,19 +37,19 @@ def check(
     control: Callable[[], object] | None = None,
     max_bytes_per_call: int | None = None,
     name: str = "",
-    sift: Sieve = unsifted,
+    capture_filter: CaptureFilter = unfiltered,
     suppressions: Suppressions | None = None,
 ) -> Report:
     _validate(function, calls, control, max_bytes_per_call)
     suppressions = suppressions or project_suppressions()
     with ExitStack() as stack:
-        stack.enter_context(collector_off())
         progress = stack.enter_context(Progress())
         level = None
         if control is not None:
-            level = Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")).run(calls)
+            with Trial(stack.enter_context(_caller(control)), lambda text: progress(f"control: {text}")) as trial:
+                level = trial.run(calls)
         call = stack.enter_context(_caller(function))
-        trial = Trial(call, progress, sift, Policy(allowance=max_bytes_per_call))
+        trial = stack.enter_context(Trial(call, progress, capture_filter, Policy(allowance=max_bytes_per_call)))
         analysis = trial.run(calls)
         if level is not None:
             analysis = analysis.over(level)
@@ -121,18 +123,18 @@ def _runner_for(coroutine: Coroutine[Any, Any, Any]) -> AbstractContextManager[A
 def _trace(
     analysis: Analysis, call: Callable[[], None], trial: Trial, progress: Callable[[str], None], unasked: bool
 ) -> tuple[dict[str, tuple[Culprit, ...]], tuple[Limit, ...]]:
-    """`unasked` says that these calls go beyond the user's number, where the function's input may have run out."""
+    """Make more calls to find the lines. If `unasked`, they exceed the user's number, and may find no input left."""
     errors = {each.seen.fingerprint for each in analysis.judged if each.is_error}
     notes = {seen.fingerprint for seen in analysis.observations if seen.bytes_held >= _TRACED_NOTE_BYTES}
     search = Search([suspect for suspect in analysis.suspects if suspect.fingerprint in errors | notes])
-    budget = trial.budget
+    costs = trial.costs
     # As many as the shortest interval had, since the leak showed in each.
-    most = min(_TRACED_CALLS, max(2, budget.calls // 3)) if errors else 1
+    most = min(_TRACED_CALLS, max(2, costs.calls // 3)) if errors else 1
     rate = sum(each.seen.bytes_per_call or 0 for each in analysis.judged if each.is_error)
     leaking = 0  # once every leak has had two chances to show itself, more calls will not help
     raised = False
     for number in range(most):
-        if not search.open or leaking == 2 or budget.full or (number and budget.nearly_full):
+        if not search.open or leaking == 2 or costs.full or (number and costs.nearly_full):
             break
         progress(f"tracing call {number + 1} for the line")
         before = _allocated()
@@ -147,10 +149,10 @@ def _trace(
             search.stop()
         if raised:
             break
-        leaking += _allocated() - before >= rate * 0.9
+        leaking += _allocated() - before >= rate * _SHOWN_SHARE
         gc.collect(0)
     return search.culprits(), (_EXTRA_CALL_RAISED,) * raised
 
 
 def _allocated() -> int:
-    return sum(counter.requested for counter in read_counters())
+    return total_of(read_counters()).requested

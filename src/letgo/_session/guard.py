@@ -1,7 +1,5 @@
 """`guard`: keeps cyclic garbage within a budget, and collects no more than that takes."""
 
-import _thread
-import atexit
 import gc
 from types import TracebackType
 from typing import Self
@@ -9,19 +7,28 @@ from typing import Self
 from letgo._capture import _heap, _interrupts
 from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.backends.torch_private import keep_from_compiler
+from letgo._capture.totals import Levels
 from letgo._model import _clock
 from letgo._model.errors import InputError
 from letgo._model.units import GIB, format_bytes, parse_bytes
 from letgo._session import marks
-from letgo._session.meter import Levels, Meter
-from letgo._session.optimizers import follow_optimizers
-from letgo._session.shield import describe_fault, is_the_programs, say
+from letgo._session.hooks import on_exit
+from letgo._session.meter import Meter
+from letgo._session.recorder import Recorder
+from letgo._session.session import Session
+from letgo._session.shield import describe_fault, say
+from letgo._session.steps import on_step
 from letgo._session.worker import ANSWER_SECONDS, Worker
 
 DEFAULT_BUDGET = GIB
-_TICK_SECONDS, _DOUBT_SECONDS = 0.01, 2.0
+_TICK_SECONDS = 0.01  # between readings where no steps come: a GPU can fill gigabytes in a second
+_QUIET_STEPS, _MAX_QUIET_SECONDS = 3, 1.0  # without a step, after which the clock takes over
+_DOUBT_SECONDS = 2.0  # that an excess between steps must last, since it may be one step's activations
 _YOUNG_SECONDS = 0.005  # beyond this, the survivors of young collections are let go to the old generation
 _MOST_PATIENCE = 100  # times the cost of a full collection that freed nothing
+_METER_SHARE, _CHEAP_SECONDS = 0.005, 0.0002  # of the time for readings, not counting those quicker than this
+_FULL_SHARE = 0.75  # of the budget: an excess that young collections leave above this takes a full one
+_FRUITFUL_SHARE = 0.125  # of the budget: a full collection that frees less makes the next one wait
 
 
 def is_guarded(rate: int, room: int) -> bool:
@@ -89,7 +96,7 @@ class Guard:
         self.freed = 0  # bytes, on all devices
         self.collections = 0
         self._full_collections, self._seconds = 0, 0.0
-        self._meter = Meter(0.005, free_seconds=0.0002)
+        self._meter = Meter(_METER_SHARE, _CHEAP_SECONDS)
         self._meter.refresh()
         # Readings at steps are all from one point of the loop. Others may include a step's activations.
         levels = self._meter.read(forced=True)
@@ -98,26 +105,20 @@ class Guard:
         self._steps, self._stepped_at, self._step_seconds = 0, _clock.monotonic(), 0.0
         self._asked_at: float | None = None  # when the main thread was asked to check, until it does
         self._others_asked = False
-        self._gate, self._closed = _thread.allocate_lock(), False
-        self._worker = Worker(self._tick)
-        follow_optimizers()
-        marks.listen(self._on_step)
-        atexit.register(self.close)
+        self._closed = False
+        self._session = Session(Recorder(), self._on_fault)
+        self._session.start([on_step(self._on_step), on_exit(self.close), *([] if every else [Worker(self._tick)])])
         marks.guards[self] = self._budget, every or 0
-        if every is None:
-            self._worker.start()
 
     def close(self) -> None:
         """Stop guarding, and say on stderr what was freed."""
         if self._closed:
             return
         self._closed = True
-        marks.stop_listening(self._on_step)
-        atexit.unregister(self.close)
         marks.guards.pop(self, None)
-        self._worker.stop()
+        self._session.stop()
         if self.freed and not self._quiet:
-            say(f"t{str(self)[1:]}.")
+            say(f"the guard {self._tally()}.")
 
     def __enter__(self) -> Self:
         return self
@@ -126,9 +127,12 @@ class Guard:
         self.close()
 
     def __repr__(self) -> str:
+        return f"The guard {self._tally()}"
+
+    def _tally(self) -> str:
         count = f"{self.collections:,} collection{'s' * (self.collections != 1)}"
         cost = f"{self._full_collections:,} full, {self._seconds:.2f} s in all"
-        return f"The guard freed {format_bytes(self.freed)} in {count} ({cost})"
+        return f"freed {format_bytes(self.freed)} in {count} ({cost})"
 
     def _on_step(self) -> None:
         now = _clock.monotonic()
@@ -144,7 +148,7 @@ class Guard:
         A collection runs the program's finalizers, so this thread only asks one of the program's to check.
         """
         now = _clock.monotonic()
-        quiet = max(_TICK_SECONDS, min(1.0, 3 * self._step_seconds))
+        quiet = max(_TICK_SECONDS, min(_MAX_QUIET_SECONDS, _QUIET_STEPS * self._step_seconds))
         if now - self._stepped_at < quiet:
             return quiet
         if self._asked_at is None:
@@ -165,35 +169,33 @@ class Guard:
         self._check(self._between_steps)
 
     def _check(self, excess: _Excess) -> None:
-        if self._closed or not self._gate.acquire(blocking=False):
-            return
-        try:
-            self._meter.refresh()
-            excess.note(self._meter.read(forced=self._every is not None))
-            # With `every`, all ranks collect, so that none waits for another later.
-            if not self._every and not excess.reaches(self._budget):
-                excess.relax()
-            elif not is_capturing_graph():
-                self._escalate(excess)
-        except Exception as error:
-            if is_the_programs(error):
-                raise
-            self.close()
-            say(f"a fault in letgo's guard ({describe_fault(error)}). It has stopped; the program goes on.")
-        finally:
-            self._gate.release()
+        if not self._closed:
+            self._session.run(lambda: self._enforce(excess))
+
+    def _enforce(self, excess: _Excess) -> None:
+        self._meter.refresh()
+        excess.note(self._meter.read(forced=self._every is not None))
+        # With `every`, all ranks collect, so that none waits for another later.
+        if not self._every and not excess.reaches(self._budget):
+            excess.relax()
+        elif not is_capturing_graph():
+            self._escalate(excess)
+
+    def _on_fault(self, error: Exception) -> None:
+        self.close()
+        say(f"a fault in letgo's guard ({describe_fault(error)}). It has stopped; the program goes on.")
 
     def _escalate(self, excess: _Excess) -> None:
         # The step in progress survives each collection. Kept young, it goes in the next, and needs no full one.
         promote = self._young_seconds > _YOUNG_SECONDS or not _heap.keep_young()
         _, seconds = self._collect(1 if promote else 0, excess)
         self._young_seconds = 0.0 if promote else seconds
-        if not excess.reaches(self._budget * 3 // 4):
+        if not excess.reaches(int(self._budget * _FULL_SHARE)):
             excess.relax()
         elif excess.is_worth_full_collection():
             freed, seconds = self._collect(2, excess)
             self._full_collections += 1
-            excess.clear(freed * 8 >= self._budget, seconds)
+            excess.clear(freed >= self._budget * _FRUITFUL_SHARE, seconds)
 
     def _collect(self, generation: int, excess: _Excess) -> tuple[int, float]:
         before, began = self._meter.read(forced=True), _clock.thread_time()

@@ -6,12 +6,13 @@ Under `run`, the watcher and the program each have a copy of letgo. They share t
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import ExitStack
 
 listeners: "tuple[Callable[[], None], ...]" = ()
 marked = False  # the program marks its own steps, so its optimizer's do not count
 is_compiling: "Callable[[], bool]" = bool  # torch's, once torch is imported
 watched = False  # this process has its watcher
-follows_optimizers = False
+optimizer_hook: "ExitStack | None" = None
 guards: "dict[object, tuple[int, int]]" = {}  # each active one's budget, and its steps between collections
 
 
@@ -26,13 +27,3 @@ def step() -> None:
 def announce() -> None:
     for listener in listeners:
         listener()
-
-
-def listen(listener: "Callable[[], None]") -> None:
-    global listeners
-    listeners = (*listeners, listener)
-
-
-def stop_listening(listener: "Callable[[], None]") -> None:
-    global listeners
-    listeners = tuple(other for other in listeners if other != listener)

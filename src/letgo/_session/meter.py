@@ -1,6 +1,5 @@
 """The cheap counters: how much is allocated on each device."""
 
-import math
 import resource
 import sys
 from collections.abc import Callable
@@ -8,48 +7,49 @@ from collections.abc import Callable
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.totals import Levels, levels_of, resident_memory
 from letgo._model import _clock
-from letgo._session.host import resident_memory
+from letgo._model.capture import Counter
+from letgo._session.budget import TimeBudget
 from letgo._session.shield import is_the_programs
 
-Levels = dict[str, int]
-
-_FIRST_SECONDS, _SAVED_SECONDS = 0.005, 0.0005  # of credit: for the first steps, and the most that idling earns
-_EAGERNESS = 20
+_FIRST_SECONDS = 0.005  # of free readings, so that none of a job's first steps is skipped
+_EAGERNESS = 20  # times the share, while memory is moving
+_FIRST_COST_SECONDS = 1e-4  # the most that the first reading counts for
+_REFRESH_PERIOD = 8  # calls; a library may have been half imported at the last refresh
 _PEAK_STEP = 4 << (20 if sys.platform == "darwin" else 10)  # 4 MiB, in the unit of ru_maxrss
 
 
 class _Gauge:
     """A reading that is skipped when it would cost too much: malloc's walks all of its free lists."""
 
-    def __init__(self, read: Callable[[], Levels], share: float, free_seconds: float) -> None:
-        self._read, self._share, self._free_seconds = read, share, free_seconds
-        self._cost, self._credit, self._then = math.inf, _FIRST_SECONDS, _clock.monotonic()
+    def __init__(self, read: Callable[[], Levels], share: float, cheap_seconds: float) -> None:
+        self._read, self._cheap_seconds = read, cheap_seconds
+        self._budget, self._cost = TimeBudget(_FIRST_SECONDS, share), _FIRST_COST_SECONDS / 2
 
     def read(self, forced: bool, eager: bool) -> Levels:
-        began = _clock.monotonic()
-        earned, self._then = (began - self._then) * self._share * (_EAGERNESS if eager else 1), began
-        self._credit = min(max(self._credit, _SAVED_SECONDS), self._credit + earned)
-        if self._credit < 0 and not forced:
+        if not (forced or self._budget.is_free() or self._budget.has_earned(_EAGERNESS if eager else 1)):
             return {}
+        began = _clock.monotonic()
         levels = self._read()
         # One slow reading more likely means that the thread was switched out.
-        self._cost = min(_clock.monotonic() - began, 2 * self._cost if self._cost < math.inf else 1e-4)
-        self._credit -= 0 if forced or self._cost < self._free_seconds else self._cost
+        self._cost = min(_clock.monotonic() - began, 2 * self._cost)
+        if not forced and self._cost >= self._cheap_seconds:
+            self._budget.spend(self._cost)
         return levels
 
 
 class Meter:
-    def __init__(self, share: float, free_seconds: float = 0.0) -> None:
-        """Readings take at most `share` of the time, not counting those quicker than `free_seconds`."""
+    def __init__(self, share: float, cheap_seconds: float = 0.0) -> None:
+        """Readings take at most `share` of the time, not counting those quicker than `cheap_seconds`."""
         self._backends: list[Backend] = []
         self._modules, self._refreshes, self._peak = 0, 0, 0
-        self._gauges = [_Gauge(read, share / 2, free_seconds) for read in (self._host, self._devices)]
+        self._gauges = [_Gauge(read, share / 2, cheap_seconds) for read in (self._host, self._devices)]
 
     def refresh(self) -> None:
         """Notice libraries that have been imported. Not for a collector's callback, since it may probe them."""
         self._refreshes += 1
-        if self._modules != len(sys.modules) or self._refreshes % 8 == 0:  # one may have been half imported
+        if self._modules != len(sys.modules) or self._refreshes % _REFRESH_PERIOD == 0:
             self._modules, self._backends = len(sys.modules), active_backends()
 
     def read(self, forced: bool = False, eager: bool = False) -> Levels:
@@ -67,20 +67,15 @@ class Meter:
     def _host(self) -> Levels:
         for backend in self._backends:
             if type(backend) is MallocBackend:
-                counters = backend.counters()
-                return {"cpu": counters[0].allocated} if counters else resident_memory()
+                return levels_of(backend.counters()) or resident_memory()
         return {}
 
     def _devices(self) -> Levels:
-        levels: Levels = {}
+        counters: list[Counter] = []
         for backend in self._backends:
             try:
-                counters = () if type(backend) is MallocBackend else backend.counters()
+                counters += () if type(backend) is MallocBackend else backend.counters()
             except Exception as error:  # a device in a failed state has no totals to give
                 if is_the_programs(error):
                     raise
-                continue
-            for counter in counters:
-                if counter.device != "cpu":
-                    levels[counter.device] = levels.get(counter.device, 0) + counter.allocated
-        return levels
+        return levels_of([counter for counter in counters if counter.device != "cpu"])

@@ -5,71 +5,85 @@ None of the program's code runs here. native/heap/threads.c keeps collections an
 """
 
 import _thread
-import functools
-import os
+import posix
 import signal
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
 
 from letgo._capture import _heap, _interrupts
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.labels import loaded
+from letgo._session.hooks import on_fork
 from letgo._session.shield import describe_fault, say
 
 ANSWER_SECONDS = 0.25  # a main thread that takes longer is blocked in C
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
+_FIRST_TICK_SECONDS = 0.02
 
-Job = Callable[[], object]
+Work = Callable[[], object]
 _running: set["Worker"] = set()
-own_threads: set[int] = set()
 
 
 class Worker:
-    def __init__(self, tick: Callable[[], float]) -> None:
-        """`tick` is called when there is no job, and returns the seconds until the next. Neither may raise."""
-        self._tick = tick
-        self._jobs: deque[tuple[Job, _thread.LockType] | None] = deque()
-        self._wake = _heap.new_event()
+    """A trigger: the thread runs from entry to exit."""
 
-    def start(self) -> None:
-        _watch_forks()
+    def __init__(self, tick: Callable[[], float], join_seconds: float = 1.0) -> None:
+        """`tick` is called when there is no work, and returns the seconds until the next. Neither may raise."""
+        self._tick, self._join_seconds = tick, join_seconds
+        self._orders: deque[tuple[Work, _thread.LockType] | None] = deque()
+        self._wake, self._ended = _heap.new_event(), _locked()
+        self._hooks = ExitStack()
+        self.ident = self._pid = 0
+
+    @property
+    def is_running(self) -> bool:
+        return self._pid == posix.getpid()  # a forked child has no such thread
+
+    def __enter__(self) -> Self:
         # The program's signals must not go to this thread. `threading` would list it, and trace it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            _thread.start_new_thread(_heap.run_own_thread, (self._work,))
-            _running.add(self)
+            self.ident, self._pid = _thread.start_new_thread(_heap.run_own_thread, (self._work,)), posix.getpid()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _running.add(self)
+        self._hooks.enter_context(on_fork("before", _excuse_own_threads))
+        return self
 
-    def stop(self) -> None:
+    def __exit__(self, *exception: object) -> None:
+        if self.is_running:
+            self._orders.append(None)
+            _heap.set_event(self._wake)
+            self._ended.acquire(timeout=0 if self.ident == _thread.get_ident() else self._join_seconds)
+        self._pid = 0
         _running.discard(self)
-        self._jobs.append(None)
-        _heap.set_event(self._wake)
+        self._hooks.close()
 
-    def run(self, job: Job, seconds: float) -> None:
-        """From one of the program's threads: wait for the job, but no longer than this."""
+    def run(self, work: Work, seconds: float) -> None:
+        """From one of the program's threads: wait for the work, but no longer than this."""
         done = _locked()
-        self._jobs.append((job, done))
+        self._orders.append((work, done))
         _heap.set_event(self._wake)
-        done.acquire(timeout=seconds)
+        done.acquire(timeout=seconds if self.is_running else 0)
 
     def _work(self) -> None:
-        own_threads.add(_thread.get_ident())
         try:
             self._serve()
         except Exception as error:
             say(f"a fault in letgo ({describe_fault(error)}). Its thread has stopped; the program goes on.")
         finally:
-            own_threads.discard(_thread.get_ident())
+            self._ended.release()
 
     def _serve(self) -> None:
-        delay = 0.02
+        delay = _FIRST_TICK_SECONDS
         while True:
-            if not self._jobs and _heap.await_event(self._wake, delay):
+            if not self._orders and _heap.await_event(self._wake, delay):
                 continue
-            order = self._jobs.popleft() if self._jobs else (self._tick, _locked())
+            order = self._orders.popleft() if self._orders else (self._tick, _locked())
             if order is None:
                 return
             try:
@@ -79,10 +93,10 @@ class Worker:
                 order[1].release()
 
 
-def with_main_held(job: Job, seconds: float, may_stop: Callable[[], bool]) -> None:
-    """From the worker: do the job while the main thread stands between two bytecodes, or is blocked anyway.
+def with_main_held(work: Work, seconds: float, may_stop: Callable[[], bool]) -> None:
+    """From the worker: do the work while the main thread stands between two bytecodes, or is blocked anyway.
 
-    `may_stop` is asked on the main thread, and can call the job off.
+    `may_stop` is asked on the main thread, and can call the work off.
     """
     arrived, done, answers = _heap.new_event(), _locked(), []
 
@@ -97,7 +111,7 @@ def with_main_held(job: Job, seconds: float, may_stop: Callable[[], bool]) -> No
         if _interrupts.call_soon(hold):
             _heap.await_event(arrived, ANSWER_SECONDS)
         if all(answers):
-            job()
+            work()
     finally:
         done.release()
 
@@ -108,15 +122,10 @@ def _locked() -> _thread.LockType:
     return lock
 
 
-@functools.cache
-def _watch_forks() -> None:
-    os.register_at_fork(before=_excuse_own_threads, after_in_child=_running.clear)
-    os.register_at_fork(after_in_child=own_threads.clear)
-
-
 def _excuse_own_threads() -> None:
     """From 3.12, fork() warns of other threads. A program that has none of its own should not hear of letgo's."""
-    if sys.version_info >= (3, 12) and _running and _thread._count() <= len(_running):
+    own = sum(worker.is_running for worker in _running)
+    if sys.version_info >= (3, 12) and own and _thread._count() <= own:
         filterwarnings = loaded("warnings").get(
             "filterwarnings", warnings.filterwarnings
         )  # the program's, if it has one

@@ -5,6 +5,7 @@ from types import FrameType
 
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.totals import total_of
 from letgo._model.report import Culprit
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
@@ -35,7 +36,7 @@ class AllocationWatch(Watch):
     """An allocator's total rises, and no later fall matches the rise."""
 
     def __init__(self, allocator: str, device: str, expected: int) -> None:
-        self._wanted, self._expected = (allocator, device), expected
+        self._wanted, self._expected = (device, allocator), expected
         self._backends = [b for b in active_backends() if any(c.allocator == allocator for c in b.counters())]
         self._rises: list[tuple[int, Stack]] = []
         self._total = self._read()
@@ -59,7 +60,7 @@ class AllocationWatch(Watch):
 
     def _read(self) -> int:
         counters = (counter for backend in self._backends for counter in backend.counters())
-        return sum(counter.requested for counter in counters if (counter.allocator, counter.device) == self._wanted)
+        return total_of(counters, *self._wanted).requested
 
     def _fall(self, size: int) -> None:
         """Match the latest rise of this size, or else the latest rises."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from letgo._formats.target import parse_target
 from letgo._model.errors import InputError
 from letgo._versions.overlay import Overlay
 from letgo._versions.process import Finished, Unusable, run
@@ -22,10 +23,8 @@ class Workload:
     @classmethod
     def parse(cls, text: str) -> "Workload":
         """Refuse a mistyped name now, not after installing every release."""
-        source, _, function = text.replace("::", ":").removesuffix("()").rpartition(":")
+        source, function = parse_target(text, "expected FILE:FUNCTION")
         source = os.path.expanduser(source)
-        if not source or not all(part.isidentifier() for part in function.split(".")):
-            raise InputError(f"expected FILE:FUNCTION, not {text!r}")
         if not os.path.isfile(source):
             if source.endswith(".py") or not all(part.isidentifier() for part in source.split(".")):
                 raise InputError(f"no such file: {source}")

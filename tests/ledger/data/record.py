@@ -17,7 +17,7 @@ from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._launch.injection import injection_environment, name_ledgers
 from letgo._model.graph import Graph
-from letgo._session.recorder import Recorder
+from letgo._session.recorder import BASELINE, CollectingRecorder
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
@@ -63,13 +63,14 @@ def record_series(name):
     sys.path.insert(0, str(HERE.parent))
     call = getattr(__import__("gpu_calls"), function)
     gc.disable()
-    recorder, calls = Recorder(), 0
+    recorder, calls = CollectingRecorder(), 0
+    recorder.capture(BASELINE, 0)
     for length in lengths:
         with recorder.calling():
             for _ in range(length):
                 call()
         calls += length
-        recorder.capture(calls, "first" if calls == length else "interval")
+        recorder.capture("first" if calls == length else "interval", calls)
     shutil.rmtree(HERE / name, ignore_errors=True)
     (HERE / name).mkdir()
     for capture in recorder.captures:

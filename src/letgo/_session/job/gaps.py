@@ -1,21 +1,14 @@
-"""What a process knows of its own watching: its place in the job, what letgo missed, and how it ended."""
+"""What a process knows of its own watching: what letgo missed, and how it ended."""
 
 import sys
 
 from letgo._capture.labels import type_name
-from letgo._model.logbook import Gap, Role
+from letgo._model.logbook import Gap
 from letgo._model.units import format_bytes
-from letgo._session import optimizers
+from letgo._session import steps
 from letgo._session.job.settings import Settings
 from letgo._session.job.store import TooLargeError
 from letgo._session.shield import describe_fault
-
-
-def role_of_process(settings: Settings, is_main: bool) -> Role:
-    """Ask at the start, since multiprocessing replaces sys.argv."""
-    if not settings.supervisor:
-        return "unsupervised"
-    return "command" if is_main else "helper" if sys.argv[:1] == ["-c"] else "child"
 
 
 def gap_for(error: Exception, step: int) -> Gap:
@@ -36,13 +29,13 @@ def warning_for(gap: Gap, stopped: bool) -> str:
     return f"{problem}. {'It has stopped watching' if stopped else 'It will try again'}; the program goes on."
 
 
-def step_gaps(settings: Settings, steps: int) -> list[Gap]:
+def step_gaps(settings: Settings, count: int) -> list[Gap]:
     """At the end: why there may have been steps, though none was seen."""
-    if steps:
+    if count:
         return []
     if settings.step:
         return [Gap("step_not_called", detail=settings.step)]
-    return [Gap("steps_unseen", detail=optimizers.unfollowed)] if optimizers.unfollowed else []
+    return [Gap("steps_unseen", detail=steps.unfollowed)] if steps.unfollowed else []
 
 
 def uncaught_error() -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from letgo._capture.backends.torch_cuda import current_device, rejecting_devices, size_and_cap
 from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import read_counters
+from letgo._capture.totals import total_of
 from letgo._model.history import Frame
 from letgo._model.logbook import Refusal
 from letgo._model.report import Culprit
@@ -68,8 +69,8 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _totals(device: str, allocator: str = "") -> tuple[int, int]:
-    counters = [c for c in read_counters() if c.device == device and allocator in ("", c.allocator)]
-    return sum(counter.allocated for counter in counters), sum(counter.reserved for counter in counters)
+    total = total_of(read_counters(), device, allocator)
+    return total.allocated, total.reserved
 
 
 def _lines(frames: Iterable[tuple[FrameType, int]]) -> tuple[Culprit, ...]:

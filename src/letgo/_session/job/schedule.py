@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from letgo._model.units import MIB
 from letgo._observe.trend import low_water, trend_of
-from letgo._session.budget import PLANS
+from letgo._session.budget import TimeBudget
+from letgo._session.plans import PLANS
 
 # A job opens as the shortest checks do. It has no end to plan for, so round lengths follow, which cancel round periods.
 _LENGTHS = (*PLANS[0], *PLANS[1], 36, 60, 96, 160, 240, 400, 640, 1000, 1600)
@@ -16,14 +17,14 @@ _WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kep
 RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB
 _CREEP_BYTES = MIB // 8  # the host's counter creeps up in any job
 _STAIR_BYTES, _STAIRS = MIB // 4, 4
-_URGENT_BEATS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
+URGENT_STEPS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
 _FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
 _WARM_UP_BEATS = sum(PLANS[0])  # what start-up held is no measure of what the job needs later
 _QUIET_SHARE = 0.0025  # of the time, for captures that nothing prompted
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ScheduleHints:
     """What the last capture showed."""
 
     suspicious: bool = False  # more captures could change the verdict
@@ -33,22 +34,8 @@ class Outlook:
     room: Mapping[str, int] = field(default_factory=dict)
 
 
-class Allowance:
-    """A few captures are free, since most leaks show at once. The rest take a hundredth of the time."""
-
-    def __init__(self, now: float) -> None:
-        self._captures, self._seconds = 0, 0.0
-        self._latest, self._latest_at = 0.0, now  # the cost of the last capture and its tracing
-
-    def spend(self, seconds: float, now: float, captures: int = 1) -> None:
-        self._captures, self._seconds = self._captures + captures, self._seconds + seconds
-        self._latest, self._latest_at = seconds + (0 if captures else self._latest), now
-
-    def has_earned(self, now: float, share: float = _SHARE) -> bool:
-        return (now - self._latest_at) * share >= self._latest
-
-    def affords(self, now: float) -> bool:
-        return (self._captures < _FREE_CAPTURES and self._seconds < _FREE_SECONDS) or self.has_earned(now)
+def capture_budget() -> TimeBudget:
+    return TimeBudget(_FREE_SECONDS, _SHARE, _FREE_CAPTURES)
 
 
 class _Track:
@@ -104,11 +91,11 @@ class _Track:
 
 
 class Schedule:
-    def __init__(self, allowance: Allowance, first: int | None, opening: bool, rise_bytes: int = RISE_BYTES) -> None:
+    def __init__(self, budget: TimeBudget, first: int | None, opening: bool, rise_bytes: int = RISE_BYTES) -> None:
         """Unprompted captures begin at beat `first`, if at all. With `opening`, a burst follows the first."""
-        self.allowance, self._rise_bytes, self._swept_bytes = allowance, rise_bytes, _SWEPT_BYTES
+        self.budget, self._rise_bytes, self._swept_bytes = budget, rise_bytes, _SWEPT_BYTES
         self._tracks: dict[str, _Track] = {}
-        self._outlook = Outlook()
+        self._hints = ScheduleHints()
         self._last, self._length = 0, first
         self._unprompted = first is not None
         self._owed = 1 + _BURST if opening else 0
@@ -155,7 +142,7 @@ class Schedule:
         rose = (beat - track.rose_at < _WINDOW * _WINDOWS for track in self._tracks.values())
         return bool(self._owed) or self._pursuing or any(rose)
 
-    def is_due(self, beat: int, now: float, swept: int = 0) -> bool:
+    def is_due(self, beat: int, swept: int = 0) -> bool:
         """`swept` is the most that a collection has freed since the last capture."""
         if beat < self._retry_at:
             return False
@@ -163,14 +150,14 @@ class Schedule:
         reached = self._length is not None and since >= self._length
         if (reached and self._owed) or self._is_urgent(since):
             return True
-        if self._outlook.leaks and self._has_ended(beat) and (self._closing_left or self.allowance.has_earned(now)):
+        if self._hints.leaks and self._has_ended(beat) and (self._closing_left or self.budget.has_earned()):
             self._closing_left = max(0, self._closing_left - 1)
             return True
-        if self._owed or not self.allowance.affords(now):
+        if self._owed or not self.budget.allows():
             return False
         if self._pursuing:
             return reached
-        if swept >= self._swept_bytes and not self._outlook.cycles:
+        if swept >= self._swept_bytes and not self._hints.cycles:
             self._swept_bytes = 2 * swept
             return self._begin_burst()
         if since % _WINDOW == 0:
@@ -182,17 +169,17 @@ class Schedule:
                 # A leak that comes once in many steps shows only across long intervals.
                 if excess >= max(_JUMP_BYTES, self._rise_bytes, track.known // 16):
                     return True
-        return reached and self.allowance.has_earned(now, _QUIET_SHARE)
+        return reached and self.budget.has_earned(_QUIET_SHARE / _SHARE)
 
-    def taken(self, beat: int, levels: Mapping[str, int], outlook: Outlook) -> None:
+    def taken(self, beat: int, levels: Mapping[str, int], hints: ScheduleHints) -> None:
         """`levels` were read after the capture, whose own memory is then no rise."""
         if self._attempts > 1:  # the series has a hole, so it opens again
             self._owed, self._restart = 1 + _BURST, True
         length = 0 if self._restart else beat - self._last
         rose = any(track.low - track.at_capture >= RISE_BYTES and track.keeps_rising for track in self._tracks.values())
         self._owed, self._restart = max(0, self._owed - 1), False
-        self._pursuing = outlook.suspicious or rose
-        self._outlook, self._last = outlook, beat
+        self._pursuing = hints.suspicious or rose
+        self._hints, self._last = hints, beat
         self._retry_at, self._attempts = 0, 0
         if self._owed or self._pursuing:
             self._length = _length_after(length)
@@ -221,22 +208,22 @@ class Schedule:
 
     def _is_urgent(self, since: int) -> bool:
         """The device will be full before the ordinary captures have found the line."""
-        if self._outlook.traced or not self._urgent_left:
+        if self._hints.traced or not self._urgent_left:
             return False
-        for device, room in self._outlook.room.items():
+        for device, room in self._hints.room.items():
             track = self._tracks.get(device)
             if track is None or track.readings[-1][1] - track.at_capture < _JUMP_BYTES:
                 continue
             slope, level = track.slope, track.readings[-1][1]
             left = (room - level + track.at_capture) // slope if slope > 0 and level >= track.highest else None
-            if left is not None and left < _URGENT_BEATS and since >= left // 6:
+            if left is not None and left < URGENT_STEPS and since >= left // 6:
                 self._urgent_left -= 1
                 return True
         return False
 
     def _has_ended(self, beat: int) -> bool:
         """What grew has been emptied, or has stopped. Without a capture to show it, the job would fail."""
-        for device, (rate, held) in self._outlook.leaks.items():
+        for device, (rate, held) in self._hints.leaks.items():
             track = self._tracks.get(device)
             if track is None or not rate:
                 continue

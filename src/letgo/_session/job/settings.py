@@ -1,15 +1,10 @@
-"""What `run` and `exec` tell the processes that they watch, through the environment."""
+"""What `run` and `exec` tell the processes that they watch."""
 
-import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from letgo._formats.records import from_plain
-
-VARIABLE = "LETGO_JOB"
 DEFAULT_FOLDER = "letgo-captures"
 REQUEST_FILE = "capture-now"  # touching it asks every process for a capture
-STARTUP_FOLDER = os.path.abspath(os.path.join(__file__, "../../../_launch/startup"))
 
 
 @dataclass(frozen=True)
@@ -28,13 +23,3 @@ class Settings:
     def ledger_folder(self) -> str:
         """A ledger's name does not say whose it is, and other runs or nodes may share the folder."""
         return os.path.join(self.folder, f"{self.job}-ledgers")
-
-    def environment(self) -> dict[str, str]:
-        path = os.pathsep.join(filter(None, [STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
-        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
-
-
-def inherited_settings() -> Settings | None:
-    text = os.environ.get(VARIABLE)
-    settings: Settings | None = from_plain(Settings, json.loads(text), VARIABLE) if text else None
-    return settings

@@ -15,8 +15,8 @@ from letgo._session.job.inbox import send_record
 from letgo._session.job.settings import Settings
 from letgo._session.shield import say
 
-MAX_BYTES = 256 * MIB
-_KEPT = {AT_STEP: 4, BY_TIME: 4, ON_REQUEST: 2}  # of each other kind, one
+MAX_BYTES = 256 * MIB  # of disk, for one process
+_KEPT = {AT_STEP: 4, BY_TIME: 4, ON_REQUEST: 2}  # a series is judged on its last four; of other kinds, one is kept
 _PIECE_BYTES = 256  # so small that no capture takes one for a buffer, and malloc's counter does not see it
 
 
@@ -45,8 +45,8 @@ class Store:
     def __bool__(self) -> bool:
         return self._count > 0
 
-    def save(self, capture: Capture) -> str | None:
-        """Write the capture, or write it again with more in it. Returns the path, unless that failed."""
+    def save(self, capture: Capture) -> None:
+        """Write the capture, or write it again with more in it."""
         file = next((file for file in self._files if file.time == capture.time), None) or self._name(capture)
         data = encode(capture)
         if len(data) > MAX_BYTES // 2:
@@ -68,7 +68,10 @@ class Store:
         self.keep(capture.reason, _KEPT.get(capture.reason, 1))
         while sum(file.size for file in self._files) > MAX_BYTES:
             self._remove(self._files[0])
-        return None if file.unwritten else file.path
+
+    def path_of(self, capture: Capture) -> str | None:
+        """None if it could not be written."""
+        return next((file.path for file in self._files if file.time == capture.time and not file.unwritten), None)
 
     def load(self, but: Capture | None = None) -> list[Capture]:
         """Oldest first, with `but` last in place of its file."""

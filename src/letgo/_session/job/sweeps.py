@@ -3,34 +3,26 @@
 import gc
 
 from letgo._capture.backends.ledger.recording import native_totals
-from letgo._session.meter import Levels, Meter
+from letgo._capture.totals import Levels
+from letgo._session.meter import Meter
 from letgo._session.shield import is_the_programs
 
 
 class Sweeps:
     def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+        self.meter = meter
         self._before: Levels = {}
         self._native: Levels = {}
         self.freed: Levels = {}  # in all
         self.largest = 0  # what one collection freed, since this was last reset
 
-    def start(self) -> None:
-        self._meter.refresh()
-        if self.on_collection not in gc.callbacks:
-            gc.callbacks.append(self.on_collection)
-
-    def stop(self) -> None:
-        if self.on_collection in gc.callbacks:
-            gc.callbacks.remove(self.on_collection)
-
     def on_collection(self, phase: str, info: dict[str, int]) -> None:
         try:
             if phase == "start":
-                self._before = self._meter.read(forced=info["generation"] == 2)
+                self._before = self.meter.read(forced=info["generation"] == 2)
                 self._native = native_totals()  # cheap enough for the collections that the meter skips
             elif info["collected"]:
-                after = self._meter.read(forced=True) if self._before else {}
+                after = self.meter.read(forced=True) if self._before else {}
                 drops = _drops(self._native, native_totals()) | _drops(self._before, after)
                 for device, freed in drops.items():
                     self.freed[device] = self.freed.get(device, 0) + freed

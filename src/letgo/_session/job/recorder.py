@@ -1,7 +1,7 @@
-"""Capture, analyse, trace and warn, for one process. Its methods are called one at a time, with the collector off."""
+"""A job's recorder: it stores each capture, analyses the series, starts the search for lines, and warns."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from letgo._capture.identity import this_process
@@ -11,6 +11,7 @@ from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.graph import Graph
 from letgo._model.logbook import (
+    AT_EXIT,
     AT_GAP,
     AT_OOM,
     AT_START,
@@ -25,35 +26,41 @@ from letgo._model.logbook import (
 )
 from letgo._model.observation import Observation
 from letgo._model.report import Limit
+from letgo._observe.job.coverage import late_climbs
 from letgo._observe.job.series import compared_logs, logbook_of, series_in
 from letgo._pipeline.analysis import Analysis
 from letgo._pipeline.job import examine_series
 from letgo._session.job.alerts import Alerts
 from letgo._session.job.conclusion import conclude
+from letgo._session.job.gaps import step_gaps
 from letgo._session.job.inbox import send_record
-from letgo._session.job.pursuit import Pursuit
-from letgo._session.job.schedule import Outlook
+from letgo._session.job.line_search import LineSearch
+from letgo._session.job.schedule import URGENT_STEPS, ScheduleHints
 from letgo._session.job.settings import Settings
 from letgo._session.job.store import Store
 from letgo._session.job.sweeps import full_collections
+from letgo._session.job.vitals import Vitals
 
-_PRESSING_BEATS = 48
 
-
-class Inquiry:
-    def __init__(self, settings: Settings, role: Role) -> None:
+class JobRecorder:
+    def __init__(self, settings: Settings, role: Role, vitals: Vitals) -> None:
         self._key = f"{os.getpid()}x{os.urandom(2).hex()}"
-        self._settings, self._role = settings, role
+        self._settings, self._role, self._vitals = settings, role, vitals
         self.store = Store(settings)
         self.gaps: dict[GapCause, Gap] = {}
-        self.judged: list[Logbook] = []  # of the captures at steps that were last compared
-        self.pursuit = Pursuit()
+        self.closing_limits: tuple[Limit, ...] = ()
+        self._compared: list[Logbook] = []  # of the last captures at steps
+        self.line_search = LineSearch()
         self._alerts = Alerts()
         self._began = _clock.time()
         self._has_closed = False
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
         self._ceilings: dict[str, int] = {}
+
+    @property
+    def captures(self) -> list[Capture]:
+        return self.store.load()
 
     def announce(self) -> None:
         """Tell the supervisor that the command is watched, so that it knows to expect a closing record."""
@@ -62,12 +69,12 @@ class Inquiry:
             self._settings.inbox, Capture(Graph(), this_process(), time=_clock.time(), reason=AT_START, logbook=log)
         )
 
-    def miss(self, gap: Gap) -> bool:
+    def note_gap(self, gap: Gap) -> bool:
         """Whether it is the first for its cause. Any thread may call this."""
         return self.gaps.setdefault(gap.cause, gap) is gap
 
-    def extend_series(self, reason: str, log: Logbook) -> Outlook:
-        self.pursuit.end_round(last=True)
+    def extend_series(self, reason: str, log: Logbook) -> ScheduleHints:
+        self.line_search.end_round(last=True)
         collections = full_collections()
         capture = self._take(reason, replace(log, suspects=tuple(self._growing)))
         capture = replace(capture, collected=self._collections.get(reason, collections) != collections)
@@ -77,60 +84,65 @@ class Inquiry:
         series = series_in(captures, reason)
         analysis = examine_series(series)
         if reason == AT_STEP:
-            self.judged = compared_logs(series)
+            self._compared = compared_logs(series)
         leaking = [each.seen for each in analysis.judged if is_leaking(each)]
         rates = {seen.fingerprint: _rate(seen) for seen in leaking}
         self._note_ceilings(analysis, rates, log.beat)
-        self.pursuit.begin(
+        self.line_search.begin(
             [s.suspect for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
         )
         self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
-        return Outlook(
+        return ScheduleHints(
             suspicious=bool(leaking),
             leaks=_by_device([seen for seen in leaking if seen.holder != "cycle"], rates),
             cycles=any(seen.holder == "cycle" for seen in leaking),
-            traced=any(map(self.pursuit.has_seen, rates)),
+            traced=any(map(self.line_search.has_seen, rates)),
             room=log.room,
         )
 
     def end_round(self) -> None:
-        """Of tracing. The newest capture takes what was found."""
-        known = dict(self.pursuit.culprits)
-        self.pursuit.end_round()
-        if (self.pursuit.culprits != known or not self.pursuit.active) and (captures := self.store.load()):
-            captures[-1] = replace(captures[-1], culprits=dict(self.pursuit.culprits), conclusion=None)
+        """End a round of tracing, and store the lines that it found with the newest capture."""
+        known = dict(self.line_search.culprits)
+        self.line_search.end_round()
+        if (self.line_search.culprits != known or not self.line_search.active) and (captures := self.store.load()):
+            captures[-1] = replace(captures[-1], culprits=dict(self.line_search.culprits), conclusion=None)
             self._conclude(captures)
 
-    def drop_timed(self) -> None:
-        """What grew before a step was the job's start-up, or an evaluation."""
-        self.pursuit.abandon()
-        self.store.keep(BY_TIME, 0)
+    def drop_series(self, reasons: Iterable[str]) -> None:
+        self.line_search.abandon()
+        for reason in reasons:
+            self.store.keep(reason, 0)
 
-    def record(self, reason: str, log: Logbook, heap: bool = True, limits: tuple[Limit, ...] = ()) -> str | None:
-        """A capture outside the series. Returns its path."""
-        self.pursuit.end_round(last=True)
+    def capture(self, reason: str, step: int) -> Capture:
+        """A capture outside the series."""
+        self.line_search.end_round(last=True)
+        for gap in step_gaps(self._settings, step) if self._vitals.is_ending else ():
+            self.note_gap(gap)
+        log, limits = self._vitals.state(step), self.closing_limits
+        # At exit main()'s locals are gone, so earlier captures say more, except of what piled up after them.
+        heap = reason != AT_EXIT or not self.store or any(late_climbs(log, self._compared))
         try:
             capture = self._take(reason, log, heap)
         except MemoryError:
             if reason == ON_REQUEST:  # no verdict rests on it
                 limits = (*limits, Limit("capture_failed", "The host had no memory left for a capture."))
             else:
-                self.miss(Gap("capture_failed", log.steps))
+                self.note_gap(Gap("capture_failed", log.steps))
             capture = self._take(reason, log, heap=False)
         if self.store.failure:
-            message = f"Some captures could not be written ({self.store.failure}), and were analysis in memory."
+            message = f"Some captures could not be written ({self.store.failure}), and were judged in memory."
             limits = (*limits, Limit("captures_not_written", message))
         capture = replace(capture, limits=(*capture.limits, *limits))
-        path = self.store.save(capture)
-        self._has_closed |= path is not None and reason in CLOSING
+        self.store.save(capture)
+        self._has_closed |= reason in CLOSING and self.store.path_of(capture) is not None
         if reason != AT_OOM:  # its exception is waiting
             self._conclude(self.store.load(but=capture))
-        return path
+        return capture
 
-    def record_gaps(self, log: Logbook) -> None:
+    def record_gaps(self, step: int) -> None:
         """At once, since the process may not live to say why it was not watched."""
         if not self._has_closed:  # then only its analysis failed, and the supervisor does that again
-            self.store.save(self._take(AT_GAP, log, heap=False))
+            self.store.save(self._take(AT_GAP, self._vitals.state(step), heap=False))
 
     def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
         step = None if reason == BY_TIME else log.steps
@@ -140,13 +152,13 @@ class Inquiry:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
         log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
         log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
-        return replace(capture, process=this_process(), logbook=log, culprits=dict(self.pursuit.culprits))
+        return replace(capture, process=this_process(), logbook=log, culprits=dict(self.line_search.culprits))
 
     def _conclude(self, captures: list[Capture], analysis: Analysis | None = None) -> None:
         latest, report = captures[-1], conclude(captures, analysis)
         self.store.save(replace(latest, conclusion=report))
         counts = latest.reason == (AT_STEP if logbook_of(latest).steps else BY_TIME)
-        if counts and not self.pursuit.active:
+        if counts and not self.line_search.active:
             self._alerts.review(report, latest)
 
     def _note_ceilings(self, analysis: Analysis, rates: Mapping[str, int], beat: int) -> None:
@@ -173,7 +185,7 @@ def _is_pressing(seen: Observation, series: list[Capture]) -> bool:
     """It has risen only once, but the device would be full before it could be confirmed."""
     log = logbook_of(series[-1])
     room = log.room.get(seen.device)
-    return seen.suspect.recurs and room is not None and seen.bytes_held * _PRESSING_BEATS > room * log.beat
+    return seen.suspect.recurs and room is not None and seen.bytes_held * URGENT_STEPS > room * log.beat
 
 
 def _by_device(leaks: list[Observation], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""Traces a few beats of the job for the lines behind its suspects."""
+"""Traces a few steps or ticks of the job for the lines behind its suspects."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,15 +7,15 @@ from letgo._model.report import Culprit
 from letgo._model.suspect import Suspect
 from letgo._tracing.search import Search
 
-# The beats of each round, for the first attempt and the second: a leak may come once in many steps.
+# The steps of each round, for the first attempt and the second: a leak may come once in many steps.
 _ATTEMPTS = ((1, 4, 16), (64, 256))
-_SECONDS = 3.0  # of looking, in one attempt
+_SECONDS = 3.0  # that tracing may add to the job in one attempt
 
 
-class Pursuit:
+class LineSearch:
     def __init__(self) -> None:
         self.culprits: dict[str, tuple[Culprit, ...]] = {}
-        self.beats_left = 0  # in the round that is being traced
+        self._steps_left = 0  # in the round that is being traced
         self._attempts: Counter[str] = Counter()
         self._search: Search | None = None
         self._rounds: list[int] = []
@@ -23,6 +23,11 @@ class Pursuit:
     @property
     def active(self) -> bool:
         return self._search is not None
+
+    def count_down(self) -> bool:
+        """Call it at each step. True once the round that is being traced should end."""
+        self._steps_left -= self.active
+        return self.active and self._steps_left <= 0
 
     def has_seen(self, fingerprint: str) -> bool:
         return any(culprit.evidence != "inferred" for culprit in self.culprits.get(fingerprint, ()))
@@ -34,7 +39,7 @@ class Pursuit:
         if search.open:
             self._rounds = list(_ATTEMPTS[min(self._attempts[suspect.fingerprint] for suspect in wanted)])
             self._attempts.update(suspect.fingerprint for suspect in wanted)
-            self._search, self.beats_left = search, self._rounds.pop(0)
+            self._search, self._steps_left = search, self._rounds.pop(0)
             search.start()
 
     def end_round(self, last: bool = False) -> None:
@@ -44,7 +49,7 @@ class Pursuit:
         search.stop()
         self.culprits |= {name: found for name, found in search.culprits().items() if found}
         if search.open and self._rounds and not last:
-            self._search, self.beats_left = search, self._rounds.pop(0)
+            self._search, self._steps_left = search, self._rounds.pop(0)
             search.start()
 
     def abandon(self) -> None:

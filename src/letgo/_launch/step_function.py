@@ -10,18 +10,14 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from letgo._capture.imports import when_imported
-from letgo._model.errors import InputError
+from letgo._formats.target import parse_target
 from letgo._session.marks import step
 from letgo._session.shield import say
 
 
 def parse_step_function(text: str) -> tuple[str, str]:
-    module, _, name = text.replace("::", ":").removesuffix("()").rpartition(":")
-    if module.endswith(".py"):
-        module = os.path.basename(module).removesuffix(".py")
-    if not module or not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f"--step takes MODULE:FUNCTION, such as server:Engine.generate, not {text!r}")
-    return module, name
+    module, name = parse_target(text, "--step takes MODULE:FUNCTION, such as server:Engine.generate")
+    return os.path.basename(module).removesuffix(".py") if module.endswith(".py") else module, name
 
 
 def follow_function(text: str) -> None:

@@ -1,18 +1,19 @@
-"""Keeps automatic collection from freeing anything, so that the tests' cycles are still there to be seen.
+"""Puts off what automatic collection frees, so that a test suite's cycles are still there to be seen.
 
-It is not turned off, for two reasons. Tests read and reset that switch, and one that waits for a collection must get
-it in the end. And young collections put the collector's lists in an order that suits the cache: after a large import
-without them, every full collection that the tests run is a fifth slower. So they do run, with all objects pinned.
+`collector_off` will not do for a whole suite. A test that waits for a collection must get it in the end. And young
+collections put the collector's lists in an order that suits the cache: after a large import without them, every full
+collection that the tests run is a fifth slower. So they do run, with all objects pinned.
 """
 
 import gc
 import sys
+from typing import Self
 
 from letgo._capture import _heap
 
-_OBJECTS = 2_000_000  # new ones, at which the collector frees garbage all the same
-_BATCH = 10_000  # of those, to a young collection
-_DEPTH = 30  # of the lists around the pins
+_OBJECTS = 2_000_000  # new objects, after which the collector frees garbage after all
+_BATCH = 10_000  # new objects between young collections
+_DEPTH = 30  # nested lists around the pins
 _HAS_GENERATIONS = sys.version_info < (3, 14)
 
 
@@ -20,17 +21,20 @@ class _Absent:
     """No object is of this class, so all young ones were born since the last that is."""
 
 
-class Restraint:
-    def __init__(self) -> None:
+class GcDeferral:
+    """A trigger: on exit, it restores the thresholds that it found on entry."""
+
+    def __enter__(self) -> Self:
         self._original = gc.get_threshold()
         young = (_BATCH, _OBJECTS // _BATCH) if _HAS_GENERATIONS else (_OBJECTS,)
         self._thresholds = (*young, *self._original[len(young) :])
         self._pins: list[object] | None = None
+        return self
 
     def renew(self) -> None:
         gc.set_threshold(*self._thresholds)
 
-    def end(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         gc.set_threshold(*self._original)
 
     def disarms(self, phase: str, generation: int) -> bool:

@@ -2,17 +2,18 @@
 
 import functools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from letgo._capture.imports import when_imported
+from letgo._session.hooks import Trigger, on_import, patched
 
 _DISMISSED = "_letgo_dismissed"
 
 
-def follow_workers(on_failure: Callable[[int, int], None]) -> None:
+def on_worker_failure(on_failure: Callable[[int, int], None]) -> Trigger:
     """Calls it with the pid and the status of each worker that fails, unless its parent told it to end."""
-    when_imported("multiprocessing.popen_fork", lambda module: _install(module.Popen, on_failure))
+    return on_import("multiprocessing.popen_fork", lambda module: _patched(module.Popen, on_failure))
 
 
 class _Status:
@@ -29,7 +30,8 @@ class _Status:
             self._on_failure(fields.get("pid", 0), status)
 
 
-def _install(popen_class: Any, on_failure: Callable[[int, int], None]) -> None:
+@contextmanager
+def _patched(popen_class: Any, on_failure: Callable[[int, int], None]) -> Iterator[None]:
     """The other start methods' classes derive from this one."""
     send_signal = popen_class._send_signal
 
@@ -38,4 +40,5 @@ def _install(popen_class: Any, on_failure: Callable[[int, int], None]) -> None:
         vars(popen)[_DISMISSED] = True
         send_signal(popen, number)
 
-    popen_class._send_signal, popen_class.returncode = dismiss, _Status(on_failure)
+    with patched(popen_class, "_send_signal", dismiss), patched(popen_class, "returncode", _Status(on_failure)):
+        yield

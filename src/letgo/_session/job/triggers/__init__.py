@@ -1,0 +1,1 @@
+"""What prompts a job's captures: one module for each kind of event."""
