@@ -1,5 +1,6 @@
 """The C extensions. Everything else is in pyproject.toml."""
 
+import platform
 import sys
 from glob import glob
 
@@ -9,12 +10,12 @@ if "t" in getattr(sys, "abiflags", ""):
 from setuptools import Extension, setup
 
 
-def extension(name, folder, **options):
+def extension(name, folder, flags=(), **options):
     return Extension(
         name,
         sources=sorted(glob(f"native/{folder}/*.c")),
         depends=sorted(glob(f"native/{folder}/*.h")),
-        extra_compile_args=["-O2", "-fvisibility=hidden"],
+        extra_compile_args=["-O2", "-fvisibility=hidden", *flags],
         **options,
     )
 
@@ -29,5 +30,8 @@ if sys.platform == "linux":
     # A plain shared library, which any CUDA program can load. The driver may close it while its thread still runs.
     linking = {"libraries": ["dl", "pthread"], "extra_link_args": ["-Wl,-z,nodelete"]}
     modules.append(extension("letgo._capture._ledger", "ledger", **linking))
+    if platform.machine() in ("x86_64", "aarch64"):
+        # torch's C++ exceptions pass through its hooks, which stay in place once they are installed.
+        modules.append(extension("letgo._tracing.lifetimes._lifetimes", "lifetimes", ["-fexceptions"], **linking))
 
 setup(ext_modules=modules)

@@ -67,3 +67,10 @@ void table_remove(Table *table, Entry *entry)
     table->slots[hole].key = 0;
     table->count--;
 }
+
+void table_clear(Table *table)
+{
+    if (table->slots)
+        munmap(table->slots, table->capacity * sizeof(Entry));
+    *table = (Table){0};
+}

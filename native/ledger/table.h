@@ -26,6 +26,7 @@ typedef struct {
 Entry *table_find(const Table *table, uint64_t key);
 Entry *table_add(Table *table, uint64_t key); /* finds or makes; NULL when full */
 void table_remove(Table *table, Entry *entry);
+void table_clear(Table *table);
 
 /* Zeroed pages, or NULL. They are not malloc's, whose total letgo watches. */
 void *reserve(size_t size);

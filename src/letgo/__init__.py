@@ -13,6 +13,7 @@ __all__ = [
     "check",
     "guard",
     "load",
+    "peak",
     "save",
     "scope",
     "setup_worker",
@@ -25,7 +26,7 @@ if "t" in getattr(sys, "abiflags", ""):
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from letgo._api import analyze, capture, check, guard, load, save, scope, setup_worker, why
+    from letgo._api import analyze, capture, check, guard, load, peak, save, scope, setup_worker, why
     from letgo._model.capture import Capture
     from letgo._model.version import __version__ as __version__
     from letgo._report import Report

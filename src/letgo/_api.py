@@ -19,6 +19,7 @@ from letgo._session import check as _check
 from letgo._session import why as _why
 from letgo._session.guard import DEFAULT_BUDGET, Guard
 from letgo._session.job.conclusion import explain_process, reports_to_merge
+from letgo._session.peak import PeakSession, parse_limit
 from letgo._session.project import project_suppressions
 from letgo._session.scope import Block
 
@@ -75,6 +76,34 @@ class scope:
     def report(self) -> Report:
         if self._report is None:
             raise RuntimeError("the report is ready once the `with scope()` block has ended")
+        return self._report
+
+
+class peak:
+    """After `with peak() as p:`, `p.report` has the block's peak, its holders, and the edits that would lower it.
+
+    The peak includes the tensors that were there before the block. Over `limit`, the verdict is `fail`.
+    """
+
+    def __init__(self, limit: int | str | None = None) -> None:
+        self._limit = parse_limit(limit)
+        self._sessions: list[PeakSession] = []
+        self._report: Report | None = None
+
+    def __enter__(self) -> Self:
+        self._report = None
+        session = PeakSession(self._limit)
+        session.start()
+        self._sessions.append(session)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._report = Report._of(self._sessions.pop().stop("early", error))
+
+    @property
+    def report(self) -> Report:
+        if self._report is None:
+            raise RuntimeError("the report is ready once the `with peak()` block has ended")
         return self._report
 
 

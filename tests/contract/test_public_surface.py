@@ -19,6 +19,7 @@ SIGNATURES = {
     "step": "",
     "guard": "budget=1073741824, *, every=None",
     "setup_worker": "",
+    "peak": "limit=None",
 }
 OUTPUT = "--format --output"
 WATCHING = f"--check --step --folder --guard --budget --every --signal --max-pause {OUTPUT}"
@@ -27,6 +28,7 @@ FLAGS = {
     "check": f"--calls --control --max-bytes-per-call {OUTPUT}",
     "run": f"{PYTHONS} {WATCHING}",
     "exec": WATCHING,
+    "peak": f"{PYTHONS} --limit --steps --step --folder {OUTPUT}",
     "report": OUTPUT,
     "lint": f"--fix {OUTPUT}",
     "bisect": f"--package --git --from --to --every {OUTPUT}",

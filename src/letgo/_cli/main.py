@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "call a function repeatedly, and explain what it leaves behind",
     "run": "watch an unchanged Python program",
     "exec": "watch any command and its children",
+    "peak": "show what a program's peak is made of, and the edits that lower it",
     "report": "read captures, folders of them, and PyTorch memory snapshots",
     "lint": "find leak patterns in source",
     "bisect": "find the release or commit where a leak came or went",

@@ -9,6 +9,7 @@ from letgo._cli.inputs.captures import CAPTURES
 from letgo._cli.inputs.finding import find_files
 from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._cli.inputs.ledgers import LEDGERS
+from letgo._cli.inputs.peaks import PEAKS
 from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._model.capture import Capture
@@ -20,7 +21,7 @@ from letgo._render.terminal import Progress
 from letgo._session.project import project_suppressions
 
 # To read another kind of file, add its FileKind here. Snapshots come last, since they start with no magic.
-KINDS = (CAPTURES, LEDGERS, SNAPSHOTS)
+KINDS = (CAPTURES, PEAKS, LEDGERS, SNAPSHOTS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -18,7 +18,7 @@ from letgo._model.units import GIB, format_bytes
 FORMAT = 1
 MAGIC, SUFFIX = b"letgo capture ", ".letgo"
 MAX_BYTES = GIB  # unpacked
-_GZIP = 31
+GZIP = 31
 # These come before the graph, so that the captures of a thousand ranks can be sorted without unpacking them.
 _FRONT, _FRONT_END, _FRONT_BYTES = (
     ("process", "time", "reason", "limits", "logbook", "conclusion"),
@@ -49,7 +49,7 @@ def encode(capture: Capture) -> bytes:
     nodes["label"] = [numbers[label] for label in nodes["label"]]
     data["graph"] = {"labels": _columns(list(numbers), Label._fields), "nodes": nodes, "edges": edges}
     text = json.dumps(data, separators=(",", ":"))
-    return b"%s%d\n%s" % (MAGIC, FORMAT, zlib.compress(text.encode(), 3, _GZIP))
+    return b"%s%d\n%s" % (MAGIC, FORMAT, zlib.compress(text.encode(), 3, GZIP))
 
 
 def read_capture(path: str | os.PathLike[str]) -> Capture:
@@ -71,7 +71,7 @@ def decode(data: bytes, name: str) -> Capture:
 
 def _contents(packed: bytes, name: str) -> Capture:
     try:
-        data = json.loads(_unpack(packed, name))
+        data = json.loads(unpack(packed, name))
         if type(data) is not dict or type(data.get("graph")) is not dict:
             raise MismatchError("it has no graph")
         capture: Capture = from_plain(Capture, data | {"graph": {}}, "capture")
@@ -89,7 +89,7 @@ def read_front(path: str | os.PathLike[str], concluded: bool = False) -> Capture
         with open(path, "rb") as file:
             _check_header(file.readline(64), os.fspath(path))
             packed = file.read(MAX_BYTES if concluded else _FRONT_BYTES)
-        text = _unpack(packed, os.fspath(path)) if concluded else zlib.decompressobj(_GZIP).decompress(packed, 1 << 18)
+        text = unpack(packed, os.fspath(path)) if concluded else zlib.decompressobj(GZIP).decompress(packed, 1 << 18)
         data = json.loads(text[: text.index(_FRONT_END)] + b"}")
         front: Capture = from_plain(Capture, data | {"graph": {}} | ({} if concluded else {"conclusion": None}), "")
     except (OSError, ValueError, TypeError, RecursionError, zlib.error):
@@ -109,9 +109,9 @@ def _check_header(line: bytes, name: str) -> None:
         raise InputError(f"{name} is from a newer letgo (format {int(number)}; this one reads {FORMAT}): upgrade letgo")
 
 
-def _unpack(packed: bytes, name: str) -> bytes:
+def unpack(packed: bytes, name: str) -> bytes:
     # Counted before any is kept, so that a small file cannot fill the memory.
-    stream, size, rest = zlib.decompressobj(_GZIP), 0, packed
+    stream, size, rest = zlib.decompressobj(GZIP), 0, packed
     while piece := stream.decompress(rest, 1 << 24):
         size, rest = size + len(piece), stream.unconsumed_tail
         if size > MAX_BYTES:
@@ -120,7 +120,7 @@ def _unpack(packed: bytes, name: str) -> bytes:
             return piece
     if not stream.eof:
         raise InputError(f"{name} is cut off")
-    return zlib.decompress(packed, _GZIP)
+    return zlib.decompress(packed, GZIP)
 
 
 def _columns(rows: Any, names: tuple[str, ...]) -> dict[str, Any]:

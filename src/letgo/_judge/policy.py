@@ -106,3 +106,20 @@ MIN_BLAMED_SHARE = 0.1  # of the leaked bytes or the garbage, for one holder to 
 
 MIN_ODD_RANK_RATIO = 1.5  # to the median rank
 MIN_ODD_RANK_BYTES = 64 * MIB  # over the median rank
+
+# Peaks. Each SHARE is of the peak, unless it says otherwise.
+
+MIN_SAVING_SHARE = 0.02  # a smaller fall is lost in the allocator's own rounding and caching
+MIN_UNSURE_SAVING_SHARE = 0.05  # for an edit that the user has to think about first
+MIN_TEMPORARY_SHARE = 0.2  # every line has temporaries, and chunking one costs speed and clarity
+MIN_EDIT_SHARE = 0.005  # for one more edit to be listed in a finding
+MAX_ALONE_SHARE = 0.25  # of their joint saving; edits that each save less than this alone are one finding
+MINOR_SAVING_SHARE = 1 / 3  # of the best saving; a smaller one comes after it, however sure
+MAX_OVERLAP_SHARE = 0.5  # of an edit's bytes, that a better one may take away too
+MIN_RELEVANT_LEVEL_SHARE = 0.25  # a buffer that lingers only below this level is not looked into
+MIN_GRAPH_PART_SHARE = 0.02  # of a needless graph, for one call to count as building part of it
+MIN_IDLE_SHARE = 0.9  # of a holder's bytes; it is offloaded whole, so nearly all must be waiting
+ROUTINE_USE_SHARE = 0.5  # of the steps; what is used more often would have to come back at each
+USABLE_ROOM_SHARE = 0.87  # of a device's room; rounding and fragmentation take up to a tenth
+MIN_PROCESS_SHARE = 0.01  # of the largest process's peak; launchers and compile workers have less
+MAX_BIRTHS_AFTER_OOM = 8  # a program that allocates more after a refused request has survived it

@@ -43,7 +43,8 @@ def start_watching(package: str) -> None:
     importer = _Importer(package)
     try:
         public.marks = importer.load(MARKS)
-        importer.load_exclusively("letgo._launch.lifetime").watch_as_inherited()
+        mode = "peak" if os.environ.get("LETGO_PEAK") else "lifetime"
+        importer.load_exclusively(f"letgo._launch.{mode}").watch_as_inherited()
     finally:
         importer.end_loans()
 

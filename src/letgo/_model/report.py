@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from letgo._model.exhibits import Exhibits
+from letgo._model.peak import Edit, Peak
 
-Kind = Literal["cycle", "growth", "unknown_holder", "retained", "late_free", "oom", "fragmentation", "graph_pool"]
+Kind = Literal[
+    "cycle", "growth", "unknown_holder", "retained", "late_free", "oom", "fragmentation", "graph_pool", "peak"
+]
 Severity = Literal["error", "note"]
 Evidence = Literal["observed", "inferred", "allocation"]
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -57,6 +60,9 @@ class Finding:
     holder: str = ""  # the summary without its amount: "kept by `history`"
     pattern: str = ""  # of the cut: "bound_method", "graph"
     cut_name: str = ""  # the variable, attribute or container at the cut
+    bytes_saved: int | None = None  # of a peak: its fall once the edits are made
+    edits: tuple[Edit, ...] = ()
+    sure: bool = False  # the source or the whole run shows that the edits are harmless
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,8 @@ class Report:
     subject: str = ""  # what was examined: "193 calls of build()"
     exhibits: Exhibits = field(default_factory=Exhibits)
     answers: bool = False  # it says why something is alive, and passes no judgement
+    peaks: tuple[Peak, ...] = ()  # largest first
+    about_peak: bool = False  # it was asked about the peak, and not about leaks
 
     @property
     def verdict(self) -> Verdict:
@@ -106,8 +114,8 @@ class Report:
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Errors first, then largest first."""
-    return tuple(sorted(findings, key=lambda finding: (finding.severity != "error", -finding.bytes_held)))
+    """Errors first, then largest first. A peak's savings keep their order."""
+    return tuple(sorted(findings, key=lambda one: (one.severity != "error", -one.bytes_held * (one.kind != "peak"))))
 
 
 def fingerprint(*parts: str) -> str:

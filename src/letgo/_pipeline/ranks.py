@@ -10,6 +10,7 @@ from letgo._judge.rules import judge
 from letgo._model.exhibits import Exhibits, RankTotal
 from letgo._model.facts import HeavyRank
 from letgo._model.observation import Observation
+from letgo._model.peak import Peak
 from letgo._model.report import Account, Finding, Limit, Process, Report, Verdict, fingerprint, ranked
 from letgo._observe.native.lines import OTHERS
 from letgo._render import ranks as words
@@ -31,7 +32,8 @@ def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
     processes = tuple(process for report in reports for process in report.processes)
     count = words.subject(len({(each.host, each.pid) for each in processes if each.pid}), len(ranks), len(reports))
     limits = (*gaps, *_limits(reports, ranks))
-    return Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
+    merged = Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
+    return replace(merged, peaks=_peaks(reports), about_peak=all(report.about_peak for report in reports))
 
 
 def verdict_on_node(report: Report, supervisor: Process) -> Verdict:
@@ -53,6 +55,7 @@ def with_rank(report: Report, rank: int) -> Report:
         report,
         findings=tuple(replace(finding, ranks=(rank,)) for finding in report.findings),
         processes=tuple(replace(process, rank=rank) for process in report.processes),
+        peaks=tuple(replace(peak, rank=rank) for peak in report.peaks),
         exhibits=replace(
             exhibits,
             timelines=tuple(replace(timeline, rank=rank) for timeline in exhibits.timelines),
@@ -60,6 +63,14 @@ def with_rank(report: Report, rank: int) -> Report:
             breakdowns=tuple(replace(breakdown, rank=rank) for breakdown in exhibits.breakdowns),
         ),
     )
+
+
+def _peaks(reports: Sequence[Report]) -> tuple[Peak, ...]:
+    """Every rank's, but pictures of only the largest."""
+    peaks = [replace(peak, rank=rank_of(report)) for report in reports for peak in report.peaks]
+    peaks.sort(key=lambda peak: -peak.size)
+    drawn = [at for at, peak in enumerate(peaks) if peak.picture][:MAX_DRAWN_RANKS]
+    return tuple(peak if at in drawn else replace(peak, picture=None) for at, peak in enumerate(peaks))
 
 
 def _findings(reports: Sequence[Report], ranks: set[int]) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from letgo._model.peak import Edit, Peak
 from letgo._model.report import Finding, Report
 
 FORMAT = 1
@@ -21,6 +22,7 @@ def report_to_dict(report: Report) -> dict[str, Any]:
             for process in report.processes
         ],
         "limits": [{"code": limit.code, "message": limit.message} for limit in report.limits],
+        "peaks": [_peak_to_dict(peak) for peak in report.peaks],
     }
 
 
@@ -44,4 +46,41 @@ def finding_to_dict(finding: Finding) -> dict[str, Any]:
         "fix": finding.fix,
         "ranks": list(finding.ranks),
         "fingerprint": finding.fingerprint,
+    } | (_saving_to_dict(finding) if finding.kind == "peak" else {})
+
+
+def _saving_to_dict(finding: Finding) -> dict[str, Any]:
+    return {"bytes_saved": finding.bytes_saved, "sure": finding.sure, "edits": list(map(_edit_to_dict, finding.edits))}
+
+
+def _edit_to_dict(edit: Edit) -> dict[str, Any]:
+    extents = {"statement": edit.statement, "call": edit.call, "target": edit.target}
+    return {
+        "action": edit.action,
+        "file": edit.file,
+        "function": edit.function,
+        "position": edit.position,
+        "names": list(edit.names),
+    } | {name: extent and extent._asdict() for name, extent in extents.items()}
+
+
+def _peak_to_dict(peak: Peak) -> dict[str, Any]:
+    fit = peak.fit
+    return {
+        "device": peak.device,
+        "rank": peak.rank,
+        "bytes": peak.size,
+        "at": peak.at._asdict(),
+        "holders": [{"name": one.name, "bytes": one.size, "category": one.category} for one in peak.holders],
+        "bytes_saved": peak.saved,
+        "fit": fit
+        and {
+            "bytes_scaled": fit.scaled,
+            "batch": fit.batch,
+            "capacity": fit.capacity,
+            "largest_batch": fit.largest_batch,
+            "batch_factor": fit.factor,
+            "block": fit.block or None,
+            "bytes_saved_by_checkpointing": fit.checkpointed,
+        },
     }

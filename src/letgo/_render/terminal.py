@@ -41,6 +41,9 @@ class Progress:
         self._due = _clock.monotonic() + (delay if self._live else max(delay, self._interval))
         self._shown = False
 
+    def is_due(self) -> bool:
+        return _clock.monotonic() >= self._due
+
     def __call__(self, message: str) -> None:
         now = _clock.monotonic()
         if now < self._due or sys.stderr is None:
@@ -61,5 +64,8 @@ class Progress:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._shown and self._live:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -7,6 +7,7 @@ from letgo._model.exhibits import Breakdown
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Hop, Report
 from letgo._model.units import format_bytes
+from letgo._render.peak_text import peak_lines
 from letgo._render.terminal import Style, paint, printable
 from letgo._render.wording import cut_words, evidence_of, place_of
 
@@ -31,6 +32,9 @@ def _joined(lines: Iterator[Line], colour: bool) -> str:
 
 
 def _report(report: Report) -> Iterator[Line]:
+    if report.about_peak:
+        yield from _peak_report(report)
+        return
     errors = [finding for finding in report.findings if finding.severity == "error"]
     notes = [finding for finding in report.findings if finding.severity == "note"]
     many = len({process.rank for process in report.processes}) > 1
@@ -58,6 +62,20 @@ def _report(report: Report) -> Iterator[Line]:
     if errors:
         yield from ([[]] if report.limits else [])
         yield _verdict(report, len(errors))
+
+
+def _peak_report(report: Report) -> Iterator[Line]:
+    many = len({process.rank for process in report.processes}) > 1
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    for finding in (finding for finding in errors[:MAX_ERRORS] if finding.kind == "oom"):
+        yield from _finding(finding, many)
+    yield from peak_lines(report, many, _wrapped)
+    for limit in report.limits:
+        yield from _wrapped("Limit: ", limit.message, "dim")
+    for finding in (finding for finding in errors[:MAX_ERRORS] if finding.kind == "peak"):
+        yield [("FAIL", "red"), (f"  {f'{format_ranks(finding.ranks)}: ' * many}{finding.summary}", None)]
+    if report.verdict == "inconclusive":
+        yield _verdict(report, 0)
 
 
 def _verdict(report: Report, errors: int) -> Line:

@@ -47,7 +47,8 @@ class Sources:
 
 def with_sources(report: Report) -> Report:
     findings = (replace(one, culprits=tuple(map(with_source, one.culprits))) for one in report.findings)
-    return replace(report, findings=tuple(findings))
+    peaks = (replace(one, source=with_source(Culprit(*one.at, "observed")).source) for one in report.peaks)
+    return replace(report, findings=tuple(findings), peaks=tuple(peaks))
 
 
 def with_source(culprit: Culprit) -> Culprit:

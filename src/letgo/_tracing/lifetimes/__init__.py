@@ -1,0 +1,1 @@
+"""Records the lifetimes of PyTorch's buffers in this process."""
