@@ -17,6 +17,7 @@ from letgo._model.shortage import Shortage
 from letgo._model.units import GIB, KIB, MIB
 from letgo._observe.comparison import over_control, with_device_rates
 from letgo._observe.ownership import credit
+from letgo._observe.suite import over_tests
 from letgo._observe.trend import low_water, trend_of, uncounted
 from letgo._render.findings import describe
 
@@ -152,6 +153,29 @@ def test_a_short_run_settles_cycles_and_records_but_not_growth():
     assert doubts_about_calls([growth], policy, 3, "call") == [BudgetSpent("call")]
     assert doubts_about_calls([growth], policy, 1, "call") == [TooFewReadings("call")]
     assert [is_too_short(steps) for steps in (STEPS, STEPS[1:], (1, 6, 12, 17))] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("example", "sizes", "processes", "kind", "excuse"),
+    [
+        (leak(1), [8 * KIB] * 17, 1, "growth", None),
+        (leak(1), [8 * KIB] * 16, 1, "growth", Excuse.FEW_TESTS),
+        (leak(1), [512 * KIB] * 3, 1, "growth", None),
+        (leak(1), [GIB] * 2, 1, "retained", Excuse.NOT_GROWING),
+        (leak(1), [GIB] * 4, 4, "retained", Excuse.NOT_GROWING),  # once in each worker
+        (leak(1), [4 * KIB] * 600, 1, "growth", Excuse.RECORD),
+        (leak(1, facts.ThroughNative()), [64] * 17, 1, "growth", None),
+        (leak(1, facts.Buffers(frozenset({"str"}))), [8 * KIB] * 40, 1, "growth", Excuse.SMALL),
+        (cycle(1), [64] * 2, 1, "cycle", None),
+        (cycle(1), [MIB], 1, "cycle", None),
+        (cycle(1), [MIB - 1] * 4, 4, "cycle", Excuse.ONE_OFF),
+        (cycle(1, facts.KnownLeak("a", "1", "", on_import=True)), [GIB] * 4, 4, "cycle", Excuse.ONE_OFF),
+    ],
+)
+def test_a_suites_tests_are_its_steps(example, sizes, processes, kind, excuse):
+    seen = over_tests(example, sizes, processes, bounded=False)
+    judgement = judge(seen, CHECK)
+    assert (judgement.kind, judgement.excuse, seen.bytes_held) == (kind, excuse, sum(sizes))
 
 
 def test_strict_makes_an_error_of_whatever_is_left():

@@ -33,6 +33,7 @@ MAX_EVEN_RATIO = 1.5  # of the fastest interval's rate to the slowest's; batches
 MAX_REFILL_RATIO = 1.25  # of a holder's size to that at which it was emptied before; epochs differ a little
 MIN_SAMPLED_BYTES = 4 * MIB  # captures at arbitrary moments differ by this much through temporaries alone
 MIN_LOW_WATER_SHARE = 0.25  # of a sampled rise, that the allocator's low-water mark must show too
+MIN_FEW_TESTS_BYTES = MIB  # where at most LONGEST_PERIOD tests add to a holder; a cache of tables takes less
 CONTROL_TOLERANCE_SHARE = 0.05  # of the control's bytes; two runs of one function differ by less
 
 # Cycles.

@@ -58,13 +58,13 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
     if not seen.grows:
         # In a running program nothing tells a lasting cycle from the remains of start-up.
         running = policy.collector_on or seen.has(facts.Sampled)
-        small = seen.bytes_held < limit.MIN_CYCLE_BYTES
-        return Excuse.ONE_OFF if running or small or is_left_by_import(seen) else None
+        tests = seen.fact(facts.LeftByTests)  # each worker of a suite has its own start-up
+        small = (tests.most if tests else seen.bytes_held) < limit.MIN_CYCLE_BYTES
+        return Excuse.ONE_OFF if running or small or _is_left_by_import(seen) else None
     if policy.collector_on and seen.series is None:  # like loops in one capture: the layers of a dropped model
         return Excuse.ONE_OFF
-    buffers = None if seen.has(facts.NativeShare) else seen.fact(facts.Buffers)
     amount = _gross_rate(seen) or seen.bytes_held
-    if buffers and amount < limit.noise_rate(buffers.libraries):
+    if _is_noise(seen, amount):
         return Excuse.SMALL
     if not (policy.collector_on and seen.freed_by_gc):
         return None
@@ -74,12 +74,17 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
     return None if shown and amount > limit.MAX_RECORD_RATE else Excuse.COLLECTED
 
 
+def _is_noise(seen: Observation, amount: int) -> bool:
+    buffers = None if seen.has(facts.NativeShare) else seen.fact(facts.Buffers)
+    return buffers is not None and amount < limit.noise_rate(buffers.libraries)
+
+
 def _is_slight_garbage(seen: Observation) -> bool:
     """Whether memory that waits to be freed is too little to matter, as a pile and for each step."""
     return seen.bytes_held < limit.MIN_CYCLE_BYTES and seen.trend.rate <= _max_record_rate(seen)
 
 
-def is_left_by_import(seen: Observation) -> bool:
+def _is_left_by_import(seen: Observation) -> bool:
     """Such a cycle pins whatever its callers hold, so its size says nothing about the program."""
     leak = seen.fact(facts.KnownLeak)
     return leak is not None and leak.on_import
@@ -108,6 +113,10 @@ def _max_record_rate(seen: Observation) -> int:
 def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
     if policy.too_short:
         return Excuse.TOO_SHORT
+    if tests := seen.fact(facts.LeftByTests):
+        if tests.count <= limit.LONGEST_PERIOD and seen.bytes_held < limit.MIN_FEW_TESTS_BYTES:
+            return Excuse.FEW_TESTS
+        return Excuse.SMALL if _is_noise(seen, seen.trend.rate) else None
     if not policy.whole_job:
         return None
     if (emptied := seen.fact(facts.EmptiedBefore)) and seen.bytes_held <= emptied.size * limit.MAX_REFILL_RATIO:

@@ -251,6 +251,15 @@ class FilledDevice(Fact):
     """It is to blame for a failed request."""
 
 
+# From a test suite.
+
+
+@dataclass(frozen=True)
+class LeftByTests(Fact):
+    count: int
+    most: int  # bytes, that one of them left
+
+
 # From comparison with other observations.
 
 

@@ -25,6 +25,7 @@ class Excuse(Enum):
     # More calls or steps could remove these.
     UNSTEADY = auto()
     TOO_SHORT = auto()
+    FEW_TESTS = auto()
     WARMING_UP = auto()
     EMPTIED_BEFORE = auto()
     LOW_WATER_LEVEL = auto()

@@ -5,7 +5,7 @@ from typing import Self
 
 import pytest
 
-from letgo._plugin.harness import sift
+from letgo._plugin.harness import without_runner
 from letgo._plugin.known import known_to
 from letgo._report import Report
 from letgo._session.scope import Block
@@ -23,7 +23,7 @@ class Scope:
         return Scope(self._config, self._test, strict)
 
     def __enter__(self) -> Self:
-        self._blocks.append(Block(self._strict, sift))
+        self._blocks.append(Block(self._strict, without_runner))
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:

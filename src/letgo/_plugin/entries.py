@@ -1,15 +1,19 @@
-"""The lines of a suite's report: each cause, the tests that it struck, and whether that makes it an error."""
+"""The lines of a suite's report: each cause, and the tests that met it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from letgo._judge.policy import MIN_CYCLE_BYTES
-from letgo._judge.rules import is_left_by_import, kind_of
-from letgo._model.judgement import Excuse, Judged, Judgement
+from letgo._capture.identity import this_process
+from letgo._judge.policy import Policy
+from letgo._judge.rules import judge
+from letgo._model.judgement import Judged
+from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Finding
 from letgo._observe.lines import with_known_cycles, with_lines
-from letgo._plugin.leftovers import GROWING_TESTS, Leftover
-from letgo._render.findings import describe, with_headline
+from letgo._observe.suite import over_tests
+from letgo._plugin.leftovers import Leftover
+from letgo._render.findings import describe
 from letgo._tracing.inference import Inference
 from letgo._tracing.search import infer_culprits
 from letgo._tracing.sources import Sources, with_source
@@ -19,47 +23,34 @@ _MAX_INFERRED = 100
 
 @dataclass(frozen=True)
 class Entry:
-    finding: Finding  # an example from one capture
-    tests: Mapping[str, int]  # bytes, by node id
+    example: Observation  # from one capture
+    tests: Counter[str]  # bytes, by node id
     # What a baseline knows it by. A cycle has one for each reference to cut, since tests tie loops together at will.
     fingerprints: tuple[str, ...]
-    left_by_import: bool
     bounded: bool
     writers: tuple[Culprit, ...] = ()  # the lines that add to its container
     processes: int = 1
 
-    def judged(self) -> Finding:
-        """The finding for the whole suite."""
-        finding, total = self.finding, sum(self.tests.values())
-        # A lazy import leaks once in each process.
-        recurs = len(self.tests) > self.processes
-        if finding.kind == "cycle":
-            error = recurs or (max(self.tests.values()) >= MIN_CYCLE_BYTES and not self.left_by_import)
-        else:
-            error = recurs and len(self.tests) >= GROWING_TESTS and total >= MIN_CYCLE_BYTES and not self.bounded
-        freed = finding.bytes_freed_by_cut
-        if freed and freed >= finding.bytes_held:  # the cut was checked on the example, and freed it all
-            freed = total
-        severity = "error" if error else "note"
-        return with_headline(replace(finding, severity=severity, bytes_held=total, bytes_freed_by_cut=freed))  # type: ignore[arg-type]
+    def finding(self) -> Finding:
+        """For the whole suite."""
+        seen = over_tests(self.example, self.tests.values(), self.processes, self.bounded)
+        return describe(seen, judge(seen, Policy()), "test")
 
 
 def entries_of(leftovers: Sequence[Leftover], tests: Sequence[str]) -> list[Entry]:
     """Add the lines, while the process that has the code is still there."""
-    ranked = sorted(leftovers, key=lambda each: (kind_of(each.seen) == "retained", -each.by_test().total()))
+    ranked = sorted(leftovers, key=lambda each: (not each.may_leak, -each.by_test().total()))
     culprits = infer_culprits([each.seen.suspect for each in ranked[:_MAX_INFERRED]])
-    entries, inference = [], Inference(Sources(live=True), {})
+    entries, inference, versions = [], Inference(Sources(live=True), {}), this_process().versions
     for leftover in ranked:
-        [seen] = with_known_cycles([leftover.seen], {})
-        [example] = with_lines([Judged(seen, Judgement(kind_of(seen), Excuse.ONE_OFF))], culprits, {})
-        finding = describe(*example)
-        finding = replace(finding, culprits=tuple(map(with_source, finding.culprits)))
-        sizes: dict[str, int] = {}
+        [seen] = with_known_cycles([leftover.seen], versions)
+        [(seen, _)] = with_lines([Judged(seen, judge(seen, Policy()))], culprits, versions)
+        seen = replace(seen, culprits=tuple(map(with_source, seen.culprits)))
+        sizes: Counter[str] = Counter()
         for test, size in leftover.by_test().items():
-            sizes[tests[test]] = sizes.get(tests[test], 0) + size  # a test may be run again
-        names = leftover.parts or (finding.fingerprint,)
+            sizes[tests[test]] += size  # a test may be run again
         writers = tuple(map(with_source, inference.writers(seen.suspect))) if not leftover.bounded else ()
-        entries.append(Entry(finding, sizes, names, is_left_by_import(seen), leftover.bounded, writers))
+        entries.append(Entry(seen, sizes, leftover.parts or (seen.fingerprint,), leftover.bounded, writers))
     return entries
 
 
@@ -67,12 +58,11 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
     """Join the entries of several processes by cause."""
     causes: dict[str, Entry] = {}
     for entry in sorted(entries, key=lambda entry: -len(entry.tests)):
-        name = entry.finding.fingerprint
+        name = entry.example.fingerprint
         if first := causes.get(name):
-            tests = {
-                test: first.tests.get(test, 0) + entry.tests.get(test, 0) for test in {**first.tests, **entry.tests}
-            }
             writers = tuple(dict.fromkeys(first.writers + entry.writers))
+            tests = first.tests.copy()
+            tests.update(entry.tests)
             entry = replace(first, tests=tests, writers=writers, processes=first.processes + 1)
         causes[name] = entry
     return list(causes.values())

@@ -33,7 +33,7 @@ class Arguments:
     parts: frozenset[int] = frozenset()  # of what fixtures keep for themselves, in closures and on the test's instance
 
 
-def sift(
+def without_runner(
     capture: Capture,
     arguments: Arguments | None = None,
     reach: Reachability | None = None,

@@ -15,15 +15,14 @@ from letgo._model.errors import InputError
 from letgo._model.places import library_of, short_path
 from letgo._model.report import Culprit, Finding, Report, ranked
 from letgo._model.suppression import Suppressions
-from letgo._model.units import format_bytes
 from letgo._pipeline.analysis import suppress
 from letgo._plugin.baseline import Leak, read_baseline
 from letgo._plugin.entries import Entry
+from letgo._render.findings.suites import Sizes, over_baseline
 from letgo._render.text import render_text
 
 MAX_RATIO_EACH = 2  # of a test's bytes to the baseline's: a change of dtype or padding stays within it
 MAX_RATIO_TOTAL = 4  # of all tests' bytes to the baseline's: the suite may gain tests that meet the same leak
-_ACCEPT = "If that is meant, run with --letgo-update-baseline."
 
 
 class Known:
@@ -56,7 +55,7 @@ class Known:
 
     def judge_entry(self, entry: Entry) -> tuple[Finding, bool]:
         """The finding for the whole suite, and whether it is known."""
-        finding = entry.judged()
+        finding = entry.finding()
         listed = any(finding.fingerprint in leak.fingerprints for leak in self.leaks)
         self.met.update(entry.fingerprints)
         if self.suppressions.covers(finding):
@@ -85,14 +84,14 @@ class Known:
         lines = _digests(writers)
         leak = replace(leak, lines=tuple(sorted(lines)), remark=f"{test}: {finding.summary}")
         allowed = _allowance(self.leaks, leak.fingerprints)
-        excess = _excess(leak, allowed, lines) if allowed else []
+        excess = _excess(leak, allowed, lines) if allowed else None
         if self.updating and record:
             if not allowed or excess or allowed.lines is None or (leak.total and not allowed.total):
                 self.added.append(leak)
         elif not allowed or finding.severity != "error":
             return finding
         elif excess:
-            return replace(finding, details=(*finding.details, *excess, _ACCEPT))
+            return over_baseline(finding, *excess)
         baseline = Suppressions(frozenset({finding.fingerprint}), source=short_path(str(self.file)))
         return suppress(Report((finding,)), baseline).findings[0]
 
@@ -122,19 +121,14 @@ def _allowance(baseline: Sequence[Leak], fingerprints: tuple[str, ...]) -> Leak 
     return Leak(fingerprints, each, total, sum(recorded, ()) if recorded else None)
 
 
-def _excess(leak: Leak, allowed: Leak, lines: dict[str, Culprit]) -> list[str]:
-    sentences = []
-    if leak.each > MAX_RATIO_EACH * allowed.each > 0:
-        sizes = f"{format_bytes(allowed.each)} for a test, and it is now {format_bytes(leak.each)}"
-        sentences.append(f"The baseline has this leak at {sizes}.")
-    elif leak.total > MAX_RATIO_TOTAL * allowed.total > 0:
-        sizes = f"{format_bytes(allowed.total)} for all tests, and it is now {format_bytes(leak.total)}"
-        sentences.append(f"The baseline has this leak at {sizes}.")
-    for digest, line in lines.items():
-        if allowed.lines is not None and digest not in allowed.lines:
-            place = f"{short_path(line.file)}:{line.line}"
-            sentences.append(f"The baseline has this leak, but not this line that adds to it: {place}  {line.source}")
-    return sentences
+def _excess(
+    leak: Leak, allowed: Leak, lines: dict[str, Culprit]
+) -> tuple[Sizes | None, Sizes | None, list[Culprit]] | None:
+    """Where a leak goes beyond its entry, if it does: for one test, for all, and by which lines."""
+    each = (allowed.each, leak.each) if leak.each > MAX_RATIO_EACH * allowed.each > 0 else None
+    total = (allowed.total, leak.total) if leak.total > MAX_RATIO_TOTAL * allowed.total > 0 else None
+    new = [line for digest, line in lines.items() if allowed.lines is not None and digest not in allowed.lines]
+    return (each, total, new) if each or total or new else None
 
 
 def _observed_writers(finding: Finding) -> list[Culprit]:

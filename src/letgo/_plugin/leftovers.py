@@ -13,9 +13,8 @@ from letgo._model.observation import Observation
 from letgo._observe.heap.cycles import fingerprint_of, observe_pile, separate_causes
 from letgo._observe.heap.retained import sites_of
 from letgo._observe.heap.sites import observe_site
+from letgo._observe.suite import keeps_growing
 from letgo._plugin.births import Key, key_of
-
-GROWING_TESTS = 3  # a holder that this many tests added to is no slot for the last batch
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,10 @@ class Leftover:
     buffers: frozenset[tuple[Key, int]]  # each with the test that made it
     bounded: bool = False  # its container will level off
     parts: tuple[str, ...] = ()  # of a cycle: a fingerprint for each reference in its cut
+
+    @property
+    def may_leak(self) -> bool:
+        return self.seen.holder == "cycle" or self.seen.grows
 
     def joined(self, other: "Leftover") -> "Leftover":
         """The larger serves as the example."""
@@ -57,7 +60,7 @@ def still_held(reach: Reachability, makers: Mapping[Key, int]) -> Iterator[Lefto
         pools, made = _made(reach, site.held, makers)
         if pools:
             bounded = any(nodes[edge.source].bound for edge in reach.path_to(next(iter(made))))
-            grows = len(set(made.values())) >= GROWING_TESTS and not bounded
+            grows = keeps_growing(len(set(made.values())), bounded)
             yield replace(_leftover(observe_site(site, cause, pools, grows), reach, made), bounded=bounded)
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from letgo._model.errors import InputError
 from letgo._model.graph import Label
-from letgo._plugin.harness import Arguments, sift
+from letgo._plugin.harness import Arguments, without_runner
 from letgo._plugin.known import known_to
-from letgo._plugin.slate import Slate
+from letgo._plugin.reset import PytestStateReset
 from letgo._session.check import check
 
 _OPTIONS = ("calls", "max_bytes_per_call")
@@ -52,14 +52,14 @@ def arm(item: pytest.Item, mark: pytest.Mark) -> None:
 
 def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any]) -> None:
     __tracebackhide__ = True
-    slate, calls, failures = Slate(item), 0, item.session.testsfailed
+    reset, calls, failures = PytestStateReset(item), 0, item.session.testsfailed
     raised: list[bool] = []
 
     def call() -> None:
         nonlocal calls
         calls += 1
         try:
-            with slate.wiped(first=calls == 1):
+            with reset.wiped(first=calls == 1):
                 body()
         except BaseException as error:
             raised.append(True)
@@ -71,7 +71,9 @@ def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any
 
     try:
         known = known_to(item.config)
-        report = check(call, **options, name=item.name, capture_filter=partial(sift, arguments=_arguments(item)))
+        report = check(
+            call, **options, name=item.name, capture_filter=partial(without_runner, arguments=_arguments(item))
+        )
     except _SubtestFailed:
         return
     except InputError as error:

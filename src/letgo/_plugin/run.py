@@ -1,5 +1,6 @@
 """The hooks of a run that watches its tests or has a baseline. Under xdist, workers watch and the controller judges."""
 
+import pickle
 from collections.abc import Generator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -7,7 +8,6 @@ from typing import Any
 
 import pytest
 
-from letgo._formats.records import from_plain, to_plain
 from letgo._model.errors import InputError
 from letgo._model.places import short_path
 from letgo._model.report import Limit, Report
@@ -17,8 +17,8 @@ from letgo._plugin.failures import telling_expected_failures
 from letgo._plugin.files import add_junit_failures, report_files, write_report
 from letgo._plugin.known import joined, known_to
 from letgo._plugin.selection import selects_every_file
-from letgo._plugin.summary import Row, failures_of, stale_lines, suite_report, summary_lines
 from letgo._plugin.watcher import Watcher
+from letgo._render.suite import Row, failures_of, stale_lines, suite_report, summary_lines
 from letgo._render.terminal import printable
 
 _CRASHED = Limit("worker_crashed", "A worker crashed, and what its tests had left behind went with it.", True)
@@ -98,7 +98,7 @@ class Run:
         """xdist calls this twice for a worker that was interrupted, so results are kept by worker."""
         output = getattr(node, "workeroutput", {}).get("letgo")
         crashed = Results(watched=self._config.option.letgo, limits=(_CRASHED,))
-        self._workers[node.gateway.id] = crashed if output is None else from_plain(Results, output, "letgo")
+        self._workers[node.gateway.id] = crashed if output is None else pickle.loads(output)
 
     @pytest.hookimpl(trylast=True)  # after the last fixture's teardown
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -107,7 +107,7 @@ class Run:
         found = tuple(entries), tuple(limits), tuple(known.added), tuple(known.met), tuple(known.reports)
         own = Results(self._watcher is not None, self._collected, *found)
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["letgo"] = to_plain(own)
+            self._config.workeroutput["letgo"] = pickle.dumps(own)  # for the controller that started this worker
             return
         for worker in self._workers.values():
             known.added += worker.added
@@ -156,7 +156,8 @@ class Run:
         if not selects_every_file(self._config):
             return []
         baseline, settings = short_path(str(self._known.file)), self._known.suppressions.source
-        return stale_lines(leaks, baseline, suppressions, settings, len(self._cut_short))
+        entries = [f"{' '.join(leak.fingerprints)}  {leak.remark}".strip() for leak in leaks]
+        return stale_lines(entries, baseline, suppressions, settings, len(self._cut_short))
 
     def _update_baseline(self) -> dict[str, str]:
         """Gives the failure, if there is one."""

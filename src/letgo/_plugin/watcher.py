@@ -22,7 +22,7 @@ from letgo._plugin.births import NOBODY, Key, key_of, makers_of
 from letgo._plugin.entries import Entry, entries_of
 from letgo._plugin.failures import Failures
 from letgo._plugin.gauge import Gauge
-from letgo._plugin.harness import sift
+from letgo._plugin.harness import without_runner
 from letgo._plugin.leftovers import Leftover, in_cycles, still_held
 from letgo._session.budget import TimeBudget
 from letgo._session.gc_deferral import GcDeferral
@@ -50,6 +50,16 @@ def _has_young_arrays() -> bool:
     return any(_heap.newborn(_Mark, kind) for backend in active_backends() for kind in backend.owner_types)
 
 
+@contextmanager
+def _stamping() -> Iterator[None]:
+    """A trigger: while it is installed, new objects bear the last stamp that was set."""
+    _heap.set_stamp(NOBODY)
+    try:
+        yield
+    finally:
+        _heap.set_stamp(None)
+
+
 class Watcher:
     def __init__(self, thorough: bool) -> None:
         """If `thorough`, it looks before every collection, at any cost: what a baseline lacks fails a later run."""
@@ -72,7 +82,7 @@ class Watcher:
 
     def start(self) -> None:
         with self._working():
-            self._session.start([self._deferral, on_collection(self._on_collection)])
+            self._session.start([self._deferral, _stamping(), on_collection(self._on_collection)])
             baseline = self._session.capture(BASELINE)
             self._old = {key_of(node) for node in baseline.graph.nodes if node.label.role == "buffer"}
 
@@ -110,7 +120,6 @@ class Watcher:
             self._look(last=True)
             entries = entries_of(list(self._found.values()), self._tests)
         self._session.stop()
-        _heap.set_stamp(None)
         return entries, list(self._limits.values())
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
@@ -148,7 +157,7 @@ class Watcher:
         self._pending, self._waiting, self._looked = False, 0, monotonic()
         if not makers or not (last or reach.garbage):
             return
-        capture = sift(capture, reach=reach, failed=failed)
+        capture = without_runner(capture, reach=reach, failed=failed)
         reach = Reachability(GraphIndex(capture.graph))
         for leftover in (*in_cycles(reach, makers), *(still_held(reach, makers) if last else ())):
             leftover = replace(leftover, seen=with_origins([leftover.seen], [capture])[0])

@@ -61,10 +61,6 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
         )
     if target := seen.fact(facts.Target):
         return replace(finding, summary=f"{name_of(target.node)} is {finding.holder}")
-    return with_headline(finding)
-
-
-def with_headline(finding: Finding) -> Finding:
     rate = finding.bytes_per_call
     amount = f"{format_bytes(rate)} per {finding.unit}" if rate else format_bytes(finding.bytes_held)
     return replace(finding, summary=f"{amount} on {finding.device}, {finding.holder}")

@@ -67,6 +67,8 @@ def _excuse(seen: Observation, judgement: Judgement, unit: str) -> str:
             return "That is too little to tell from a library that is still warming up."
         case Excuse.LOW_WATER_LEVEL:
             return "The captures fell at arbitrary moments, and the allocator's low-water mark did not rise with them."
+        case Excuse.FEW_TESTS:
+            return "That is too little, from too few tests, to tell from a cache that is filling up."
         case Excuse.UNEVEN:
             return "It rose unevenly, as batches of different sizes do by chance."
     return ""

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from letgo._model.report import Finding, Limit, Report, ranked
 from letgo._model.units import format_bytes
-from letgo._plugin.baseline import Leak
+from letgo._render.findings.suites import for_summary, found_in, left_by
 from letgo._render.terminal import paint, printable
 from letgo._render.text import MAX_ERRORS, WIDTH, render_finding
 
 MAX_TESTS, MAX_NOTES = 5, 10
-_UNTRACED = "To find the line, mark one of these tests with `no_leaks`."
 _UNWATCHED = "No test was checked. Run with --letgo, or use `no_leaks` or `letgo_scope`."
 
 
@@ -31,12 +30,9 @@ def suite_report(
     watched: bool,
 ) -> Report:
     """All that the run has found. `checks` are the reports of `no_leaks` and `letgo_scope`, each with its test."""
-    findings, limits = [], list(limits)
-    for finding, _, sizes in rows:
-        left = (f"{test} left {format_bytes(size)}." for test, size in _largest(sizes))
-        findings.append(replace(finding, details=(*finding.details, *left)))
+    findings, limits = [left_by(finding, _largest(sizes)) for finding, _, sizes in rows], list(limits)
     for test, report in checks:
-        findings += (replace(one, details=(*one.details, f"Found in {test}.")) for one in report.findings)
+        findings += (found_in(one, test) for one in report.findings)
         limits += (replace(one, message=f"{test}: {one.message}") if one.inconclusive else one for one in report.limits)
     limits += (Limit("stale_entry", line) for line in stale)
     if not watched and not checks:
@@ -55,11 +51,11 @@ def failures_of(rows: Sequence[Row], limits: Sequence[Limit]) -> dict[str, str]:
 
 
 def stale_lines(
-    leaks: Sequence[Leak], baseline: str, suppressions: Sequence[str], settings: str, cut_short: int
+    leaks: Sequence[str], baseline: str, suppressions: Sequence[str], settings: str, cut_short: int
 ) -> list[str]:
     """`cut_short` counts the tests that were skipped or failed, and so may not have come to their leak."""
     where = f"no test that passed met it ({cut_short:,} skipped or failed)" if cut_short else "no test met it"
-    lines = [f"Stale in {baseline}, {where}: {' '.join(leak.fingerprints)}  {leak.remark}".strip() for leak in leaks]
+    lines = [f"Stale in {baseline}, {where}: {leak}" for leak in leaks]
     return [*map(printable, lines), *(printable(f"Stale in {settings}, {where}: {entry}") for entry in suppressions)]
 
 
@@ -70,10 +66,7 @@ def summary_lines(rows: Sequence[Row], limits: Sequence[Limit], full: bool, colo
     shown = errors + notes if full else errors[:MAX_ERRORS] + notes[:MAX_NOTES]
     for finding, _, tests in shown:
         whole = full or finding.severity == "error"
-        brief = replace(finding, path=(), expression="", fix="", culprits=finding.culprits[:1])
-        if finding.severity == "error" and not finding.culprits:
-            finding = replace(finding, details=(*finding.details, _UNTRACED))
-        lines = render_finding(finding if whole else brief, colour).splitlines()
+        lines = render_finding(for_summary(finding, full), colour).splitlines()
         yield from lines if whole else filter(None, lines)
         yield from (*_tests(tests, full), "")
     if rest := len(rows) - len(shown):

@@ -18,7 +18,7 @@ class _NoSubtests:
         return nullcontext()
 
 
-class Slate:
+class PytestStateReset:
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self._fixtures: dict[str, Any] = getattr(item, "funcargs", {})
