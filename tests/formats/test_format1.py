@@ -13,6 +13,7 @@ from letgo._formats.ledger import read_ledger, write_ledger
 
 STORED = Path(__file__).with_name("format1")
 REPORTS = json.loads((STORED / "reports.json").read_text())
+RECORDED_IN = "/tmp/project"
 CAPTURE_FOLDERS = ("check", "scope", "capture", "leak", "oom", "native")
 FACTS = ("fingerprint", "kind", "severity", "device", "cause", "bytes_held", "bytes_per_call", "freed_by_gc", "ranks")
 
@@ -25,6 +26,22 @@ def lost(then, now, where=""):
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         return [at for old, new in zip(then, now, strict=True) for at in lost(old, new, f"{where}[]")]
     return [] if then == now else [where]
+
+
+def beside_source(folder, project):
+    """The folder and the expected reports. Lines that were not stored are inferred, so the source must be found."""
+    if folder not in ("check", "scope", "capture"):
+        return STORED / folder, REPORTS
+
+    def moved(text):
+        return text.replace(RECORDED_IN, str(project))
+
+    (project / folder).mkdir()
+    for path in (STORED / folder).glob("*.letgo"):
+        header, _, body = path.read_bytes().partition(b"\n")
+        text = moved(gzip.decompress(body).decode())
+        (project / folder / path.name).write_bytes(header + b"\n" + gzip.compress(text.encode()))
+    return project / folder, json.loads(moved(json.dumps(REPORTS)))
 
 
 def capture_json(path):
@@ -65,10 +82,11 @@ def test_ledgers_open_whole(folder, tmp_path):
 
 
 @pytest.mark.parametrize("folder", [*CAPTURE_FOLDERS, "ledger"])
-def test_report_gives_the_same_findings(folder, tmp_path):
-    done = run_letgo("report", STORED / folder, "--format", "json", cwd=tmp_path)
+def test_report_gives_the_same_findings(folder, project, tmp_path):
+    captures, reports = beside_source(folder, project)
+    done = run_letgo("report", captures, "--format", "json", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, "")
-    assert facts(json.loads(done.stdout)) == facts(REPORTS[folder])
+    assert facts(json.loads(done.stdout)) == facts(reports[folder])
 
 
 @pytest.mark.parametrize("folder", ["leak", "oom", "native"])
@@ -82,9 +100,10 @@ def test_a_job_gives_the_same_findings_without_its_stored_conclusion(folder, tmp
 
 @pytest.mark.parametrize("folder", ["scope", "leak"], ids=["by fingerprint", "by file"])
 def test_suppressions_still_apply(folder, project):
-    done = run_letgo("report", STORED / folder, "--format", "json", cwd=project)
+    captures, reports = beside_source(folder, project)
+    done = run_letgo("report", captures, "--format", "json", cwd=project)
     assert done.returncode == 0
-    assert facts(json.loads(done.stdout)) == facts(REPORTS[f"{folder}, suppressed"])
+    assert facts(json.loads(done.stdout)) == facts(reports[f"{folder}, suppressed"])
 
 
 def test_a_baseline_still_names_the_leaks_of_its_suite(project):
