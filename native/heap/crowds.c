@@ -99,10 +99,11 @@ static uint32_t earlier_slot(const Slots *slots, uint32_t slot, uint64_t step, b
     return 0;
 }
 
-static void place(Slots *slots, uint32_t vertex, uint32_t source, uint64_t name) {
+/* Plumbing never closes a loop of slots: the head of a chain would lose its own dict or closure to the crowd. */
+static void place(Slots *slots, uint32_t vertex, uint32_t source, uint64_t name, bool is_plumbing) {
     if (slots->failed) return;
     uint64_t step = mix(name, sort_of(slots->heap, vertex));
-    uint32_t above = source == NOWHERE ? 0 : slots->slot_of[source], slot = earlier_slot(slots, above, step, name);
+    uint32_t above = source == NOWHERE ? 0 : slots->slot_of[source], slot = is_plumbing ? 0 : earlier_slot(slots, above, step, name);
     uint32_t next = (uint32_t)slots->numbers.count + 1;
     if (next == slots->slot_capacity) slots->slots = array_grow(slots->slots, slots->slot_capacity *= 2, sizeof(Slot), &slots->failed);
     if (!slot && !slots->failed) slot = table_default(&slots->numbers, mix(step, above), next, &slots->failed);
@@ -118,7 +119,7 @@ static void place_child(Slots *slots, uint32_t child, Name name) {
     Heap *heap = slots->heap;
     if (!child || !(heap->flags[child] & CHOSEN) || slots->slot_of[child]) return;
     bool garbage = !(heap->flags[child] & (ROOTED | HELD));
-    if (garbage || heap->parent[child] == slots->source) place(slots, child, slots->source, hash_name(heap, slots->source, name));
+    if (garbage || heap->parent[child] == slots->source) place(slots, child, slots->source, hash_name(heap, slots->source, name), name.via == PLUMBING);
 }
 
 static void place_named(Reader *reader, PyObject *child, Name name) {
@@ -134,7 +135,7 @@ static void place_hidden(Linker *linker, void *child, Flags unboxed, Via via, co
 static void place_all_under(Slots *slots, uint32_t start) {
     Heap *heap = slots->heap;
     uint32_t at = slots->placed;
-    for (place(slots, start, NOWHERE, 1); at < slots->placed; at++) {
+    for (place(slots, start, NOWHERE, 1, false); at < slots->placed; at++) {
         uint32_t source = slots->source = slots->order[at];
         if (heap->first[source] == heap->first[source + 1]) continue;
         if (source < heap->root_count) read_root(heap, source, &slots->reader);

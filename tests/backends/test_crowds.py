@@ -40,6 +40,14 @@ def links_records(state):
         state["last"] = Record(torch.ones(16 * KIB), state["last"])
 
 
+def links_closures(state):
+    def link(data, previous):
+        return lambda: (data, previous)
+
+    for _ in range(20):
+        state["last"] = link(torch.ones(16 * KIB), state["last"])
+
+
 def borrows_from_arrays(state):
     state["kept"].extend(torch.from_numpy(np.ones(KIB)) for _ in range(20))
 
@@ -79,7 +87,7 @@ def answers(function):
     "function",
     [
         *(appends_arrays, appends_records_with_views, keeps_graphs, sums_graphs, links_records, borrows_from_arrays),
-        *(makes_cycles, makes_native_cycles, fills_a_bounded_queue, replaces_its_items),
+        *(links_closures, makes_cycles, makes_native_cycles, fills_a_bounded_queue, replaces_its_items),
     ],
 )
 def test_folding_changes_no_answer(function, monkeypatch):

@@ -1,6 +1,6 @@
 """Gives like paths one name across captures: `trainer.history[*]` is one slot, however many items it has."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._graph.tally import Tally, population, weight
-from letgo._model.graph import ROOT_ROLES
+from letgo._model.graph import ROOT_ROLES, Edge
 from letgo._model.names import NUMBER, SERIAL
 
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context", "field", "native", "storage"})
@@ -17,12 +17,26 @@ _CONTAINERS = frozenset({"list", "tuple", "dict", "set", "deque", "defaultdict",
 _LOOKBACK = 8  # the longest period of a linked structure that is recognised
 _CHAIN_DEPTH = 12  # deeper than programs nest containers on purpose
 _TABLE_NAMES = 8  # more new attributes than an object gains as it warms up
+_MAX_NAMESAKES = 8  # more than a person writes out one by one
 
 
 @cache
 def generalise(name: str) -> str:
     """`layer_12` and `layer_13` are the same name."""
     return SERIAL.sub(NUMBER, name)
+
+
+def spelling(name: str, exact: Collection[str]) -> str:
+    return name if name in exact else generalise(name)
+
+
+def namesakes(links: GraphIndex) -> frozenset[str]:
+    """Names such as `feats1` and `feats2`, of which one object has a few. They are different variables."""
+    families: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+    for edge in links.edges:
+        if (edge.via in _NAMED or edge.via == "value") and generalise(edge.name) not in (edge.name, NUMBER):
+            families[edge.source, generalise(edge.name)].add(edge.name)
+    return frozenset().union(*(names for names in families.values() if 1 < len(names) <= _MAX_NAMESAKES))
 
 
 def attribute_tables(first: GraphIndex, last: GraphIndex) -> set[int]:
@@ -43,15 +57,17 @@ class Slot(NamedTuple):
 class Slots:
     """A tree of slots, shared by the captures that are compared."""
 
-    def __init__(self, vocabulary: Collection[str] | None, tables: Collection[int] = ()) -> None:
+    def __init__(
+        self, vocabulary: Collection[str] | None, tables: Collection[int] = (), exact: Collection[str] = ()
+    ) -> None:
         self.slots: list[Slot] = []
         self.loops: set[int] = set()  # slots that a linked structure comes back to
         self._numbers: dict[tuple[int, str, str], int] = {}
         # Keys that the first capture lacks are treated as data, and share the slot `*`.
-        self._vocabulary, self._tables = vocabulary, tables
+        self._vocabulary, self._tables, self._exact = vocabulary, tables, exact
 
     def place(self, reach: Reachability) -> "Occupancy":
-        nodes, numbers, vocabulary = reach.links.nodes, self._numbers, self._vocabulary
+        nodes, numbers, vocabulary, exact = reach.links.nodes, self._numbers, self._vocabulary, self._exact
         occupancy = Occupancy(reach)
         slot_of, members = occupancy.slot_of, occupancy.members
         holders: dict[int, str] = {}
@@ -66,10 +82,10 @@ class Slots:
             elif self._tables and edge.via == "attribute" and nodes[edge.source].address in self._tables:
                 key = slot_of[edge.source], holders[edge.source], "*"
             elif edge.via in _NAMED:
-                key = slot_of[edge.source], holders[edge.source], generalise(edge.name)
+                key = slot_of[edge.source], holders[edge.source], spelling(edge.name, exact)
             else:
                 known = edge.via == "value" and edge.name and (vocabulary is None or edge.name in vocabulary)
-                key = slot_of[edge.source], holders[edge.source], generalise(edge.name) if known else "*"
+                key = slot_of[edge.source], holders[edge.source], spelling(edge.name, exact) if known else "*"
                 if edge.via == "chain":
                     key = self.slots[key[0]]
             slot = numbers.get(key)
@@ -77,6 +93,8 @@ class Slots:
                 slot = numbers[key] = self._add(Slot(*key))
             slot_of[node], holders[node] = slot, "autograd" if label.role == "autograd" else generalise(label.type)
             members.setdefault(slot, []).append(node)
+            if nodes[node].members > 1 and edge and edge.via in ("attribute", "closure") and _outnumbers(reach, edge):
+                self.loops.add(slot)
             if found := weight(nodes[node]):
                 occupancy.weights.setdefault(slot, Tally())[found[0]] += found[1]
         return occupancy
@@ -103,6 +121,12 @@ class Slots:
         while slot >= 0:
             yield slot
             slot = self.slots[slot].parent
+
+
+def _outnumbers(reach: Reachability, edge: Edge) -> bool:
+    """One name holds one object. So a crowd that is larger than its holder is a chain, with its links folded away."""
+    nodes = reach.links.nodes
+    return nodes[edge.target].members > nodes[reach.links.owner(edge.source)].members
 
 
 class Occupancy:

@@ -10,7 +10,7 @@ from letgo._model.graph import FINALIZER, OPAQUE, Node
 Pool = tuple[str, str]  # device, library
 Tally = Counter[Pool]
 
-AUTOGRAD_NODE_BYTES = 512  # a lower bound: the node, its edges and its inputs' metadata
+AUTOGRAD_NODE_BYTES = 700  # with its edges and metadata; malloc shows 630 to 890 in common models
 GRAPH: Pool = "cpu", "autograd"
 # Counts, not bytes: objects that may own native memory.
 FINALIZERS: Pool = "", "finalizer"

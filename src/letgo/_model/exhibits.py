@@ -53,6 +53,7 @@ class Breakdown:
     device: str
     shares: tuple[Share, ...]
     rank: int = 0
+    of_holders: bool = False  # the shares are the largest holders at one moment
 
 
 @dataclass(frozen=True)

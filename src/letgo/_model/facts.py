@@ -18,6 +18,9 @@ class Buffers(Fact):
     libraries: frozenset[str]  # that own the bytes: "torch", "numpy", "bytes", "autograd"
 
 
+NODES = Buffers(frozenset({"autograd"}))  # the bytes are those of a graph itself, and not of what it saved
+
+
 @dataclass(frozen=True)
 class ThroughNative(Fact):
     """The path runs through an autograd graph or other C++, which may hold more than letgo sees."""
@@ -34,6 +37,11 @@ class SavedForBackward(Fact):
 
 
 @dataclass(frozen=True)
+class AwaitsBackward(Fact):
+    """The graph still has what it saved, so a backward pass may yet need it."""
+
+
+@dataclass(frozen=True)
 class InFlight(Fact):
     """It has no visible holder, in a capture that was taken in the middle of a line."""
 
@@ -41,6 +49,14 @@ class InFlight(Fact):
 @dataclass(frozen=True)
 class KeptByShell(Fact):
     """An interactive shell keeps it for its user. The cut's pattern says how."""
+
+
+@dataclass(frozen=True)
+class CellResults(Fact):
+    """A notebook has it among the results of its cells."""
+
+    results: tuple[str, ...]  # "_3"
+    variables: tuple[str, ...]  # the user's own names for the same objects
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ class Report:
     exhibits: Exhibits = field(default_factory=Exhibits)
     answers: bool = False  # it says why something is alive, and passes no judgement
     peaks: tuple[Peak, ...] = ()  # largest first
+    steps: int = 0  # or calls; the most of any process
     about_peak: bool = False  # it was asked about the peak, and not about leaks
 
     @property

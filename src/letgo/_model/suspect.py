@@ -32,6 +32,7 @@ class Suspect:
     root: Node | None = None
     loop_types: tuple[str, ...] = ()  # round the first loop, plumbing included, where the collector sees all of it
     siblings: tuple[int, ...] = ()  # the addresses of other containers that the cut runs through
+    link: Reference | None = None  # where what grows is a chain, the reference from one object to the next
     recurs: bool = False
     allocator: str = ""  # whose counter rose, where no object is to be seen
     device: str = ""

@@ -76,7 +76,9 @@ class Examination:
         limits = dict.fromkeys((*self._limits(), *analysis.base.limits, *self._shown.limits, *self._latest.limits))
         steps = self._log.steps
         subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
-        base = Report((), account_of(self._shown, self._reach), (process,), tuple(limits), subject, exhibits)
+        base = Report(
+            (), account_of(self._shown, self._reach), (process,), tuple(limits), subject, exhibits, steps=steps
+        )
         judged = in_report_order(replace(analysis, base=base, observations=observations).with_lines(culprits))
         if self._refusal:
             judged.insert(0, self._failure(self._refusal, [seen for seen, _ in judged]))

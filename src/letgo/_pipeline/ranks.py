@@ -33,7 +33,8 @@ def merge(reports: Sequence[Report], whole_job: bool = True) -> Report:
     count = words.subject(len({(each.host, each.pid) for each in processes if each.pid}), len(ranks), len(reports))
     limits = (*gaps, *_limits(reports, ranks))
     merged = Report(ranked(findings), _account(reports), processes, limits, count, _exhibits(reports, findings))
-    return replace(merged, peaks=_peaks(reports), about_peak=all(report.about_peak for report in reports))
+    steps, about_peak = max(report.steps for report in reports), all(report.about_peak for report in reports)
+    return replace(merged, peaks=_peaks(reports), steps=steps, about_peak=about_peak)
 
 
 def verdict_on_node(report: Report, supervisor: Process) -> Verdict:

@@ -51,6 +51,7 @@ def analyze_snapshots(snapshots: Sequence[Snapshot]) -> Report:
         processes=(Process(),),
         limits=tuple(limits),
         subject=steps + (f"{len(snapshots)} snapshots" if snapshots[1:] else "a snapshot"),
+        steps=max((device.steps for device in devices), default=0),
         exhibits=Exhibits(
             tuple(timeline for device in devices for timeline in device.exhibits.timelines),
             tuple(segment for device in devices for segment in device.exhibits.segments),

@@ -18,7 +18,7 @@ def holder_breakdowns(holders: Sequence[Observation], rank: int) -> Iterator[Bre
             if seen.device == device and seen.bytes_held >= MIB
         )
         if shares:
-            yield Breakdown("Largest holders", device, shares, rank)
+            yield Breakdown("Largest holders", device, shares, rank, of_holders=True)
 
 
 def change_breakdowns(changes: Iterable[tuple[str, Counter[str], Counter[str]]], rank: int) -> Iterator[Breakdown]:

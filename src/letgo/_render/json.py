@@ -12,11 +12,18 @@ def report_to_dict(report: Report) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "verdict": report.verdict,
+        "steps": report.steps,
         "findings": [finding_to_dict(finding) for finding in report.findings],
         "account": {
             device: {"allocated": account.allocated, "reserved": account.reserved, "lines": dict(account.lines)}
             for device, account in report.account.items()
         },
+        "holders": [
+            {"name": share.label, "bytes": share.size, "device": listing.device, "rank": listing.rank}
+            for listing in report.exhibits.breakdowns
+            if listing.of_holders
+            for share in listing.shares
+        ],
         "processes": [
             {"rank": process.rank, "host": process.host, "versions": dict(process.versions)}
             for process in report.processes

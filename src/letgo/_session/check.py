@@ -56,7 +56,9 @@ def check(
         culprits, limits = _trace(analysis, call, trial, progress, unasked=calls is not None)
         analysis = replace(analysis, base=replace(analysis.base, limits=(*analysis.base.limits, *limits)))
     subject = f"{trial.calls:,} call{'s' * (trial.calls > 1)} of {name or name_of(function)}"
-    report = replace(analysis.report(culprits), subject=f"{subject}, against a control" if control else subject)
+    report = replace(
+        analysis.report(culprits), subject=f"{subject}, against a control" if control else subject, steps=trial.calls
+    )
     return suppress(with_sources(report), suppressions)
 
 

@@ -1,6 +1,7 @@
-"""Watches for the line that makes what is itself the mistake: a class, a thread, or a copy of a module's globals."""
+"""Watches for the line that makes what is itself the mistake: a class, a thread, a module or a copy of its globals."""
 
 import re
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -49,6 +50,22 @@ class ThreadWatch(Watch):
 
     def culprits(self) -> list[Culprit]:
         return blame(self._started) if self._started else []
+
+
+class ModuleWatch(Watch):
+    def __init__(self) -> None:
+        self._count = len(sys.modules)
+        self._added: list[Stack] = []
+
+    def look(self, frame: FrameType, line: int) -> None:
+        before, self._count = self._count, len(sys.modules)
+        if self._count > before:
+            self._added.append(stack_of(frame, line))
+        elif self._count < before:
+            del self._added[self._count - before :]
+
+    def culprits(self) -> list[Culprit]:
+        return blame(self._added[-1]) if self._added else []
 
 
 def class_birth(label: Label) -> BirthWatch:

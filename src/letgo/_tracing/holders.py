@@ -1,5 +1,6 @@
 """Watches the references from a root to a cut, for the line that changes one."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in Python code
 import atexit
 import contextvars
 from _thread import get_ident
@@ -81,6 +82,8 @@ class HolderWatch(Watch):
         cut, last = self._path[-1], len(self._path) - 1
         if cut.holder.label.type == "atexit":
             return [_Gauge(atexit._ncallbacks, counts=True)]
+        if cut.holder.label.name == "signal handlers" and cut.name.isdecimal():
+            return [_Gauge(lambda: id(_signal.getsignal(int(cut.name))))]
         if cut.via == "context":
             return [_Gauge(_context_reader(cut.name))]
         if (source := self._sources[last]) is None:

@@ -9,7 +9,7 @@ from letgo._model import _clock
 from letgo._model.graph import Label
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
-from letgo._tracing.births import ThreadWatch, class_birth, copy_birth
+from letgo._tracing.births import ModuleWatch, ThreadWatch, class_birth, copy_birth
 from letgo._tracing.bytecode import NAMED
 from letgo._tracing.events import Events
 from letgo._tracing.holders import HolderWatch, addresses_of
@@ -17,6 +17,7 @@ from letgo._tracing.inference import Inference
 from letgo._tracing.loops import ClosingWatch, StoreWatch
 from letgo._tracing.meters import AllocationWatch, StrayWatch
 from letgo._tracing.probes import Pointer, pointers_at
+from letgo._tracing.refcounts import RefcountWatch
 from letgo._tracing.sightings import Watch
 from letgo._tracing.sources import Sources, with_source
 from letgo._tracing.tracebacks import RaiseWatch
@@ -38,6 +39,7 @@ class Search:
         self._events = Events(self._look)
         self._watches: dict[tuple[str, object], Watch] = {}  # by fingerprint and purpose
         self._seen: dict[tuple[str, object], list[Culprit]] = {}
+        self._refcounts: dict[str, RefcountWatch] = {}  # these go on from one call to the next
         self._rounds = 0
 
     @property
@@ -79,6 +81,7 @@ class Search:
 
     def _pending(self) -> list[Suspect]:
         settled = {name for name, purpose in self._seen if purpose != "bytes"}
+        settled -= {name for name, watch in self._refcounts.items() if watch.waiting}
         wanted = (
             s
             for s in self._suspects[:MAX_TRACED]
@@ -89,6 +92,8 @@ class Search:
     def _watches_for(self, suspect: Suspect, live: dict[int, Pointer]) -> Iterator[tuple[object, Watch]]:
         if suspect.shape == "unexplained":
             yield "allocation", AllocationWatch(suspect.allocator, suspect.device, suspect.bytes_per_call)
+            if suspect.allocator == "malloc":
+                yield "refcount", self._refcounts.setdefault(suspect.fingerprint, RefcountWatch(suspect.bytes_per_call))
             return
         if suspect.shape == "stray" and suspect.root is not None:
             yield "stray", StrayWatch(suspect.root.label.type)
@@ -102,6 +107,10 @@ class Search:
                 yield number, StoreWatch(path[at])
         if suspect.recurs and suspect.root and suspect.root.label.role == "running":
             yield "thread", ThreadWatch()
+        if suspect.recurs and suspect.root and suspect.root.label.role == "module" and not _cuts(suspect):
+            yield "birth", ModuleWatch()
+        if suspect.link and suspect.link.via == "attribute":
+            yield "link", StoreWatch(suspect.link)
         if made := _dynamic_class(suspect):
             yield "birth", class_birth(made)
         elif suspect.loop_types and "frame" not in suspect.loop_types:
@@ -129,7 +138,7 @@ class Search:
 
         made = _dynamic_class(suspect)
         yield from seen("birth")[:1] or (self._inference.definition(made) if made else ())
-        yield from (*seen("allocation"), *seen("stray"))
+        yield from (*seen("refcount"), *seen("allocation"), *seen("stray"))
         observed, guessed = [], []
         for number, (path, at) in enumerate(_cuts(suspect)):
             if seen(number):
@@ -138,7 +147,9 @@ class Search:
                 observed.append([*filled, *seen(number)])
             elif not made:
                 guessed.append(self._inference.for_cut(suspect, path, at))
-        closing = seen("closing") or seen("thread")
+        closing = seen("closing") or seen("thread") or seen("link")
+        if suspect.link and not closing and not observed:  # the chain's head may have been stored once, long ago
+            guessed.insert(0, self._inference.for_cut(suspect, [suspect.link], 0))
         if closing and not observed:
             observed, guessed, closing = [closing], [], []
         # Each cut's best line comes before any cut's second.

@@ -20,7 +20,7 @@ NUMBERS = itertools.count()
 
 def generate():
     module = types.ModuleType(f"kernel_{next(NUMBERS)}")
-    module.constants = torch.ones(1024, 1024, device=DEVICE)  # <- culprit
+    module.constants = torch.ones(1024, 1024, device=DEVICE)
     return module
 
 

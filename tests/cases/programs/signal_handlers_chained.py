@@ -26,7 +26,7 @@ def install(state):
 
 
 def leaky():
-    install(torch.ones(1024, 1024, device=DEVICE))  # <- culprit
+    install(torch.ones(1024, 1024, device=DEVICE))
 
 
 def fixed():

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from letgo._graph.slots import Occupancy, Slots, attribute_tables
+from letgo._graph.reachability import Reachability
+from letgo._graph.slots import Occupancy, Slots, attribute_tables, namesakes
 from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, population, tally_of, weight
 from letgo._judge.policy import noise_rate
 from letgo._model import facts
-from letgo._model.graph import Node
+from letgo._model.graph import Edge, Node
 from letgo._model.observation import Observation
 from letgo._model.series import Trend
 from letgo._observe.heap.heaps import Heaps
-from letgo._observe.heap.sites import Site, cause_of, observe_site
+from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, observe_site
 from letgo._observe.trend import trend_of
 
 _MAX_CAUSES = 40
@@ -25,7 +26,8 @@ class Growth:
         if len(heaps.compared) > 1:
             first, last = (heaps.reaches[heaps.compared[at]].links for at in (0, -1))
             self._tables = attribute_tables(first, last)
-            self._slots = Slots({edge.name for edge in first.edges if edge.via == "value"}, self._tables)
+            self._exact = namesakes(first) & namesakes(last)
+            self._slots = Slots({edge.name for edge in first.edges if edge.via == "value"}, self._tables, self._exact)
             self._places = [self._slots.place(heaps.reaches[at]) for at in heaps.compared]
 
     def observations(self) -> Iterator[Observation]:
@@ -33,22 +35,43 @@ class Growth:
             return
         last = self._places[-1]
         sites = self._sites()
-        causes = {site: cause_of(last.reach, last.members[site][-1], self._tables) for site in sites}
-        beneath: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        causes = {site: cause_of(last.reach, last.members[site][-1], self._tables, self._exact) for site in sites}
+        beneath: dict[Cause, list[int]] = defaultdict(list)
         nearest: dict[int, int | None] = {-1: None}
         for number, slot in enumerate(self._slots.slots):  # parents come first
             nearest[number] = site = number if number in sites else nearest[slot.parent]
             if site is not None:
                 beneath[causes[site]].append(number)
-        series = {cause: self._series(slots) for cause, slots in beneath.items()}
-        for cause in sorted(series, key=lambda cause: -series[cause][-1].total())[:_MAX_CAUSES]:
-            entries = [node for site in sites if causes[site] == cause for node in last.members[site]]
-            nodes = last.reach.links.nodes
-            members = (node for slot in beneath[cause] for node in last.members.get(slot, ()))
-            held = [node for node in (*self._chain_ends(beneath[cause], last), *members) if weight(nodes[node])]
-            if held and (seen := self._observe(cause, series[cause], Site(last.reach, entries, held), beneath[cause])):
-                self.claimed.update(held)
+        totals = {cause: self._series(slots)[-1].total() for cause, slots in beneath.items()}
+        pending = sorted(totals, key=lambda cause: -totals[cause])[:_MAX_CAUSES]
+        entries = {cause: [at for s in sites if causes[s] == cause for at in last.members[s]] for cause in pending}
+        names = fingerprinted(pending, self._exact)
+        while pending:
+            cause = pending.pop(0)
+            seen = self._observe(names[cause], entries[cause], beneath[cause])
+            if seen and (joint := [other for other in pending if _shares_graph(seen, last.reach, entries[other])]):
+                pending = [other for other in pending if other not in joint]
+                slots = [slot for each in (cause, *joint) for slot in beneath[each]]
+                if whole := self._observe(names[cause], entries[cause], slots):
+                    seen = replace(whole, cut=seen.cut, suspect=seen.suspect).with_freed(whole.bytes_freed)
+            if seen:
                 yield seen
+
+    def _observe(self, cause: Cause, entries: Sequence[int], slots: Sequence[int]) -> Observation | None:
+        last = self._places[-1]
+        members = (node for slot in slots for node in last.members.get(slot, ()))
+        held = [node for node in (*self._chain_ends(slots, last), *members) if weight(last.reach.links.nodes[node])]
+        site = Site(last.reach, entries, held, self._link(slots, last))
+        seen = self._measure(cause, self._series(slots), site, slots) if held else None
+        if seen:
+            self.claimed.update(held)
+        return seen
+
+    def _link(self, slots: Sequence[int], place: Occupancy) -> Edge | None:
+        """Of a chain that the program links, and not autograd, the reference from one object to the next."""
+        looped = (place.members[slot][0] for slot in slots if slot in self._slots.loops and slot in place.members)
+        edges = filter(None, map(place.reach.parent.get, looped))
+        return next(filter(place.reach.links.is_assignable, edges), None)
 
     def _arrays_gained(self, slots: Sequence[int]) -> int:
         before, after = (
@@ -122,9 +145,7 @@ class Growth:
         before, after = (pools.of(tally_of(reach.links.nodes, reach.parent)) for reach in (first, last))
         return after <= before
 
-    def _observe(
-        self, cause: tuple[str, ...], tallies: list[Tally], site: Site, slots: Sequence[int]
-    ) -> Observation | None:
+    def _measure(self, cause: Cause, tallies: list[Tally], site: Site, slots: Sequence[int]) -> Observation | None:
         gain = tallies[-1] - tallies[-2]
         pools = largest_pools(gain)
         measure = pools or PoolSelection("cpu", (FINALIZERS, HANDLES))
@@ -144,6 +165,12 @@ class Growth:
         return seen
 
 
+def _shares_graph(seen: Observation, reach: Reachability, entries: Sequence[int]) -> bool:
+    """Whether these entries lead into the autograd graph that was seen, which only cutting both frees."""
+    others = seen.cut.other_paths if seen.cut and seen.cut.pattern == "graph" else ()
+    return any(path[-1].target is reach.links.nodes[at] for path in others if path for at in entries)
+
+
 def _is_link(node: Node) -> bool:
     return node.label.role == "object" and node.label.module not in ("", "builtins", "collections")
 
@@ -151,14 +178,17 @@ def _is_link(node: Node) -> bool:
 def _bound(site: Site) -> facts.Bounded | None:
     links = site.reach.links
     holders = {edge.source for entry in site.entries if (edge := site.reach.parent[entry]) is not None}
+    # An lru_cache refers to its keys itself, and again through a dict with the same bound.
+    holders -= {edge.target for holder in holders for edge in links.outgoing[holder]}
     bounds = [links.nodes[holder].bound * links.nodes[holder].members for holder in holders]
     if not bounds or not all(bounds):
         return None
-    # An lru_cache refers to a key and a result for each entry; its dict has the true count.
-    inner = [links.nodes[e.target] for holder in holders for e in links.outgoing[holder] if links.nodes[e.target].bound]
+    # It has no length, but that dict has. If no key leads to a buffer, count the results.
+    inner = [edge.target for holder in holders for edge in links.outgoing[holder]]
+    kind = links.nodes[site.entries[-1]].label.type
     filled = (
         sum(links.nodes[holder].size * links.nodes[holder].members for holder in holders)
-        or sum(node.size * node.members for node in inner)
-        or population(links.nodes, site.entries)
+        or sum(links.nodes[at].size * links.nodes[at].members for at in inner if links.nodes[at].bound)
+        or population(links.nodes, (at for at in inner if links.nodes[at].label.type == kind))
     )
-    return facts.Bounded(max(1, sum(bounds) / filled))
+    return facts.Bounded(max(1, sum(bounds) / max(1, filled)))

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import chain, filterfalse
 
 from letgo._graph.reachability import Reachability
-from letgo._graph.slots import generalise
+from letgo._graph.slots import generalise, namesakes
 from letgo._graph.tally import PoolSelection, tally_of
 from letgo._judge.policy import MIN_TEXT_BYTES
 from letgo._model.facts import SavedForBackward
 from letgo._model.graph import REGISTRY, ROOT_ROLES
 from letgo._model.observation import Observation
-from letgo._observe.heap.sites import Site, cause_of, observe_site
+from letgo._observe.heap.sites import Site, cause_of, fingerprinted, observe_site
 
 _MAX_HOLDERS = 10
 _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
@@ -32,11 +32,14 @@ def largest_holders(reach: Reachability, device: str | None = None) -> Iterator[
     sites = (each for place in sorted(buffers) for each in _sites(reach, buffers[place], names, saves))
     weighed = [(tally_of(nodes, site.held), site, saved) for site, saved in sites]
     weighed.sort(key=lambda each: -each[0].total())
-    for tally, site, saved in weighed[:_MAX_HOLDERS]:
+    exact = namesakes(reach.links)
+    causes = [cause_of(reach, site.entries[0], exact=exact) for _, site, _ in weighed[:_MAX_HOLDERS]]
+    parts = fingerprinted(causes, exact)
+    for cause, (tally, site, saved) in zip(causes, weighed, strict=False):
         if tally.total() < max(1, min(_NEGLIGIBLE, weighed[0][0].total() // 1000)):
             break
         pools = PoolSelection(nodes[site.held[0]].label.name, tuple(tally))
-        seen = observe_site(site, (*cause_of(reach, site.entries[0]), *["saved"] * saved), pools, grows=False)
+        seen = observe_site(site, (*parts[cause], *["saved"] * saved), pools, grows=False)
         yield seen.with_facts(SavedForBackward()) if saved else seen
 
 

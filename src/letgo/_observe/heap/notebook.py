@@ -1,17 +1,19 @@
 """What an interactive shell keeps for its user. It holds each thing in several places, which are one finding."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from letgo._graph.index import GraphIndex
-from letgo._model.facts import KeptByShell
+from letgo._model.facts import CellResults, KeptByShell
 from letgo._model.observation import Cut, Observation
 from letgo._model.places import library_of
 from letgo._model.report import fingerprint
 from letgo._model.suspect import Reference, Suspect
 
 _RESULT = re.compile(r"_{1,3}|_\d+|_oh|Out")
+_NUMBERED = re.compile(r"_\d+")
 _LAST_ERROR = frozenset({"last_exc", "last_value", "last_traceback"})
 _SHELLS = frozenset({"IPython", "ipykernel", "stack_data"})
 
@@ -29,7 +31,26 @@ def with_shell_named(
             found[key] = _kept_by_shell(seen, seen.cut, keeper, in_shell) if keeper and seen.cut else seen
         elif not one_object:
             found[key] = replace(found[key], bytes_held=found[key].bytes_held + seen.bytes_held)
+        if keeper in ("", "shell_output") and seen.cut:
+            found[key] = _with_results(found[key], _variables_of(seen.cut, links) if in_shell else ())
     return list(found.values())
+
+
+def _variables_of(cut: Cut, links: GraphIndex) -> list[str]:
+    """The notebook's names for the objects on the path. The path itself may run through `_`, `Out` or the shell."""
+    on_path = {reference.target.address for reference in cut.path}
+    edges = (edge for edge in links.edges if edge.via == "global" and links.nodes[edge.target].address in on_path)
+    return [edge.name for edge in edges if links.nodes[links.owner(edge.source)].label.name == "__main__"]
+
+
+def _with_results(seen: Observation, variables: Sequence[str]) -> Observation:
+    known = seen.fact(CellResults) or CellResults((), ())
+    results = dict.fromkeys((*known.results, *filter(_NUMBERED.fullmatch, variables)))
+    if not results:
+        return seen
+    own = dict.fromkeys((*known.variables, *filterfalse(_RESULT.fullmatch, variables)))
+    others = tuple(fact for fact in seen.facts if fact is not known)
+    return replace(seen, facts=(*others, CellResults(tuple(results), tuple(own))))
 
 
 def _keeper(suspect: Suspect, in_shell: bool) -> str:

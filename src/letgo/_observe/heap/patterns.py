@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from letgo._model.graph import ROOT_ROLES, VIEW
+from letgo._model.graph import REGISTRY, ROOT_ROLES, VIEW
 from letgo._model.suspect import Reference
 
 _CALLABLES = ("function", "method", "partial", "builtin_function_or_method")
@@ -75,6 +75,11 @@ def _is_optimizer_state(reference: Reference) -> bool:
     return reference.name == "state" and reference.holder.label.module.startswith("torch.optim")
 
 
+def _is_model(after: Sequence[Reference]) -> bool:
+    """Whether the cut leads to a torch Module, and on to its weights."""
+    return bool(after) and bool(after[0].source.flags & REGISTRY) and after[0].holder.label.role == "object"
+
+
 def _is_cache_entry(way: Sequence[Reference], grows: bool) -> bool:
     """Whether the cut is an entry of an lru_cache, and not something that grows inside a cached result."""
     at = next((at for at, step in enumerate(way) if step.holder.label.type == "_lru_cache_wrapper"), None)
@@ -95,6 +100,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("traceback", "traceback" in held),
         ("atexit", "atexit" in holders),
         ("finalizer", "_Info" in held),
+        ("bounded_cache", _is_cache_entry(before, grows) and any(reference.holder.bound for reference in before[-2:])),
         ("method_cache", _is_cache_entry(before, grows)),
         ("hook", any(reference.name.endswith("hooks") for reference in before[-2:])),
         ("log_record", "LogRecord" in held),
@@ -113,6 +119,7 @@ def _holder_pattern(path: Sequence[Reference], at: int, grows: bool, many: int) 
         ("optimizer_state", not grows and any(map(_is_optimizer_state, before))),
         ("sequence", grows and cut.via in ("item", "member", "internal")),
         ("accumulator", grows),
+        ("model", _is_model(after)),
         ("waiting_local", cut.via == "local"),
         ("slot", cut.via in ("attribute", "global", "closure")),
     )

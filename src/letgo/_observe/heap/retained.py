@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from letgo._graph.reachability import Reachability
+from letgo._graph.slots import namesakes
 from letgo._graph.tally import GRAPH, largest_pools, tally_of
 from letgo._judge.policy import MIN_TEXT_BYTES, noise_rate
 from letgo._model.graph import NEW, Node
 from letgo._model.observation import Observation
-from letgo._observe.heap.sites import Site, cause_of, observe_site
+from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, observe_site
 
 _MAX_NOTES = 20
 
@@ -30,7 +31,7 @@ def observe_retained(first: Reachability, reach: Reachability, claimed: Collecti
                 yield seen
 
 
-def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int]) -> dict[tuple[str, ...], Site]:
+def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int]) -> dict[Cause, Site]:
     """By cause, the buffers among the wanted nodes, each under the first reference from an old object to a new one."""
     nodes, links = reach.links.nodes, reach.links
     entry_of: dict[int, int | None] = {}  # the first new object on the way to each node, or its assignable holder
@@ -51,12 +52,14 @@ def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int])
             entry = entry_of[at]
             sites[at if entry is None else entry].append(at)
 
-    causes: dict[tuple[str, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    exact = namesakes(links)
+    causes: dict[Cause, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for entry, held in sites.items():
-        entries, all_held = causes[cause_of(reach, entry)]
+        entries, all_held = causes[cause_of(reach, entry, exact=exact)]
         entries.append(entry)
         all_held += held
-    return {cause: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
+    names = fingerprinted(causes, exact)
+    return {names[cause]: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
 
 
 def _is_new_crowd(first: Reachability, reach: Reachability, node: int, counted: Collection[int]) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from letgo._graph.reachability import Reachability
-from letgo._graph.slots import generalise
+from letgo._graph.slots import generalise, spelling
 from letgo._graph.tally import GRAPH, PoolSelection, population, tally_of
 from letgo._model import facts
 from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge, Node
@@ -21,15 +21,18 @@ from letgo._observe.heap.patterns import holder_pattern
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context"})
 _MAX_OTHER_HOLDERS, _MAX_SIBLINGS = 3, 32
 
+Cause = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Site:
     reach: Reachability
     entries: Sequence[int]  # the objects in the slot
     held: Sequence[int]  # the nodes beneath them that weigh something
+    link: Edge | None = None  # where they form a chain, one of the references that join it
 
 
-def cause_of(reach: Reachability, entry: int, tables: Collection[int] = ()) -> tuple[str, ...]:
+def cause_of(reach: Reachability, entry: int, tables: Collection[int] = (), exact: Collection[str] = ()) -> Cause:
     """Names a site by the last name on the way to it, so that the same attribute of many objects is one cause."""
     links, node = reach.links, entry
     tail: list[str] = []
@@ -43,13 +46,23 @@ def cause_of(reach: Reachability, entry: int, tables: Collection[int] = ()) -> t
                 holder.type if holder.role == "array" else "" if holder.role == "module" else holder.name or holder.type
             )
             where = os.path.basename(holder.file) or holder.module
-            name = "*" if links.nodes[node].address in tables else generalise(edge.name)
+            name = "*" if links.nodes[node].address in tables else spelling(edge.name, exact)
             return where, generalise(who), edge.via, name, *tail[-3:]
         if edge.via != "plumbing":
             # The entry's own key varies, but a key higher up names its container.
-            tail.append(generalise(edge.name) if edge.via == "value" and tail else "*")
+            tail.append(spelling(edge.name, exact) if edge.via == "value" and tail else "*")
     root = links.nodes[node].label
     return root.role, root.name if root.role in ROOT_ROLES else generalise(root.type), *tail[-3:]
+
+
+def fingerprinted(causes: Iterable[Cause], exact: Collection[str]) -> dict[Cause, Cause]:
+    """What each cause's fingerprint is made of. Digits count only from the second of several namesakes on."""
+    firsts: dict[Cause, Cause] = {}
+    found = {}
+    for cause in sorted(causes):
+        shared = tuple(generalise(part) if part in exact else part for part in cause)
+        found[cause] = shared if firsts.setdefault(shared, cause) == cause else cause
+    return found
 
 
 def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: bool) -> Observation:
@@ -90,8 +103,13 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
         path = tuple(reference._replace(name="*") if reference.cut else reference for reference in path)
     if stray and not first:
         pattern, variable = "native_held" if root.flags & NATIVE_HELD else "stray", ""
+    elif grows and not cut and root.label.role == "module":  # there are more and more modules
+        pattern, variable = "module_table", ""
     else:
         pattern, variable = holder_pattern(path, grows, many or threads) if path else ("", "")
+    link = links.references([site.link])[0] if grows and site.link else None
+    if link and pattern in ("accumulator", "sequence", "table"):
+        pattern, variable = "chain", link.name if link.via in _NAMED else ""
     name = fingerprint("held", *cause)
     shape: Literal["stray", "rooted"] = "stray" if stray and not first else "rooted"
     native = root.flags & NATIVE_HELD or any(reference.holder.label.role == "autograd" for reference in path)
@@ -102,11 +120,19 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
         "unknown" if stray else "root",
         trend=Trend("lasting" if grows else "level"),
         cut=Cut(path, tuple(others), root, pattern, variable, many, threads, freed if cut and size else None),
-        suspect=Suspect(name, shape, traced, tuple(others), root, siblings=siblings, recurs=grows),
+        suspect=Suspect(name, shape, traced, tuple(others), root, siblings=siblings, link=link, recurs=grows),
     ).with_facts(
         facts.Buffers(pools.libraries),
         facts.ThroughNative() if native or pools.members == (GRAPH,) else None,
+        facts.AwaitsBackward() if _saves_activation(reach, edges) else None,
         facts.HeldOtherwise() if cut and not threads and freed * 2 < size else None,
+    )
+
+
+def _saves_activation(reach: Reachability, path: Sequence[Edge]) -> bool:
+    """A backward pass frees what a graph has saved, so this graph has had none, or is kept for another."""
+    return any(
+        edge.name.startswith("saved") and reach.links.nodes[edge.source].label.role == "autograd" for edge in path
     )
 
 
@@ -135,10 +161,17 @@ def _other_holders(
                 beneath[edge.source] += beneath[node]
         edges = rest.path_to(alive[-1])
         fork = next((at for at, edge in enumerate(edges) if beneath[edge.target] * 2 < len(alive)), len(edges) - 1)
+        # All that leads into one graph keeps it, so the paths fork early. The reference to change is the tensor's.
+        fork = next((at for at, edge in enumerate(edges) if edge.name == "grad_fn"), fork)
         edge = next((edge for edge in reversed(edges[: fork + 1]) if links.is_assignable(edge)), None)
         if edge is None:
             break
-        like = (other for other in links.outgoing[edge.source] if other.via not in _NAMED or other.name == edge.name)
+        if edge.via in _NAMED:
+            holder = links.nodes[links.owner(edge.source)].label
+            named = (other for other in links.edges if other.kind == edge.kind)
+            like = [other for other in named if links.nodes[links.owner(other.source)].label == holder]
+        else:
+            like = [other for other in links.outgoing[edge.source] if other.via not in _NAMED]
         cut = cut + [other for other in like if beneath[other.target] and other not in cut[-1:]]
         paths.append(links.references(edges[: edges.index(edge) + 1], [edge]))
     return paths, cut

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from letgo._graph.reachability import Reachability
+from letgo._graph.tally import AUTOGRAD_NODE_BYTES
 from letgo._judge import policy
 from letgo._model import facts
 from letgo._model.capture import Capture, Counter
@@ -79,8 +80,10 @@ def with_unattributed(unseen: UnattributedBytes, observations: list[Observation]
         share = facts.NativeShare(unseen.device, unseen.freed, unseen.collected)
         observations = _divided(share, cycles, observations) or observations
     trend, on_host = unseen.kept, unseen.allocator == "malloc"
-    if trend.state == "level" or (on_host and trend.rate < _host_overhead(heaps, observations)):
+    if trend.state == "level":
         return observations
+    if on_host and trend.rate < _host_overhead(heaps, observations):
+        return _with_nodes_measured(trend, observations, _nodes_gained(heaps)) if trend.lasting else observations
     if trend.lasting:
         share = facts.NativeShare(unseen.device, unseen.held, trend)
         owners = [at for at, seen in enumerate(observations) if not (seen.freed_by_gc and unseen.freed)]
@@ -102,13 +105,38 @@ def with_unattributed(unseen: UnattributedBytes, observations: list[Observation]
 
 def _host_overhead(heaps: Heaps, observations: list[Observation]) -> float:
     """The rate that malloc may show for other growth: autograd's nodes, the driver's tables, buffers' objects."""
-    ends = heaps.captures[heaps.compared[-3:][0]], heaps.captures[heaps.compared[-1]]
-    nodes = [sum(node.members for node in capture.graph.nodes if node.label.role == "autograd") for capture in ends]
-    reserved = [sum(c.reserved for c in capture.counters if c.device != "cpu") for capture in ends]
-    overhead = max(0, nodes[1] - nodes[0]) * policy.AUTOGRAD_NODE_HOST_BYTES
-    overhead += int(max(0, reserved[1] - reserved[0]) * policy.BOOKKEEPING_SHARE)
+    reserved = [sum(c.reserved for c in capture.counters if c.device != "cpu") for capture in _ends(heaps)]
+    overhead = _nodes_gained(heaps) * policy.AUTOGRAD_NODE_HOST_BYTES
+    overhead += max(0, reserved[1] - reserved[0]) * policy.BOOKKEEPING_SHARE / sum(heaps.lengths[-2:])
     visible = sum(seen.bytes_per_call or 0 for seen in observations if seen.device == "cpu")
-    return max(policy.MIN_HOST_RATE + overhead // sum(heaps.lengths[-2:]), visible * policy.BOOKKEEPING_SHARE)
+    return max(policy.MIN_HOST_RATE + overhead, visible * policy.BOOKKEEPING_SHARE)
+
+
+def _ends(heaps: Heaps) -> tuple[Capture, Capture]:
+    return heaps.captures[heaps.compared[-3:][0]], heaps.captures[heaps.compared[-1]]
+
+
+def _nodes_gained(heaps: Heaps) -> float:
+    """Autograd nodes for each call."""
+    nodes = [sum(node.members for node in end.graph.nodes if node.label.role == "autograd") for end in _ends(heaps)]
+    return max(0, nodes[1] - nodes[0]) / sum(heaps.lengths[-2:])
+
+
+def _with_nodes_measured(malloc: Trend, observations: list[Observation], nodes: float) -> list[Observation]:
+    """Nodes differ in size. Where they are what malloc's total gains, it gives their mean in place of the estimate."""
+    if not nodes or malloc.rate > nodes * policy.AUTOGRAD_NODE_HOST_BYTES:
+        return observations
+    ratio = malloc.rate / (nodes * AUTOGRAD_NODE_BYTES)
+    return [
+        _scaled(seen, ratio) if seen.grows and seen.fact(facts.Buffers) == facts.NODES else seen
+        for seen in observations
+    ]
+
+
+def _scaled(seen: Observation, ratio: float) -> Observation:
+    trend = replace(seen.trend, rate=round(seen.trend.rate * ratio))
+    freed = seen.bytes_freed and round(seen.bytes_freed * ratio)
+    return replace(seen.with_freed(freed), bytes_held=round(seen.bytes_held * ratio), trend=trend)
 
 
 def _as_array_overhead(

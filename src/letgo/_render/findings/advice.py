@@ -1,8 +1,10 @@
 """The fix for each pattern. `{name}` is the variable, attribute or container at the cut."""
 
-from letgo._model.facts import InFlight, NativeOrigin, Unattributed
+from letgo._catalogue.cures import cure_for
+from letgo._model.facts import AwaitsBackward, CellResults, InFlight, NativeOrigin, Unattributed
 from letgo._model.observation import Observation
 
+_MAX_COMMANDS = 4
 FIXES = {
     # Loops.
     "own_frame": "`del {name}` in a finally block, or use the frame without naming it.",
@@ -27,12 +29,19 @@ FIXES = {
     "container_loop": "Empty the container when done, or keep a weak reference in it.",
     # Holders.
     "graph": "Keep `.detach()` or `.item()` of the tensor: with its `grad_fn` it keeps the whole autograd graph.",
+    "pending_graphs": "If no `backward()` will run through these graphs, keep `.detach()` or `.item()`, or compute "
+    "under `torch.no_grad()`. If one will, that would change the gradients: call `backward()` on each part instead.",
+    "pending_graph": "None if `backward()` is still to come: it needs these. If not, compute under `torch.no_grad()`.",
     "retained_graph": "Keep the result and not the closure: it holds a tensor whose autograd graph is still alive.",
     "view": "Keep a copy (`.clone()` or `.copy()`): a view keeps all of the buffer it was cut from.",
     "globals_copy": "Copy only the names that the function uses, or refer to its `__globals__` without copying.",
     "reraised": "Raise a new exception each time, or `raise error.with_traceback(None)`.",
     "traceback": "Keep the formatted text, or call `traceback.clear_frames(...)`: a traceback keeps all locals.",
     "method_cache": "Cache on the instance (`functools.cached_property`), key on plain values, or set a `maxsize`.",
+    "bounded_cache": "Lower its `maxsize`, or call its `cache_clear()` when done. It keeps arguments too.",
+    "chain": "Each object keeps the one before it through `{name}`. Leave the link out, or hold it by `weakref.ref`.",
+    "module_table": "`del sys.modules[name]` when done with each module, or do not register it.",
+    "model": "None while the model is in use. When the program is done with it, drop `{name}` and its optimizer.",
     "atexit": "Call `atexit.unregister(...)` when done, or register a callback that does not hold the object.",
     "finalizer": "Give `weakref.finalize` a callback and arguments that do not refer to the object.",
     "hook": "Keep the handle that registering returns, and call `.remove()` on it when done.",
@@ -53,7 +62,7 @@ FIXES = {
     "stale_state": "When a parameter is replaced, `del optimizer.state[old]`, or change the old one in place.",
     "entry": "If it is not needed, remove it from `{name}` after use.",
     # Interactive shells.
-    "shell_output": "`%xdel NAME` drops it everywhere (cell 3's result is _3). A cell that ends in ; keeps none.",
+    "shell_output": "`%reset -f out` drops all results. A cell that ends in ; keeps none.",
     "prompt_output": "Evaluate anything else, such as `0`.",
     "shell_traceback": "Replace it with another error, such as `1 / 0`, and then run `gc.collect()`.",
     "shell_old_traceback": "Run `gc.collect()`.",
@@ -69,8 +78,15 @@ FIXES = {
 def fix_for(seen: Observation) -> str:
     if seen.has(InFlight):
         return ""
+    if (cell := seen.fact(CellResults)) and not seen.grows:
+        commands = ", ".join(f"`%xdel {name}`" for name in (cell.variables or cell.results)[:_MAX_COMMANDS])
+        results = ", ".join(f"`{name}`" for name in cell.results[:_MAX_COMMANDS])
+        return f"If it is not needed, {commands}. A `del` is not enough: the notebook keeps {results} in `Out` too."
+    if seen.cut and (cure := cure_for(seen.cut.path)):
+        return cure
     if seen.cut and seen.cut.pattern:
-        fix = FIXES[seen.cut.pattern]
+        pending = seen.cut.pattern == "graph" and seen.has(AwaitsBackward)
+        fix = FIXES[("pending_graphs" if seen.grows else "pending_graph") if pending else seen.cut.pattern]
         return fix.format(name=seen.cut.name) if seen.cut.name else fix.replace("`{name}`", "the container")
     if seen.has(NativeOrigin) and seen.holder == "cycle":
         return FIXES["native_finalizer"]

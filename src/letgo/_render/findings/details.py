@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from letgo._graph.tally import AUTOGRAD_NODE_BYTES
 from letgo._model import facts
 from letgo._model.graph import VIEW
 from letgo._model.judgement import Excuse, Judgement
@@ -46,8 +45,8 @@ def _about_cut(seen: Observation, cut: Cut) -> Iterator[str]:
     view = next((reference.holder for reference in cut.path if reference.holder.flags & VIEW), None)
     if view and cut.path[-1].target.label.role == "buffer":
         yield f"A view of {format_bytes(view.size)} keeps a buffer of {format_bytes(cut.path[-1].target.size)}."
-    if seen.fact(facts.Buffers) == facts.Buffers(frozenset({"autograd"})):
-        yield f"The bytes are those of autograd nodes, estimated at {AUTOGRAD_NODE_BYTES} each."
+    if seen.fact(facts.Buffers) == facts.NODES:
+        yield "The bytes are an estimate of what the autograd nodes take on the host."
     if seen.has(facts.HeldOtherwise):
         yield "The cut alone does not free it all: a cycle, or another holder, keeps the same objects."
     if seen.series and seen.trend.state == "unsettled" and not seen.has(facts.Bounded):

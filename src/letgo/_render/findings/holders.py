@@ -50,6 +50,8 @@ def keeper_of(seen: Observation) -> str:
 
 def keeper_at(cut: Cut) -> str:
     marked = cut.marked
+    if cut.pattern == "module_table":
+        return "`sys.modules`"
     if marked is None or cut.root is None or cut.root.label.role not in ROOT_ROLES:
         return "native code that letgo cannot see into"
     if marked.is_gradient:

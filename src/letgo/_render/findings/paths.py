@@ -106,8 +106,9 @@ def expression(references: Sequence[Reference], many: int = 0) -> str:
         return ""
     references, cut = references[variables[-1] :], cut - variables[-1]
     first = references[0]
-    foreign = first.via == "global" and (library_of(first.holder.label.file) or not first.holder.label.file)
-    text = f"{first.holder.label.name}.{first.name}" if foreign else first.name
+    home = first.holder.label  # a notebook's or a prompt's `__main__` has no file either
+    foreign = first.via == "global" and (library_of(home.file) or not home.file) and home.name != "__main__"
+    text = f"{home.name}.{first.name}" if foreign else first.name
     for at, reference in enumerate(references[1:MAX_HOPS], 1):
         edge = word_edge(reference, any_item=reference.cut and many > 1)
         if edge[0] not in ".[" or reference.holder.label.role == "autograd" or text.endswith(edge * 2):
