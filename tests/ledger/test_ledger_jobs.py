@@ -110,4 +110,4 @@ def test_exec_counts_processes_and_not_their_files(simulated):
     become = "import os, sys, letgo; letgo.step(); os.execv(sys.argv[1], sys.argv[1:])"
     script = '"$0" weights; "$1" -c "$2" "$0" weights; true'
     simulated.watch("exec", "--", "sh", "-c", script, simulated.built / "programs", sys.executable, become)
-    assert "no leak in 2 processes" in run_letgo("report", simulated.folder).stdout
+    assert "too little evidence in 2 processes" in run_letgo("report", simulated.folder).stdout

@@ -45,7 +45,9 @@ def _may_own(seen: Observation, rise: NativeGrowth, collected: bool) -> bool:
         return seen.freed_by_gc
     if seen.freed_by_gc and collected:
         return False
-    return bool(gained(seen).finalizers or gained(seen).handles) if rise.rising else seen.holder == "cycle"
+    if rise.rising:
+        return bool(gained(seen).finalizers or gained(seen).handles)
+    return seen.holder == "cycle" and not seen.grows  # what a recurring cycle owns would rise with it
 
 
 def _divide(rise: NativeGrowth, candidates: dict[int, Observation]) -> dict[int | None, NativeGrowth]:
