@@ -1,4 +1,4 @@
-"""Real CUDA OOMs. Most are under a cap on the process, so that they leave the device to other tests."""
+"""Real CUDA OOMs. None fills the device, which other tests use at the same time."""
 
 import pytest
 from jobs import Job
@@ -113,9 +113,10 @@ block(GIB)
 def test_another_process(tmp_path):
     import torch
 
-    hog = torch.empty(torch.cuda.mem_get_info()[0] - 4 * GIB, dtype=torch.uint8, device="cuda")
+    total = torch.cuda.mem_get_info()[1]
+    hog = torch.empty(total * 3 // 10, dtype=torch.uint8, device="cuda")
     try:
-        assert Job(tmp_path, PRELUDE + "train()\nblock(8 * GIB)").run().oom["cause"] == "other_process"
+        assert Job(tmp_path, PRELUDE + f"train()\nblock({total * 3 // 4})").run().oom["cause"] == "other_process"
     finally:
         del hog
         torch.cuda.empty_cache()

@@ -2,14 +2,12 @@
 
 import gzip
 import pickle
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from support import MIB
+from support import MIB, run_python
 
 import letgo
 from letgo._capture.backends.torch_origins import origins_in
@@ -108,7 +106,9 @@ def test_the_origin_of_a_target_is_that_of_its_buffer():
 
 
 def run(program):
-    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    done = run_python("-X", "faulthandler", "-c", program)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.split()
 
 
 def test_naming_frames_does_not_import_the_compiler():
