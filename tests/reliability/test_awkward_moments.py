@@ -58,3 +58,38 @@ def test_captures_beside_busy_threads_change_nothing():
 def test_a_capture_refuses_before_memory_runs_out_inside_torch():
     pytest.importorskip("torch")
     assert lines_of("torch", "with_no_room_for_the_autograd_graph") == ["with_no_room_for_the_autograd_graph"]
+
+
+ALARM_IN_EACH_FUNCTION = """
+import signal, sys, letgo
+
+def ring(number, frame):
+    raise TimeoutError
+
+def ring_in_a_new_function(frame, event, argument):
+    code = frame.f_code
+    if event == "call" and "letgo" in code.co_filename and not code.co_flags & 0x20 and code not in rung:
+        rung.append(code)
+        signal.raise_signal(signal.SIGALRM)
+
+signal.signal(signal.SIGALRM, ring)
+kept, rung, caught = [bytearray(1 << 20)], [], 0
+letgo.capture()
+while len(rung) == caught:
+    sys.setprofile(ring_in_a_new_function)
+    try:
+        letgo.capture()
+        break
+    except TimeoutError:
+        caught += 1
+    finally:
+        sys.setprofile(None)
+print(caught, *(code.co_qualname for code in rung[caught:]))
+"""
+
+
+def test_the_programs_alarm_gets_out_of_each_function_of_a_capture():
+    result = run_python("-c", ALARM_IN_EACH_FUNCTION)
+    assert result.stderr == ""
+    caught, *swallowed_in = result.stdout.split()
+    assert (int(caught) > 30, swallowed_in) == (True, [])

@@ -2,11 +2,23 @@
 
 import signal
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from types import FrameType
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER
+
+
+@contextmanager
+def suppress_own(kind: type[Exception]) -> Iterator[None]:
+    """Like `contextlib.suppress`, but not for a handler's exception. An alarm's TimeoutError is an OSError too."""
+    try:
+        yield
+    except kind as error:
+        if is_the_programs(error):
+            raise
 
 
 def is_the_programs(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import resource
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from letgo._capture.handlers import suppress_own
 from letgo._model.files import is_folder, read_file
 
 
@@ -127,11 +128,9 @@ def _parts(path: str) -> list[str]:
 
 
 def _subfolders(folder: str) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry.name for entry in entries if entry.is_dir()]
-    except OSError:
-        return []
+    with suppress_own(OSError), os.scandir(folder) as entries:
+        return [entry.name for entry in entries if entry.is_dir()]
+    return []
 
 
 def _fields(path: str) -> dict[str, int]:
@@ -145,7 +144,6 @@ def _number(path: str) -> int | None:
 
 
 def _text(path: str) -> str:
-    try:
+    with suppress_own(OSError):
         return os.fsdecode(read_file(path))
-    except OSError:
-        return ""
+    return ""

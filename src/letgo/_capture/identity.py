@@ -1,11 +1,11 @@
 """Which process this is, and what it runs."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+from letgo._capture.handlers import suppress_own
 from letgo._capture.labels import loaded
 from letgo._catalogue.known_leaks import KNOWN_LEAKS
 from letgo._model.report import Process
@@ -51,7 +51,7 @@ def follow_process_groups(distributed: Any) -> None:
 def _note_group() -> None:
     global _group_place
     distributed = loaded(DISTRIBUTED)
-    with contextlib.suppress(Exception):  # the module or the group is being made or destroyed
+    with suppress_own(Exception):  # the module or the group is being made or destroyed
         if distributed["is_initialized"]():
             _group_place = int(distributed["get_rank"]()), int(distributed["get_world_size"]())
 

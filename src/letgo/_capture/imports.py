@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.labels import loaded
 
 Callback = Callable[[Any], object]
@@ -70,5 +71,7 @@ def _call(callback: Callback, name: str, module: ModuleType) -> None:
     try:
         callback(module)
     except Exception as error:
+        if is_the_programs(error):
+            raise
         if sys.stderr:
             print(f"letgo: cannot attach to this version of {name}: {error!r}", file=sys.stderr)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from letgo._capture import _heap
 from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.handlers import is_the_programs, suppress_own
 from letgo._capture.headroom import require_headroom
 from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
@@ -49,10 +50,8 @@ def read_counters() -> tuple[Counter, ...]:
     """Every allocator's totals. Cheap, and starts no device."""
     counters: list[Counter] = []
     for backend in active_backends():
-        try:
+        with suppress_own(Exception):  # a device in a failed state has no totals to give
             counters += backend.counters()
-        except Exception:  # a device in a failed state has no totals to give
-            continue
     return tuple(counters)
 
 
@@ -71,6 +70,8 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
                 except MemoryError:
                     raise
                 except Exception as error:
+                    if is_the_programs(error):
+                        raise
                     message = (
                         f"Reading {backend.module} failed with {type(error).__name__}; its buffers may be missing."
                     )
@@ -83,6 +84,8 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             try:
                 origins += backend.origins(graph)
             except Exception as error:
+                if is_the_programs(error):
+                    raise
                 message = f"Reading the recorded stacks of {backend.module} failed with {type(error).__name__}."
                 draft.limit(f"{backend.module}_stacks_unreadable", message)
         ledger, graph_pools = None, {}
@@ -90,6 +93,8 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             ledger = current_ledger(graph)
             graph_pools = {device: idle for backend in backends for device, idle in backend.graph_pools().items()}
         except Exception as error:
+            if is_the_programs(error):
+                raise
             draft.limit("account_unreadable", f"Reading the GPU's account failed with {type(error).__name__}.")
         capture = Capture(
             graph=graph,

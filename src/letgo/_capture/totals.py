@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from letgo._capture.handlers import suppress_own
 from letgo._model.capture import Counter
 from letgo._model.files import read_file
 
@@ -22,8 +23,7 @@ def levels_of(counters: Sequence[Counter]) -> Levels:
 
 def resident_memory() -> Levels:
     """The host's level as the system tells it, for where jemalloc or tcmalloc has replaced malloc."""
-    try:
+    with suppress_own(OSError):
         _, resident, shared = read_file("/proc/self/statm").split()[:3]
-    except OSError:
-        return {}
-    return {"cpu": (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")}
+        return {"cpu": (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")}
+    return {}

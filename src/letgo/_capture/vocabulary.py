@@ -4,6 +4,7 @@ import posix
 import sys
 
 from letgo._capture import _heap
+from letgo._capture.handlers import suppress_own
 from letgo._capture.labels import OWN_FOLDER, loaded, module_file
 from letgo._formats.source import MAX_SOURCE_BYTES
 from letgo._model.files import is_file, read_file
@@ -50,7 +51,7 @@ class Vocabulary:
 def _read(file: str) -> bool:
     if file.startswith("<") or file.endswith((".so", ".pyc")) or not is_file(file):
         return False
-    try:
+    with suppress_own(OSError):
         status = posix.stat(file)
         version = f"{file}\0{status.st_mtime_ns}"
         if status.st_size > MAX_SOURCE_BYTES:
@@ -59,9 +60,8 @@ def _read(file: str) -> bool:
             text = read_file(file).decode(errors="replace")
             _heap.mark_words(text, LIBRARY_TEXT if library_of(file) else TEXT)
             _heap.mark_string(version, _SEEN)
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _typed_source() -> list[str]:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.handlers import suppress_own
 from letgo._capture.totals import Levels, levels_of, resident_memory
 from letgo._model import _clock
 from letgo._model.capture import Counter
 from letgo._session.budget import TimeBudget
-from letgo._session.shield import is_the_programs
 
 _FIRST_SECONDS = 0.005  # of free readings, so that none of a job's first steps is skipped
 _EAGERNESS = 20  # times the share, while memory is moving
@@ -73,9 +73,6 @@ class Meter:
     def _devices(self) -> Levels:
         counters: list[Counter] = []
         for backend in self._backends:
-            try:
+            with suppress_own(Exception):  # a device in a failed state has no totals to give
                 counters += () if type(backend) is MallocBackend else backend.counters()
-            except Exception as error:  # a device in a failed state has no totals to give
-                if is_the_programs(error):
-                    raise
         return levels_of([counter for counter in counters if counter.device != "cpu"])

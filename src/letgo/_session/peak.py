@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from letgo._capture.backends.torch_private import is_loader_worker, keep_from_compiler
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.identity import this_process
 from letgo._capture.process import collector_off
 from letgo._judge.policy import MAX_BIRTHS_AFTER_OOM
@@ -18,7 +19,7 @@ from letgo._pipeline.peak import report_on_peaks
 from letgo._render import peak_limits
 from letgo._session.hooks import Trigger, on_import
 from letgo._session.job.oom_errors import read_oom
-from letgo._session.shield import describe_fault, is_the_programs
+from letgo._session.shield import describe_fault
 from letgo._session.steps import on_step
 from letgo._tracing.sources import with_sources
 

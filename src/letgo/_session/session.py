@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Generic, Protocol, TypeVar
 
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.process import collector_off
 from letgo._model.capture import Capture
 from letgo._session.hooks import Trigger
-from letgo._session.shield import is_the_programs
 
 
 class Records(Protocol):

@@ -1,11 +1,10 @@
 """Keeps letgo's own troubles from the program."""
 
-import contextlib
 import os
-import signal
 import sys
 import traceback
 
+from letgo._capture.handlers import suppress_own
 from letgo._capture.identity import this_process
 from letgo._render.terminal import printable
 
@@ -16,15 +15,8 @@ def say(*lines: str) -> None:
     rank = f"rank {process.rank}: " if process.world_size > 1 else ""
     text = f"letgo: {rank}" + "\n       ".join(map(printable, lines))
     if sys.__stderr__ is not None:
-        with contextlib.suppress(OSError):
+        with suppress_own(OSError):
             os.write(2, f"{text}\n".encode(errors="backslashreplace"))
-
-
-def is_the_programs(error: BaseException) -> bool:
-    """Whether it came from a signal handler, which Python may run in the middle of letgo's code."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def describe_fault(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.numpy import NumpyBackend
 from letgo._capture.backends.torch import TorchBackend
 from letgo._capture.draft import Draft
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.labels import loaded
 
 BACKENDS: list[type[Backend]] = [
@@ -43,5 +44,7 @@ def active_backends() -> list[Backend]:
             try:
                 _made[kind] = kind(sys.modules[kind.module])
             except Exception as error:
+                if is_the_programs(error):
+                    raise
                 _made[kind] = _Unusable(kind.module, error)
     return [_made[kind] for kind in BACKENDS if kind in _made]

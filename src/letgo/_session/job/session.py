@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 
 from letgo._capture.backends.torch_cuda import is_capturing_graph
+from letgo._capture.handlers import is_the_programs
 from letgo._model.logbook import Role
 from letgo._session.job.gaps import gap_for, warning_for
 from letgo._session.job.recorder import JobRecorder
 from letgo._session.job.settings import Settings
 from letgo._session.job.vitals import Vitals
 from letgo._session.session import Session
-from letgo._session.shield import is_the_programs, say
+from letgo._session.shield import say
 from letgo._session.worker import Work, Worker, with_main_held
 
 _MAX_FAULTS = 3  # after which it stops watching: a fault that recurs would cost a pause each time

@@ -3,9 +3,9 @@
 import gc
 
 from letgo._capture.backends.ledger.recording import native_totals
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.totals import Levels
 from letgo._session.meter import Meter
-from letgo._session.shield import is_the_programs
 
 
 class Sweeps:

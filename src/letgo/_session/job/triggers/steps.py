@@ -4,12 +4,12 @@ import _thread
 from collections.abc import Callable
 from functools import partial
 
+from letgo._capture.handlers import is_the_programs
 from letgo._model import _clock
 from letgo._model.logbook import AT_STEP, BY_TIME
 from letgo._session import marks
 from letgo._session.job.session import JobSession
 from letgo._session.job.triggers.series import SeriesWork
-from letgo._session.shield import is_the_programs
 
 # Steps have stalled after this many seconds without one, and this many times the longest recent step.
 _STALL_SECONDS, _STALL_STEPS = 5.0, 4
