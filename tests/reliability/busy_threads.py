@@ -13,9 +13,13 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.optim.sgd import sgd
 
 import letgo
+import letgo._api  # importing beside the threads would take as long as hundreds of captures
 
+# For the function behind torch.optim.SGD. The class imports the compiler, which nearly doubles the cost of a capture.
+SGD = {"lr": 0.01, "momentum": 0.5, "weight_decay": 0, "dampening": 0, "nesterov": False, "maximize": False}
 CLEARINGS = [
     lambda model: model.zero_grad(),
     lambda model: model.zero_grad(set_to_none=False),
@@ -42,14 +46,15 @@ def train(rows):
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh(), torch.nn.Linear(64, 64))
     for weight in model.parameters():
         torch.nn.init.constant_(weight, 0.01)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5)
+    weights, momenta = list(model.parameters()), [None] * 4
     for clear in CLEARINGS:
         with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor.detach()], lambda packed: packed[0]):
             hidden = model(torch.ones(rows, 64))
         hidden.register_hook(lambda gradient: gradient * 0.5)
         loss = Square.apply(torch.cat([hidden[:1], hidden.sin()])).mean()
         loss.backward()
-        optimizer.step()
+        with torch.no_grad():
+            sgd(weights, [weight.grad for weight in weights], momenta, **SGD)
         clear(model)
         loss.detach_()
     return loss.item()
