@@ -10,13 +10,16 @@ def oom_cause(shortage: Shortage) -> str:
     uses = {
         "leak": shortage.leaked,
         "garbage": shortage.garbage,
+        "held_past_use": shortage.past_use,
+        "needless_graph": shortage.needless,
         "fragmentation": shortage.idle,
         "other_process": 0 if shortage.capped else shortage.foreign,
     }
     whole = shortage.reserved + uses["other_process"]
     notable = {cause: size for cause, size in uses.items() if size > ORDINARY_SHARES[cause] * whole}
     if sum(notable.values()) < shortage.missing:
-        return "too_large"
+        # With no capture, only a request that even an empty job could not have made is known to be too large.
+        return "too_large" if shortage.examined or shortage.missing > shortage.allocated > 0 else "unknown"
     return max(notable, key=notable.__getitem__)
 
 

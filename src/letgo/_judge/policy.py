@@ -101,6 +101,10 @@ MAX_LATER_WORK_SHARE = 0.25  # of the launches during a rise, that follow it; wi
 # Running out of memory. Every job has some gaps and overhead: up to these shares they are not why it died.
 
 ORDINARY_SHARES = {"leak": 0.01, "garbage": 0.01, "fragmentation": 0.05, "other_process": 0.10}
+ORDINARY_SHARES |= {"held_past_use": 0.15, "needless_graph": 0.15}  # most loops keep their last batch and output
+MIN_PILE_SHARE = 0.25  # of the buffers, for piles that only the source shows to grow; results are kept on purpose
+MIN_PILE_ENTRIES = 2  # one is a result, and the second shows that the loop keeps them all
+MIN_CALLBACK_ENTRIES = INTERVALS + 1  # where no source shows the loop's call: as many as growth needs readings
 MIN_BLAMED_SHARE = 0.1  # of the leaked bytes or the garbage, for one holder to be named as a cause
 
 # Ranks. Data-parallel ranks hold the same to within a batch.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from letgo._model.excess import Changes, Excess
 from letgo._model.graph import Node
 from letgo._model.history import Frame
 from letgo._model.ledger import Pile
@@ -259,7 +260,9 @@ class FailedRequest(Fact):
     later_steps: int = 0
     number: int = 1  # of this failure
     count: int = 1  # of all failures
-    compared: bool = True  # growth could have been seen before it
+    excesses: tuple[Excess, ...] = ()
+    changes: Changes | None = None
+    has_source: bool = True  # the program's could be read, as it was when it ran
 
 
 @dataclass(frozen=True)

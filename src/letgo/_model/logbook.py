@@ -35,6 +35,17 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A frame at the moment of a failed request."""
+
+    file: str
+    line: int
+    function: str
+    address: int  # of the frame object
+    end: tuple[int, int] = (0, 0)  # the line and column at which the running expression ends
+
+
+@dataclass(frozen=True)
 class Refusal:
     """A request for memory that failed."""
 
@@ -48,6 +59,7 @@ class Refusal:
     stack: tuple[Culprit, ...] = ()
     step: int = 0  # steps finished
     count: int = 1  # so far
+    calls: tuple[Call, ...] = ()  # all that were under way, innermost first
 
 
 @dataclass(frozen=True)

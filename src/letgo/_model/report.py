@@ -56,7 +56,7 @@ class Finding:
     details: tuple[str, ...] = ()  # further sentences, each on its own line
     fix: str = ""
     ranks: tuple[int, ...] = (0,)
-    cause: str = ""  # of an oom: leak, garbage, fragmentation, other_process or too_large
+    cause: str = ""  # of an oom: see docs/verdicts.md
     holder: str = ""  # the summary without its amount: "kept by `history`"
     pattern: str = ""  # of the cut: "bound_method", "graph"
     cut_name: str = ""  # the variable, attribute or container at the cut

@@ -17,6 +17,9 @@ class Shortage:
     garbage: int = 0  # of allocated: waits for the collector
     foreign: int = 0  # in use on the device, and not by this allocator
     cap: int | None = None  # a per-process limit on reserved, where it is known
+    past_use: int = 0  # of allocated: never read again
+    needless: int = 0  # of allocated: saved for a backward pass that never comes
+    examined: bool = True  # it is known who held the allocated bytes
 
     @property
     def capped(self) -> bool:

@@ -4,28 +4,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from letgo._judge.evidence import doubts_about_steps, is_too_short
-from letgo._judge.oom import is_to_blame
 from letgo._judge.policy import Policy
 from letgo._judge.rules import is_leaking, is_worth_reporting, judge
 from letgo._model.capture import Capture
-from letgo._model.facts import FilledDevice, Forecast, Sampled
+from letgo._model.exhibits import Exhibits
+from letgo._model.facts import Forecast, Sampled
 from letgo._model.judgement import Judged
 from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME, Logbook, Refusal
 from letgo._model.observation import Observation
-from letgo._model.report import Limit, Report
+from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
 from letgo._observe.heap.account import account_of
 from letgo._observe.heap.captures import observe_changes
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.holders import largest_holders
+from letgo._observe.heap.timeline import timelines_of
 from letgo._observe.job.coverage import late_climbs
 from letgo._observe.job.forecast import steps_left
 from letgo._observe.job.holders import other_holders
-from letgo._observe.job.oom import as_when_raised, at_failure, observe_failure, shortage_of
+from letgo._observe.job.oom import as_when_raised, at_failure
 from letgo._observe.job.series import compared_logs, logbook_of, observe_mid_step, observe_series, series_in
 from letgo._observe.lines import Culprits
 from letgo._pipeline.analysis import Analysis, in_report_order, report_of
 from letgo._pipeline.captures import base_report
+from letgo._pipeline.oom import Blame
 from letgo._render.breakdowns import holder_breakdowns
 from letgo._render.limits import NO_STEPS, limits_for
 
@@ -54,6 +56,8 @@ class Examination:
         self._shown = failed or (walked[-1] if walked else self._latest)
         heap = Heaps([self._shown])
         self._reach = heap.reaches[0]
+        # Where the failure left no room for a capture, the one before it knew the holders.
+        self._last_heap = Heaps(walked[-1:]).reaches[0] if walked and not self._shown.graph.nodes else self._reach
         analysis = (analysis or examine_series(self._series)) if self._series else _examine_alone(heap)
         self._refusal = logbook_of(failed).refusal if failed else None
         if failed and self._refusal:
@@ -63,16 +67,21 @@ class Examination:
 
     @property
     def suspects(self) -> list[Suspect]:
-        return [each.seen.suspect for each in self._analysis.judged if each.is_error]
+        return [each.seen.suspect for each in self._analysis.judged if each.is_error and not _has_line(each.seen)]
 
     def report(self, culprits: Culprits) -> Report:
         analysis, process = self._analysis, self._latest.process
-        holders = list(largest_holders(self._reach, self._refusal.device if self._refusal else None))
+        # A pile's own line gives way only to one that was seen to add to it.
+        named = {seen.fingerprint for seen in analysis.observations if _has_line(seen)}
+        culprits = {name: lines for name, lines in culprits.items() if name not in named or _is_observed(lines)}
+        holders = list(largest_holders(self._last_heap, self._refusal.device if self._refusal else None))
         exhibits, observations = analysis.base.exhibits, list(analysis.observations)
         if self._shown.reason in (AT_STEP, BY_TIME):
             exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
-            observations += other_holders(holders, analysis.observations)
+            observations += other_holders(
+                holders, [*analysis.observations, *(self._blame.holders if self._refusal else ())]
+            )
         limits = dict.fromkeys((*self._limits(), *analysis.base.limits, *self._shown.limits, *self._latest.limits))
         steps = self._log.steps
         subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
@@ -81,7 +90,7 @@ class Examination:
         )
         judged = in_report_order(replace(analysis, base=base, observations=observations).with_lines(culprits))
         if self._refusal:
-            judged.insert(0, self._failure(self._refusal, [seen for seen, _ in judged]))
+            judged.insert(0, self._failure([seen for seen, _ in judged], holders))
         elif self._series:
             judged = _with_forecasts(judged, logbook_of(self._series[-1]))
         return report_of(base, judged, "step")
@@ -97,17 +106,16 @@ class Examination:
         if before and before[-1].reason == BY_TIME and self._log.steps:
             known = [*known, *examine_series(before).judged]
         leaks = _leaks_at(failed, before, [each.seen for each in known if is_leaking(each)])
-        self._shortage, self._compared = shortage_of(refusal, leaks, self._reach), len(before) > 1
-        blamed = [
-            seen.with_facts(FilledDevice()) for seen in leaks if is_to_blame(seen, self._shortage, refusal.device)
-        ]
-        by_name = {seen.fingerprint: seen for seen in (*analysis.observations, *blamed)}
-        return replace(analysis, observations=list(by_name.values()))
+        went_on = not self._log.fatal and (self._latest.reason == AT_EXIT or self._log.steps > refusal.step)
+        self._blame = Blame(failed, self._reach, earlier, leaks, went_on)
+        by_name = {seen.fingerprint: seen for seen in (*analysis.observations, *self._blame.blamed)}
+        # The chart goes on to the moment of the failure.
+        timelines = timelines_of(Heaps([*before, failed], from_start=True), "step") if failed.graph.nodes else ()
+        base = replace(analysis.base, exhibits=Exhibits(timelines)) if timelines else analysis.base
+        return replace(analysis, base=base, observations=list(by_name.values()))
 
-    def _failure(self, refusal: Refusal, reported: Sequence[Observation]) -> Judged:
-        blamed = [seen for seen in reported if is_to_blame(seen, self._shortage, refusal.device)]
-        ended = self._latest.reason == AT_EXIT
-        seen = observe_failure(refusal, self._shortage, blamed, self._log, ended, self._compared)
+    def _failure(self, reported: Sequence[Observation], holders: Sequence[Observation]) -> Judged:
+        seen = self._blame.failure(reported, holders, self._log)
         # No smaller than any other, so that it leads the report.
         seen = replace(seen, bytes_held=max(each.bytes_held for each in (seen, *reported)))
         return Judged(seen, judge(seen, self._analysis.policy))
@@ -120,6 +128,14 @@ class Examination:
             return [NO_STEPS]
         climbs = list(late_climbs(log, compared_logs(self._series)))
         return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, log, climbs))
+
+
+def _has_line(seen: Observation) -> bool:
+    return any(line.evidence == "inferred" for line in seen.culprits)
+
+
+def _is_observed(lines: Sequence[Culprit]) -> bool:
+    return any(line.evidence == "observed" for line in lines[:1])
 
 
 def _examine_alone(heap: Heaps) -> Analysis:

@@ -1,9 +1,11 @@
 """The program's source, as text and as code."""
 
+import os
 import re
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from types import CodeType
@@ -55,6 +57,14 @@ def with_source(culprit: Culprit) -> Culprit:
     lines = _lines(culprit.file)
     text = lines[culprit.line - 1].strip() if 0 < culprit.line <= len(lines) else ""
     return replace(culprit, source=culprit.source or (text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"))
+
+
+def source_as_run(file: str, began: float) -> str:
+    """Its text, unless it has been edited since the process began."""
+    with suppress(OSError, ValueError):
+        if 0 < began < os.stat(file).st_mtime:
+            return ""
+    return "\n".join(_lines(file))
 
 
 def _lines(file: str) -> list[str]:

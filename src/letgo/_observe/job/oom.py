@@ -7,10 +7,12 @@ from dataclasses import replace
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._model.capture import Capture
+from letgo._model.excess import Excess
 from letgo._model.facts import FailedRequest, Unattributed
-from letgo._model.logbook import Logbook, Refusal
+from letgo._model.logbook import Refusal
 from letgo._model.observation import Observation
-from letgo._model.report import fingerprint
+from letgo._model.places import library_of
+from letgo._model.report import Culprit, fingerprint
 from letgo._model.shortage import Shortage
 from letgo._observe.job.series import logbook_of
 
@@ -19,16 +21,19 @@ _LAST = ("last_exc", "last_value", "last_traceback")
 
 
 def as_when_raised(capture: Capture) -> Capture:
-    """For a capture taken at exit: make roots of the frames that the uncaught exception came through."""
-    if not logbook_of(capture).fatal:
+    """For a capture taken at exit: make roots of the frames that the failed request's exception came through."""
+    log = logbook_of(capture)
+    if not log.fatal:
         return capture
+    lines = {call.address: call.line for call in log.refusal.calls} if log.refusal else {}
     links, nodes = GraphIndex(capture.graph), list(capture.graph.nodes)
     kept = [e for e in links.edges if e.name in _LAST and nodes[links.owner(e.source)].label.name == "sys"]
     queue = list(dict.fromkeys(edge.target for edge in kept))
     seen = set(queue)
     for at in queue:
-        if nodes[at].label.role == nodes[at].label.type == "frame":
-            nodes[at] = nodes[at]._replace(label=nodes[at].label._replace(role="running"))
+        label, address = nodes[at].label, nodes[at].address
+        if label.role == label.type == "frame" and (address in lines or not lines):
+            nodes[at] = nodes[at]._replace(label=label._replace(role="running", line=lines.get(address, label.line)))
         further = {edge.target for edge in links.outgoing[at] if edge.via in ("field", "chain")} - seen
         further = {node for node in further if nodes[node].label.role in ("frame", "object")}
         queue += further
@@ -62,17 +67,26 @@ def shortage_of(refusal: Refusal, leaks: Sequence[Observation], reach: Reachabil
 
 
 def observe_failure(
-    refusal: Refusal, shortage: Shortage, blamed: Sequence[Observation], latest: Logbook, ended: bool, compared: bool
+    refusal: Refusal, request: FailedRequest, blamed: Sequence[Observation], excess: Excess | None
 ) -> Observation:
-    """`ended` says that the program reached its exit, and `compared` that growth could have been seen."""
-    later = latest.steps - refusal.step
-    handled = not latest.fatal and (ended or later > 0) and not blamed
-    failing = refusal.stack[0] if refusal.stack else None
-    place = (os.path.basename(failing.file), failing.function) if failing and not blamed else ()
+    """Its lines are those of the `blamed` leaks or of the `excess` that caused it, and then the request's own."""
+    lines = [line for seen in blamed[:_MAX_LEAK_LINES] for line in _first_with_caller(seen.culprits)]
+    lines += excess.culprits if excess else ()
+    by_place: dict[tuple[str, int], Culprit] = {}
+    for line in (*lines, *refusal.stack):
+        by_place.setdefault((line.file, line.line), line)
+    failing = (excess.culprits if excess else refusal.stack)[:1] if not blamed else ()
+    place = [part for line in failing for part in (os.path.basename(line.file), line.function)]
     return Observation(
         fingerprint("oom", *place, *sorted(seen.fingerprint for seen in blamed)),
         refusal.device,
-        shortage.allocated,
-        culprits=(*(line for seen in blamed[:_MAX_LEAK_LINES] for line in seen.culprits[:1]), *refusal.stack),
-        facts=(FailedRequest(shortage, handled, later, refusal.count, (latest.refusal or refusal).count, compared),),
+        request.shortage.allocated,
+        culprits=tuple(by_place.values()),
+        facts=(request,),
     )
+
+
+def _first_with_caller(lines: Sequence[Culprit]) -> list[Culprit]:
+    """A library's line comes with the user's."""
+    users = [line for line in lines[1:] if not library_of(line.file)] if lines and library_of(lines[0].file) else []
+    return [*lines[:1], *sorted(users, key=lambda line: line.evidence == "allocation")[:1]]

@@ -29,8 +29,7 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
         cause=judgement.cause,
     )
     if failure := seen.fact(facts.FailedRequest):
-        summary, details = oom.summary(failure.shortage, judgement.cause, seen.device), oom.details(failure, judgement)
-        finding = replace(finding, summary=summary, details=details, fix=oom.FIXES[judgement.cause])
+        finding = oom.with_words(finding, failure)
         if origin := seen.fact(facts.NativeOrigin):
             return programs.with_origin(finding, origin)
         reserve = seen.fact(facts.Reserve)

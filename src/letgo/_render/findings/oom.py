@@ -1,33 +1,81 @@
 """The words for a request that ran out of memory."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+from letgo._judge.policy import MIN_BLAMED_SHARE
+from letgo._model.excess import Changes, Excess
 from letgo._model.facts import FailedRequest
-from letgo._model.judgement import Judgement
+from letgo._model.places import short_path
+from letgo._model.report import Finding
 from letgo._model.shortage import Shortage
 from letgo._model.units import format_bytes
+from letgo._render.findings.holders import holder_phrase
+from letgo._render.findings.paths import diagram
 
 FIXES = {
     "leak": "Mend the leak.",
     "garbage": "Break the reference cycle. Until then, letgo.guard() collects before memory runs out.",
+    "held_past_use": "Let go of it before the work that fails.",
+    "needless_graph": "Run that call under `torch.no_grad()`.",
+    "unknown": "Run it again with a higher limit, or look at the holders of the last capture.",
     "fragmentation": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     "other_process": "See who in nvidia-smi, and stop or move that process.",
     "too_large": "Use a smaller batch or sequence, activation checkpointing, lower precision or sharding.",
 }
+_RELEASES = {
+    "dead": "Let go of {names} after the last use: `del`, or assign None.",
+    "replaced": "Set {names} to None before that line: the old value stays until the new one is complete.",
+    "handled": "Only set a flag in the `except` block, and try again after it has ended.",
+    "kept_error": "Keep the message in {names} and not the exception, or call `traceback.clear_frames(...)`.",
+}
 
 
-def summary(shortage: Shortage, cause: str, device: str) -> str:
-    reason = {
-        "leak": f"a leak holds {format_bytes(shortage.leaked)}",
-        "garbage": f"{format_bytes(shortage.garbage)} was waiting to be freed",
-        "fragmentation": f"{format_bytes(shortage.idle)} was reserved and free, but in pieces that could not serve it",
-        "other_process": f"{format_bytes(shortage.foreign)} of the device was in use outside this allocator",
-        "too_large": "the job needs more than there is",
-    }[cause]
+def with_words(finding: Finding, failure: FailedRequest) -> Finding:
+    cause = finding.cause
+    excess = next((each for each in failure.excesses if each.cause == cause), None)
+    summary = _summary(failure.shortage, cause, finding.device, excess)
+    finding = replace(finding, summary=summary, details=_details(failure, cause), fix=FIXES[cause])
+    if excess and excess.why:
+        finding = replace(finding, fix=_RELEASES[excess.why].format(names=_names(excess)))
+    if excess and excess.holder and (cut := excess.holder.cut):
+        finding = replace(finding, path=diagram(cut), bytes_freed_by_cut=excess.size)
+    return finding
+
+
+def _names(excess: Excess) -> str:
+    *others, last = [f"`{name}`" for name in excess.names] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _held(excess: Excess) -> str:
+    size, names = format_bytes(excess.size), _names(excess)
+    if excess.cause == "needless_graph":
+        return f"{size} was saved for a backward pass that never comes" + f", in the graph of {names}" * bool(names)
+    if excess.why in ("handled", "kept_error"):
+        return f"the traceback of {f'the error in {names}' if excess.why == 'kept_error' else 'a caught error'} held {size}"
+    return f"{names} held {size} that is never read again"
+
+
+def _summary(shortage: Shortage, cause: str, device: str, excess: Excess | None) -> str:
+    reason = (
+        _held(excess)
+        if excess
+        else {
+            "unknown": "letgo could not see what held the memory",
+            "leak": f"a leak holds {format_bytes(shortage.leaked)}",
+            "garbage": f"{format_bytes(shortage.garbage)} was waiting to be freed",
+            "fragmentation": f"{format_bytes(shortage.idle)} was reserved and free, but in pieces that could not serve it",
+            "other_process": f"{format_bytes(shortage.foreign)} of the device was in use outside this allocator",
+            "too_large": "the job needs more than there is",
+        }[cause]
+    )
     size = f" of {format_bytes(shortage.requested)}" if shortage.requested else ""
     return f"a request{size} failed on {device}: {reason}"
 
 
-def details(failure: FailedRequest, judgement: Judgement) -> tuple[str, ...]:
-    shortage, later, too_large = failure.shortage, failure.later_steps, judgement.cause == "too_large"
+def _details(failure: FailedRequest, cause: str) -> tuple[str, ...]:
+    shortage, later, too_large = failure.shortage, failure.later_steps, cause == "too_large"
     state = f"{format_bytes(shortage.allocated)} was allocated and {format_bytes(shortage.reserved)} reserved"
     free = "" if shortage.device_free is None else f"; the device had {format_bytes(shortage.device_free)} free"
     found = [f"At that moment {state}{free}."]
@@ -37,10 +85,28 @@ def details(failure: FailedRequest, judgement: Judgement) -> tuple[str, ...]:
         )
     if too_large and (wasted := shortage.leaked + shortage.garbage):
         found.append(f"Freeing the {format_bytes(wasted)} that leaks would not have changed that.")
+    for excess in failure.excesses:
+        if excess.cause != cause and excess.size >= MIN_BLAMED_SHARE * shortage.allocated:
+            line = excess.culprits[0]
+            found.append(f"Also, {_held(excess)} ({short_path(line.file)}:{line.line}).")
+    if too_large and failure.changes:
+        found += _changes(failure.changes)
     if failure.count > 1:
         found.append(f"{failure.count:,} requests failed in all; this was number {failure.number:,}.")
     if later > 0:
         found.append(f"The program went on for {later:,} more step{'s' * (later > 1)}.")
-    if too_large and not failure.compared:
-        found.append("It came too early for growth to be seen: check that the largest holders are meant to be so.")
+    if too_large and not failure.has_source:
+        found.append("The program's source is missing or has changed: check that the largest holders are needed.")
+    if not shortage.examined:
+        found.append("No capture could be taken then. Any holders that are listed are from the one before.")
     return tuple(found)
+
+
+def _changes(changes: Changes) -> Iterator[str]:
+    if changes.new_optimizer_state:
+        size = format_bytes(changes.new_optimizer_state)
+        yield f"The first step fitted because the optimizer's state, {size}, is made only at its end."
+    for larger in changes.inputs:
+        yield f"`{larger.name}` is {larger.now}; at step {changes.step:,} it was {larger.before}."
+    for gain in changes.gains:
+        yield f"Since step {changes.step:,}, {format_bytes(gain.size)} more is {holder_phrase(gain.holder)}."

@@ -1,22 +1,24 @@
 """Describes requests for memory that failed: from PyTorch's allocator, or from the exception that ended the program."""
 
 import sys
-import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from types import FrameType
+from itertools import islice
+from types import FrameType, TracebackType
 from typing import Any
 
 from letgo._capture.backends.torch_cuda import current_device, rejecting_devices, size_and_cap
 from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import read_counters
+from letgo._capture.redaction import redact_lines
 from letgo._capture.totals import total_of
 from letgo._model.history import Frame
-from letgo._model.logbook import Refusal
+from letgo._model.logbook import Call, Refusal
 from letgo._model.report import Culprit
 from letgo._model.stacks import allocation_culprits, is_plumbing
 from letgo._session.job.oom_errors import OomError, read_oom
 
 _MAX_CHAIN = 16
+_MAX_CALLS = 1000
 
 
 def allocator_refusal(torch: Any, index: int, size: int, limit: int, free: int, frame: FrameType | None) -> Refusal:
@@ -24,22 +26,26 @@ def allocator_refusal(torch: Any, index: int, size: int, limit: int, free: int, 
     device = f"cuda:{index}"
     allocated, reserved = _totals(device, "torch")
     total = int(torch.cuda.get_device_properties(index).total_memory)
-    stack = _lines(traceback.walk_stack(frame) if frame else ())
-    return Refusal(device, size, allocated, reserved, free, total, limit if 0 < limit < total else None, stack)
+    calls = _calls(_callers(frame))
+    cap = limit if 0 < limit < total else None
+    return Refusal(device, size, allocated, reserved, free, total, cap, _lines(calls), calls=calls)
 
 
-def fatal_refusal(levels: Mapping[str, int]) -> Refusal | None:
+def fatal_refusal(levels: Mapping[str, int], host_room: int) -> Refusal | None:
     """The failed request behind the exception that ended the program, if there is one."""
     for error in _chain(vars(sys).get("last_value")):
         if (said := read_oom(error)) and (device := _device_of(said, levels)):
             allocated, reserved = _totals(device)
-            stack = _lines(reversed(list(traceback.walk_tb(error.__traceback__))))
+            calls, requested = _calls(_raised_through(error.__traceback__)), said.requested or 0
+            stack = _lines(calls)
             if said.on_host:
-                return Refusal(device, said.requested or 0, allocated, allocated, stack=stack)
+                # Where the request would fit by now, unwinding has freed what stood in its way.
+                cap = allocated + host_room if host_room < requested else None
+                return Refusal(device, requested, allocated, allocated, cap=cap, stack=stack, calls=calls)
             total, cap = None, said.cap
             if said.library == "torch" and any(_totals(device, "torch")):
                 total, cap = size_and_cap(sys.modules["torch"], int(device.partition(":")[2]))
-            return Refusal(device, said.requested or 0, allocated, reserved, said.free, total, cap, stack)
+            return Refusal(device, requested, allocated, reserved, said.free, total, cap, stack, calls=calls)
     return None
 
 
@@ -73,7 +79,36 @@ def _totals(device: str, allocator: str = "") -> tuple[int, int]:
     return total.allocated, total.reserved
 
 
-def _lines(frames: Iterable[tuple[FrameType, int]]) -> tuple[Culprit, ...]:
-    """Frames are innermost first."""
-    stack = (Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_qualname) for frame, line in frames)
-    return allocation_culprits(tuple(f for f in stack if not f.file.startswith(OWN_FOLDER) and not is_plumbing(f.file)))
+def _callers(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
+    """Innermost first, each with the offset of its running instruction."""
+    while frame is not None:
+        yield frame, frame.f_lasti
+        frame = frame.f_back
+
+
+def _raised_through(entry: TracebackType | None) -> list[tuple[FrameType, int]]:
+    """As `_callers`. A traceback ends at the frame that caught it, and the frames have since run their handlers."""
+    frames = list(_callers(entry.tb_frame.f_back if entry else None))[::-1]
+    while entry is not None:
+        if not frames or frames[-1][0] is not entry.tb_frame:
+            frames.append((entry.tb_frame, entry.tb_lasti))
+        else:  # `raise error` adds its own line
+            frames[-1] = entry.tb_frame, entry.tb_lasti
+        entry = entry.tb_next
+    return frames[::-1]
+
+
+def _calls(frames: Iterable[tuple[FrameType, int]]) -> tuple[Call, ...]:
+    own = [pair for pair in islice(frames, _MAX_CALLS) if not pair[0].f_code.co_filename.startswith(OWN_FOLDER)]
+    names = redact_lines(
+        Culprit(frame.f_code.co_filename, 0, frame.f_code.co_qualname, "allocation") for frame, _ in own
+    )
+    calls = []
+    for (frame, offset), name in zip(own, names, strict=True):
+        line, last, _, column = next(islice(frame.f_code.co_positions(), max(0, offset // 2), None), (0, 0, 0, 0))
+        calls.append(Call(name.file, line or 0, name.function, id(frame), (last or 0, column or 0)))
+    return tuple(calls)
+
+
+def _lines(calls: Iterable[Call]) -> tuple[Culprit, ...]:
+    return allocation_culprits(tuple(Frame(c.file, c.line, c.function) for c in calls if not is_plumbing(c.file)))

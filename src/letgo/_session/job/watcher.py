@@ -7,11 +7,13 @@ from typing import Any
 
 from letgo._capture import _interrupts
 from letgo._capture.backends.torch_private import is_loader_worker, keep_from_compiler
+from letgo._capture.host import free_host_memory
 from letgo._capture.labels import loaded
 from letgo._model.logbook import AT_EXIT, AT_SIGTERM, Gap, Role
 from letgo._model.report import Limit
 from letgo._session.hooks import Listeners, Trigger, on_fork, on_import
 from letgo._session.job.gaps import uncaught_error
+from letgo._session.job.reserve import Reserve, soft_limits_lifted
 from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
 from letgo._session.job.sweeps import Sweeps
@@ -38,13 +40,14 @@ class JobWatcher:
         self._steps = StepTrigger(session, series, self._on_steps_resumed)
         self._clock = ClockTrigger(session, series, self._is_main)
         self._requests = RequestTrigger(session, settings.folder)
-        self._oom = OomTrigger(session)
+        self._oom, self._reserve = OomTrigger(session), Reserve()
         self._catches_sigterm = self._is_stopped = self._holds_for_fork = False
 
     def start(self, from_first_step: bool = False) -> None:
         """With `from_first_step`, a process that never steps gets no thread and leaves no record."""
         self.session.start(
             [
+                self._reserve,
                 on_step(self._steps.on_step),
                 on_import("torch", self._on_torch),
                 on_worker_failure(self._on_worker_failure),
@@ -127,10 +130,13 @@ class JobWatcher:
 
     def _record_exit(self, limits: tuple[Limit, ...]) -> None:
         vitals = self.session.vitals
-        vitals.is_ending, vitals.uncaught_error = True, uncaught_error()
-        self._oom.capture_fatal()
-        self.session.recorder.closing_limits = limits
-        self.session.capture(AT_EXIT)
+        released = self._reserve.release()
+        host_room = max(0, free_host_memory() - released)
+        with soft_limits_lifted():
+            vitals.is_ending, vitals.uncaught_error = True, uncaught_error()
+            self._oom.capture_fatal(host_room)
+            self.session.recorder.closing_limits = limits
+            self.session.capture(AT_EXIT)
 
     def _is_of_note(self) -> bool:
         if self._is_main or self.session.recorder.store or self.session.recorder.gaps:

@@ -3,13 +3,14 @@
 import functools
 import math
 import sys
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
 from letgo._capture.backends.torch_cuda import is_capturing_graph, observe_cuda_ooms
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.labels import loaded
-from letgo._model.logbook import AT_OOM
+from letgo._model.logbook import AT_OOM, Refusal
 from letgo._session.budget import TimeBudget
 from letgo._session.hooks import Listeners, Trigger
 from letgo._session.job.refusals import allocator_refusal, fatal_refusal
@@ -27,13 +28,13 @@ class OomTrigger:
     def observing(self, torch: Any) -> Trigger:
         return _allocator_listeners(torch).adding(self._on_failure)
 
-    def capture_fatal(self) -> None:
+    def capture_fatal(self, host_room: int) -> None:
         """At exit, where an uncaught exception still holds the frames that it came through."""
         vitals, steps = self._session.vitals, self._session.steps
         vitals.meter.refresh()
-        if fatal := fatal_refusal(vitals.meter.read(forced=True)):
+        if fatal := fatal_refusal(vitals.meter.read(forced=True), host_room):
             vitals.died_of_oom = True
-            if not vitals.oom or (vitals.oom.device, vitals.oom.step) != (fatal.device, steps):
+            if not vitals.oom or not _is_same(vitals.oom, replace(fatal, step=steps)):
                 vitals.note_oom(fatal, steps)
             self._capture()
 
@@ -56,6 +57,13 @@ class OomTrigger:
         if oom and oom.count != self._captured:
             self._session.capture(AT_OOM)
             self._captured = oom.count
+
+
+def _is_same(announced: Refusal, fatal: Refusal) -> bool:
+    """A wrapper may raise the error again from its own frame, but an earlier failure was on another line."""
+    lines = {(call.file, call.line) for call in announced.calls}
+    shared = not lines or not fatal.stack or any((line.file, line.line) in lines for line in fatal.stack)
+    return (announced.device, announced.step) == (fatal.device, fatal.step) and shared
 
 
 @functools.cache

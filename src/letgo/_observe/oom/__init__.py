@@ -1,0 +1,1 @@
+"""What filled the memory at a failed request, from that one capture and the source of the calls under way."""

@@ -1,0 +1,123 @@
+"""Shares out the memory at a job's failed request among leaks, piles, garbage and what was held without need."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from letgo._graph.reachability import Reachability
+from letgo._judge.oom import is_to_blame, oom_cause
+from letgo._model.capture import Capture
+from letgo._model.excess import Changes, Excess
+from letgo._model.facts import FailedRequest, FilledDevice
+from letgo._model.logbook import AT_STEP, Logbook, Refusal
+from letgo._model.observation import Observation
+from letgo._observe.heap.account import account_of
+from letgo._observe.job.oom import observe_failure, shortage_of
+from letgo._observe.job.series import logbook_of
+from letgo._observe.oom.changes import changes_since
+from letgo._observe.oom.graphs import find_needless_graph
+from letgo._observe.oom.past_use import find_held_past_use
+from letgo._observe.oom.piles import Pile, find_piles
+from letgo._observe.oom.scene import Scene
+from letgo._tracing.sources import source_as_run
+
+
+class Blame:
+    """`leaks` are those that a series of captures showed. `went_on` says that the program got over the failure."""
+
+    def __init__(
+        self, failed: Capture, reach: Reachability, earlier: Sequence[Capture], leaks: list[Observation], went_on: bool
+    ) -> None:
+        log = logbook_of(failed)
+        assert log.refusal
+        self._reach, self._earlier, self._went_on = reach, earlier, went_on
+        account = account_of(failed, reach).get(log.refusal.device) if failed.graph.nodes else None
+        self._refusal = refusal = (
+            _with_totals(log.refusal, account.allocated, account.reserved) if account else log.refusal
+        )
+        scene = Scene(reach, refusal, lambda file: source_as_run(file, log.began))
+        piles = [] if went_on else find_piles(scene, earlier)
+        bare = shortage_of(refusal, (), reach)
+        self._excesses = _excesses(scene, {at for pile in piles for at in pile.buffers}, bare.missing + bare.requested)
+        leaks = _with_piles([seen for seen in leaks if not self._is_dead(seen)], piles, scene)
+        sizes = {excess.cause: excess.size for excess in self._excesses}
+        self._shortage = replace(
+            shortage_of(refusal, leaks, reach),
+            past_use=sizes.get("held_past_use", 0),
+            needless=sizes.get("needless_graph", 0),
+            examined=bool(failed.graph.nodes),
+        )
+        self._has_source = all(frame.scope for frame in scene.stack if frame.call.function == "<module>")
+        self.blamed = [seen.with_facts(FilledDevice()) for seen in leaks if self._is_to_blame(seen)]
+
+    @property
+    def excess(self) -> Excess | None:
+        """The one that is the cause."""
+        return next((each for each in self._excesses if each.cause == oom_cause(self._shortage)), None)
+
+    @property
+    def holders(self) -> list[Observation]:
+        """Those that the failure's own finding shows."""
+        return [self.excess.holder] if self.excess and self.excess.holder else []
+
+    def failure(self, reported: Sequence[Observation], holders: Sequence[Observation], latest: Logbook) -> Observation:
+        refusal, blamed = self._refusal, list(filter(self._is_to_blame, reported))
+        request = FailedRequest(
+            self._shortage,
+            handled=self._went_on and not blamed,
+            later_steps=latest.steps - refusal.step,
+            number=refusal.count,
+            count=(latest.refusal or refusal).count,
+            excesses=tuple(self._excesses),
+            changes=self._changes(holders),
+            has_source=self._has_source,
+        )
+        return observe_failure(refusal, request, blamed, self.excess)
+
+    def _is_to_blame(self, seen: Observation) -> bool:
+        return is_to_blame(seen, self._shortage, self._refusal.device)
+
+    def _is_dead(self, leak: Observation) -> bool:
+        """What nothing reads again has stopped growing, as a checkpoint has once it is loaded."""
+        names = {name for excess in self._excesses if excess.why == "dead" for name in excess.names}
+        return bool(leak.cut and leak.cut.path) and leak.suspect.path[0].name in names
+
+    def _changes(self, holders: Sequence[Observation]) -> Changes | None:
+        steps = [capture for capture in self._earlier if capture.reason == AT_STEP and capture.graph.nodes]
+        if not (steps and holders and self._shortage.examined):
+            return None
+        return changes_since(steps[-1], self._reach, holders, self._refusal.step)
+
+
+def _with_totals(refusal: Refusal, allocated: int, reserved: int) -> Refusal:
+    """The account's totals in place of the allocator's, which on the host include the interpreter's own memory."""
+    cap = None if refusal.cap is None else refusal.cap + reserved - refusal.reserved
+    return replace(refusal, allocated=allocated, reserved=reserved, cap=cap)
+
+
+def _excesses(scene: Scene, claimed: set[int], wanted: int) -> list[Excess]:
+    """A graph in a dead variable is of both kinds, and goes to the one that explains more."""
+    stale, graph = find_held_past_use(scene, claimed, wanted), find_needless_graph(scene, claimed)
+    if stale and graph and stale[1] & graph[1]:
+        if graph[0].size > stale[0].size:
+            stale = find_held_past_use(scene, claimed | graph[1], wanted)
+        else:
+            graph = find_needless_graph(scene, claimed | stale[1])
+    return [found[0] for found in (stale, graph) if found]
+
+
+def _with_piles(leaks: Sequence[Observation], piles: Sequence[Pile], scene: Scene) -> list[Observation]:
+    """A pile that the series showed too takes its name and its rate from there."""
+    rest, found = list(leaks), []
+    for seen, buffers in piles:
+        addresses = {scene.nodes[at].address for at in buffers}
+        same = [one for one in rest if one.fingerprint == seen.fingerprint or _ends_in(one, addresses)]
+        rest = [one for one in rest if one not in same]
+        if same:
+            seen = replace(seen, fingerprint=same[0].fingerprint, series=same[0].series, trend=same[0].trend)
+        found.append(seen)
+    return [*rest, *found]
+
+
+def _ends_in(leak: Observation, addresses: set[int]) -> bool:
+    path = leak.cut.path if leak.cut and leak.holder != "cycle" else ()
+    return bool(path) and path[-1].target.address in addresses
