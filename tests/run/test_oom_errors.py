@@ -17,7 +17,7 @@ LEVELS = {"cpu": 9 * GIB, "cuda:0": GIB, "cuda:1": MIB, "cuda:2": 2 * GIB}
 def refusal_of(monkeypatch):
     def read(error, levels=LEVELS):
         monkeypatch.setattr(sys, "last_value", error, raising=False)
-        return fatal_refusal(levels)
+        return fatal_refusal(levels, 0)
 
     return read
 
@@ -105,7 +105,7 @@ import sys
 from letgo._session.job.refusals import fatal_refusal
 def show(error):
     sys.last_value = error
-    refusal = fatal_refusal({levels})
+    refusal = fatal_refusal({levels}, 0)
     print(refusal and f"{{refusal.device}},{{refusal.requested}}")
 def attempt(function):
     try:
@@ -190,7 +190,7 @@ print(torch._C._cuda_hasPrimaryContext(0))
 kept = torch.ones(8, device="cuda")
 torch.cuda.set_per_process_memory_fraction(0.5)
 show(torch.OutOfMemoryError({REJECTED!r}))
-refusal = fatal_refusal({{}})
+refusal = fatal_refusal({{}}, 0)
 print(round(refusal.total / refusal.cap))
 """
     assert in_child(source, {}) == ["cuda:0,0", "False", f"cuda:0,{GIB}", "2"]

@@ -5,6 +5,10 @@ import sys
 import pytest
 from jobs import Job
 
+from letgo._formats.capture_file import read_capture
+from letgo._model.units import format_bytes
+from letgo._session.job.conclusion import conclude
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
 PRELUDE = """
@@ -76,10 +80,9 @@ def test_another_exception_is_no_oom(tmp_path):
     assert (done.status, done.report["verdict"]) == (1, "inconclusive") and not done.errors
 
 
-def test_a_report_says_when_there_was_no_memory_for_the_capture(tmp_path):
-    source = """
+FILLING = """
 def main():
-    history = [np.empty(1, np.uint8) for _ in range(100_000)]
+    history = [{entry} for _ in range({count})]
     for size in 256, 8:
         try:
             while True:
@@ -88,7 +91,40 @@ def main():
             pass
     history.pop()
     block(100)
+    return history
 main()
 """
-    done = Job(tmp_path, PRELUDE + source).run()
-    assert done.status == 1 and done.oom and "capture_failed" in done.limits
+
+
+def test_the_reserve_leaves_room_for_the_capture(tmp_path):
+    done = Job(tmp_path, PRELUDE + FILLING.format(entry="np.empty(1, np.uint8)", count=100_000)).run()
+    assert done.status == 1 and "capture_failed" not in done.limits
+    assert any("`history`" in finding["summary"] for finding in done.report["findings"])
+
+
+def test_with_no_capture_the_cause_is_unknown_and_the_holders_are_the_earlier_ones(tmp_path):
+    source = "weights = block(200)\nfor _ in range(6):\n    letgo.step()\n" + FILLING.format(
+        entry="[]", count=4_000_000
+    )
+    done = Job(tmp_path, PRELUDE + "gc.disable()\n" + source).run()
+    assert done.status == 1 and "capture_failed" in done.limits and done.oom["cause"] == "unknown"
+    assert "`weights`" in done.report["findings"][1]["summary"]
+
+
+def test_the_report_has_one_total_and_charts_it(tmp_path):
+    source = """
+weights = block(300)
+for _ in range(25):
+    letgo.step()
+def main():
+    results = []
+    while True:
+        results.append(block(128))
+main()
+"""
+    job = Job(tmp_path, PRELUDE + source)
+    done = job.run()
+    allocated = done.report["account"]["cpu"]["allocated"]
+    assert allocated > 2 << 30 and f"{format_bytes(allocated)} was allocated" in done.oom["details"][0]
+    (timeline,) = conclude([read_capture(path) for path in job.files("exit")]).exhibits.timelines
+    assert sum(band.sizes[-1] for band in timeline.series) == allocated

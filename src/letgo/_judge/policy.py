@@ -104,6 +104,7 @@ ORDINARY_SHARES = {"leak": 0.01, "garbage": 0.01, "fragmentation": 0.05, "other_
 ORDINARY_SHARES |= {"held_past_use": 0.15, "needless_graph": 0.15}  # most loops keep their last batch and output
 MIN_PILE_SHARE = 0.25  # of the buffers, for piles that only the source shows to grow; results are kept on purpose
 MIN_PILE_ENTRIES = 2  # one is a result, and the second shows that the loop keeps them all
+MIN_UNWOUND_RATIO = 4  # of a comprehension's results to the request; one expression's operands come to less
 MIN_CALLBACK_ENTRIES = INTERVALS + 1  # where no source shows the loop's call: as many as growth needs readings
 MIN_BLAMED_SHARE = 0.1  # of the leaked bytes or the garbage, for one holder to be named as a cause
 

@@ -60,6 +60,7 @@ class Refusal:
     step: int = 0  # steps finished
     count: int = 1  # so far
     calls: tuple[Call, ...] = ()  # all that were under way, innermost first
+    unwound: int = 0  # about this much was freed between the request and the capture, with Python's stack
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from letgo._observe.heap.account import account_of
 from letgo._observe.job.oom import observe_failure, shortage_of
 from letgo._observe.job.series import logbook_of
 from letgo._observe.oom.changes import changes_since
+from letgo._observe.oom.comprehensions import find_comprehension_pile
 from letgo._observe.oom.graphs import find_needless_graph
 from letgo._observe.oom.past_use import find_held_past_use
 from letgo._observe.oom.piles import Pile, find_piles
@@ -35,7 +36,7 @@ class Blame:
             _with_totals(log.refusal, account.allocated, account.reserved) if account else log.refusal
         )
         scene = Scene(reach, refusal, lambda file: source_as_run(file, log.began))
-        piles = [] if went_on else find_piles(scene, earlier)
+        piles = [] if went_on else find_piles(scene, earlier) or list(filter(None, [find_comprehension_pile(scene)]))
         bare = shortage_of(refusal, (), reach)
         self._excesses = _excesses(scene, {at for pile in piles for at in pile.buffers}, bare.missing + bare.requested)
         leaks = _with_piles([seen for seen in leaks if not self._is_dead(seen)], piles, scene)

@@ -46,9 +46,13 @@ def additions_in(scope: ast.AST, variable: Variable) -> Iterator[Addition]:
                 yield Addition(statement, "entry")
 
 
+def is_joining(node: ast.AST) -> bool:
+    return bool(_JOINING.search(called(node)))
+
+
 def joins(node: ast.AST, variable: Variable) -> bool:
     """Whether it concatenates or stacks the variable."""
-    return any(_JOINING.search(called(inner)) and variable.is_in(inner) for inner in ast.walk(node))
+    return any(is_joining(inner) and variable.is_in(inner) for inner in ast.walk(node))
 
 
 def is_consumed(scope: ast.AST, variable: Variable) -> bool:

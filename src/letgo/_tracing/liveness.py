@@ -73,6 +73,28 @@ class Scope:
         step = self.step_at(line)
         return step is None or step in self._live_before(name)
 
+    def readers_of(self, name: str, line: int, through: Iterable[str] = ()) -> list[Step]:
+        """The steps from this line on that may read its present value: by name, by `locals()`, or `through` these."""
+        queue, names = [self._by_line[line]], {name, *through, *_REFLECTIVE}
+        for step in queue:
+            onward = (*step.handlers, *(() if name in step.binds else step.following))
+            queue += [other for other in dict.fromkeys(onward) if other not in queue]
+        return [step for step in queue if step.reads & names]
+
+    def bindings(self, name: str, line: int) -> list[ast.stmt]:
+        """The statements that may have given it the value that it has in this line, unless that is a constant."""
+        queue, seen = list(filter(None, [self.step_at(line)])), set[Step]()
+        for step in queue:
+            earlier = [other for other in (*self._preceding[step], *self._guarded[step]) if other not in seen]
+            seen.update(earlier)
+            queue += [other for other in earlier if name not in other.binds]
+        found = (step.statement for step in seen if name in step.binds and not _empties(step.statement))
+        return sorted(found, key=lambda statement: statement.lineno)
+
+    def captors(self, name: str) -> list[ast.stmt]:
+        """The statements of its body that define code which may read the variable later."""
+        return [statement for statement, names in self._captures.items() if name in names or names & _REFLECTIVE]
+
     def reads_part_later(self, name: str, part: str, line: int) -> bool:
         """Whether a later statement that reads it has this attribute or key in it."""
         step = self.step_at(line)
@@ -169,14 +191,19 @@ class Scope:
 
     @cached_property
     def _captured(self) -> set[str]:
-        names = set()
+        return set().union(*self._captures.values())
+
+    @cached_property
+    def _captures(self) -> dict[ast.stmt, set[str]]:
+        found: dict[ast.stmt, set[str]] = defaultdict(set)
         consumed = {id(node.args[0]) for node in ast.walk(self.node) if isinstance(node, ast.Call) and _consumes(node)}
-        for node in (inner for statement in self.node.body for inner in ast.walk(statement)):
-            if isinstance(node, ast.Global | ast.Nonlocal):
-                names.update(node.names)
-            elif isinstance(node, _DEFERRED) and id(node) not in consumed:
-                names |= _free_names(node)
-        return names
+        for statement in self.node.body:
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Global | ast.Nonlocal):
+                    found[statement].update(node.names)
+                elif isinstance(node, _DEFERRED) and id(node) not in consumed:
+                    found[statement] |= _free_names(node)
+        return found
 
     def _block(self, block: Sequence[ast.stmt], after: Sequence[Step], exits: _Exits) -> list[Step]:
         """Links its steps, and returns those at which it can begin."""

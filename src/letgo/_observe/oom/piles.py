@@ -126,21 +126,18 @@ class _Search:
             return tuple(culprits)
         way = self._ways.get(culprits[0], set())
         root = seen.cut.path[0].name if seen.cut and seen.cut.path else ""
-        calls = [
-            (frame, node)
-            for frame in users
-            for block in ([frame.loops[0]] if frame.loops else [frame.scope.node] if frame.scope else [])
-            for statement in syntax.statements_in(block)
-            for part in syntax.header(statement)
-            for node in ast.walk(part)
-            if isinstance(node, ast.Call) and syntax.name_of(syntax.base_of(node)) == root
-        ]
-        calls.sort(key=lambda pair: syntax.called(pair[1]) not in way)
-        on_stack = any(frame.call.file == culprits[0].file for frame in self._scene.stack)
-        frame, line = (calls[0][0], calls[0][1].lineno) if calls and not on_stack else (users[0], users[0].call.line)
-        if calls and syntax.called(calls[0][1]) in way:
-            frame, line = calls[0][0], calls[0][1].lineno
-        return *culprits, frame.culprit(line, caller=True)
+        ranked = []
+        for frame in users:
+            statements = syntax.statements_in(frame.scope.node) if frame.scope else ()
+            for call in (node for one in statements for part in syntax.header(one) for node in ast.walk(part)):
+                if isinstance(call, ast.Call) and syntax.name_of(syntax.base_of(call)) == root:
+                    repeats = any(syntax.spans(loop, call.lineno) for loop in frame.loops)
+                    if (leads := syntax.called(call) in way) or repeats:
+                        ranked.append(((not leads, not repeats), frame, call.lineno))
+        if ranked and not any(one.call.function == culprits[0].function for one in self._scene.stack):
+            _, frame, line = min(ranked, key=lambda each: each[0])
+            return *culprits, frame.culprit(line, caller=True)
+        return *culprits, users[0].culprit(users[0].call.line, caller=True)
 
     # The heap.
 

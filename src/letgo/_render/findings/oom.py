@@ -52,24 +52,23 @@ def _held(excess: Excess) -> str:
     size, names = format_bytes(excess.size), _names(excess)
     if excess.cause == "needless_graph":
         return f"{size} was saved for a backward pass that never comes" + f", in the graph of {names}" * bool(names)
-    if excess.why in ("handled", "kept_error"):
-        return f"the traceback of {f'the error in {names}' if excess.why == 'kept_error' else 'a caught error'} held {size}"
+    if excess.why == "handled":
+        return f"the traceback of a caught error held {size}"
+    if excess.why == "kept_error":
+        return f"the traceback of the error in {names} held {size}"
     return f"{names} held {size} that is never read again"
 
 
 def _summary(shortage: Shortage, cause: str, device: str, excess: Excess | None) -> str:
-    reason = (
-        _held(excess)
-        if excess
-        else {
-            "unknown": "letgo could not see what held the memory",
-            "leak": f"a leak holds {format_bytes(shortage.leaked)}",
-            "garbage": f"{format_bytes(shortage.garbage)} was waiting to be freed",
-            "fragmentation": f"{format_bytes(shortage.idle)} was reserved and free, but in pieces that could not serve it",
-            "other_process": f"{format_bytes(shortage.foreign)} of the device was in use outside this allocator",
-            "too_large": "the job needs more than there is",
-        }[cause]
-    )
+    reasons = {
+        "leak": f"a leak holds {format_bytes(shortage.leaked)}",
+        "garbage": f"{format_bytes(shortage.garbage)} was waiting to be freed",
+        "fragmentation": f"{format_bytes(shortage.idle)} was reserved and free, but in pieces that could not serve it",
+        "other_process": f"{format_bytes(shortage.foreign)} of the device was in use outside this allocator",
+        "too_large": "the job needs more than there is",
+        "unknown": "letgo could not see what held the memory",
+    }
+    reason = _held(excess) if excess else reasons[cause]
     size = f" of {format_bytes(shortage.requested)}" if shortage.requested else ""
     return f"a request{size} failed on {device}: {reason}"
 
@@ -79,6 +78,8 @@ def _details(failure: FailedRequest, cause: str) -> tuple[str, ...]:
     state = f"{format_bytes(shortage.allocated)} was allocated and {format_bytes(shortage.reserved)} reserved"
     free = "" if shortage.device_free is None else f"; the device had {format_bytes(shortage.device_free)} free"
     found = [f"At that moment {state}{free}."]
+    if cause == "leak" and shortage.leaked > shortage.allocated:
+        found.append("That leaves out what no tensor owns, and what Python freed as the exception went up the stack.")
     if shortage.capped:
         found.append(
             "The device had room, so the limit was most likely a per-process cap (set_per_process_memory_fraction)."

@@ -41,7 +41,10 @@ def fatal_refusal(levels: Mapping[str, int], host_room: int) -> Refusal | None:
             if said.on_host:
                 # Where the request would fit by now, unwinding has freed what stood in its way.
                 cap = allocated + host_room if host_room < requested else None
-                return Refusal(device, requested, allocated, allocated, cap=cap, stack=stack, calls=calls)
+                unwound = max(0, host_room + reserved - allocated - requested) if requested else 0
+                return Refusal(
+                    device, requested, allocated, allocated, None, None, cap, stack, calls=calls, unwound=unwound
+                )
             total, cap = None, said.cap
             if said.library == "torch" and any(_totals(device, "torch")):
                 total, cap = size_and_cap(sys.modules["torch"], int(device.partition(":")[2]))
