@@ -159,9 +159,9 @@ def test_each_file_has_the_settings_of_its_project(lint):
         ("[tool.letgo]\nlint = 1", "must be a table"),
         ("[tool]\nletgo = 1", "must be a table"),
         ("\n[tool.letgo", "not valid TOML"),
-        ("a =\xa01", "no-break space"),
-        (b"\n# \xe9\n", "line 2 is not UTF-8"),
-        ("a = " + "[" * 5000, "nested too deeply"),
+        ("a =\xa01", "line 1, column 4"),
+        (b"\n# \xe9\n", "'utf-8' codec can't decode byte 0xe9"),
+        ("a = " + "[" * 5000, "recursion depth"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -7,12 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from letgo._formats.atomic import write_atomically
-from letgo._formats.settings import encoding_of
 from letgo._model.errors import InputError
 from letgo._model.units import parse_bytes
 from letgo._render.terminal import printable
 
 MAX_BYTES = 4 << 20
+# PowerShell redirects to UTF-16. UTF-32's marks come first, since the little-endian one begins with UTF-16's.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
 _HEADING = "# Known leaks, which fail no test. Delete a line once its leak is fixed."
 _ENTRY = re.compile(r"""["']?(\d+:[0-9a-f]{16})["']?(?=$|[\s#,;])""", re.IGNORECASE)
 _FINGERPRINT = re.compile(r"\b\d+:[0-9a-f]{16}\b", re.IGNORECASE)
@@ -98,7 +104,7 @@ def _read(file: Path) -> bytes:
 
 def _decode(file: Path, data: bytes) -> str:
     """Fingerprints are ASCII, so a remark in some other encoding does no harm."""
-    text = data.decode(encoding_of(data), "replace").removesuffix("\x1a")
+    text = data.decode(_encoding_of(data), "replace").removesuffix("\x1a")
     if "\0" in text:
         raise InputError(f"the baseline {file} is not text, or is UTF-16 with no byte order mark; save it as UTF-8")
     return text
@@ -106,5 +112,9 @@ def _decode(file: Path, data: bytes) -> str:
 
 def _bare_encoding(data: bytes) -> str:
     """The file's encoding, in the form that writes no mark."""
-    name = encoding_of(data).removesuffix("-sig")
+    name = _encoding_of(data).removesuffix("-sig")
     return name if name == "utf-8" else f"{name}-{'le' if data.startswith(codecs.BOM_UTF16_LE) else 'be'}"
+
+
+def _encoding_of(data: bytes) -> str:
+    return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")

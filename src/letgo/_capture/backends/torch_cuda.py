@@ -80,5 +80,7 @@ def current_device(torch: Any) -> int | None:
 def size_and_cap(torch: Any, device: int) -> tuple[int, int | None]:
     """The bytes of a device that is in use, and the share of them that this process is held to."""
     total = int(torch.cuda.get_device_properties(device).total_memory)
-    fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda device: 1.0)(device)
+    if not hasattr(torch._C, "_cuda_getMemoryFraction"):  # before torch 2.6, only an OOM's own message tells the cap
+        return total, None
+    fraction = torch._C._cuda_getMemoryFraction(device)
     return total, int(total * fraction) if 0 < fraction < 1 else None
