@@ -18,7 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FILE",
         action="append",
         default=[],
-        help="write the report here: .json, .html or text",
+        help="write the report here: .json, .html, .sarif or text",
     )
     parser.addini("letgo_baseline", "a file of known leaks, which fail nothing; relative to this one")
 

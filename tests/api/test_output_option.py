@@ -49,7 +49,7 @@ def test_the_suffix_chooses_the_format_unless_one_is_given(words, start, tmp_pat
     assert (tmp_path / words[words.index("--output") + 1]).read_text().lower().startswith(start)
 
 
-@pytest.mark.parametrize("words", ["lint work.py --output r.html", "report work.py --output r.sarif"])
+@pytest.mark.parametrize("words", ["lint work.py --output r.html", "bisect work.py:f --git A..B --output r.sarif"])
 def test_a_suffix_whose_format_the_command_lacks_is_refused(words, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "work.py").write_text(SOURCE)

@@ -14,9 +14,10 @@ from letgo._render.formats import format_of, render
 from letgo._render.terminal import wants_colour
 
 STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_REPORT_FORMATS = "text", "json", "html", "sarif"
 
 
-def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "html")) -> None:
+def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str] = _REPORT_FORMATS) -> None:
     parser.add_argument("--format", choices=formats, help="default: what the suffix of --output says, or text")
     parser.add_argument("--output", metavar="FILE", type=_writable, help="write the result here")
     parser.set_defaults(formats=formats)

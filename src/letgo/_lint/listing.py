@@ -1,15 +1,12 @@
 """Diagnostics as text, JSON and SARIF."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from letgo._lint.diagnostics import UNREADABLE, Diagnostic
 from letgo._lint.rules import RULES
-from letgo._model.version import __version__
 from letgo._render.json import FORMAT
+from letgo._render.sarif import sarif_log, sarif_result
 from letgo._render.terminal import paint
 
 
@@ -49,28 +46,10 @@ def as_json(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
 def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     described = [(UNREADABLE, "unreadable-file", "A file could not be read, parsed or written")]
     described += [(rule.code, rule.name, rule.summary) for rule in RULES]
-    driver = {
-        "name": "letgo",
-        "version": __version__,
-        "rules": [{"id": code, "name": name, "shortDescription": {"text": text}} for code, name, text in described],
-    }
-    return {"version": "2.1.0", "runs": [{"tool": {"driver": driver}, "results": list(map(_result, diagnostics))}]}
+    return sarif_log(described, map(_result, diagnostics))
 
 
 def _result(found: Diagnostic) -> dict[str, Any]:
     text = f"cell {found.cell}, line {found.line}: {found.message}" if found.cell else found.message
-    place = {"artifactLocation": {"uri": _uri(found.file)}, "region": {"startLine": found.file_line}}
-    return {
-        "ruleId": found.rule,
-        "level": "error" if found.rule == UNREADABLE else "warning",
-        "message": {"text": text},
-        "locations": [{"physicalLocation": place}],
-    }
-
-
-def _uri(file: str) -> str:
-    """Relative where it can be, since code scanning services match paths against the checkout."""
-    path = Path(os.path.abspath(file))
-    if path.is_relative_to(Path.cwd()):
-        return quote(os.fsencode(path.relative_to(Path.cwd()).as_posix()))
-    return path.as_uri()
+    level = "error" if found.rule == UNREADABLE else "warning"
+    return sarif_result(found.rule, level, text, found.file, found.file_line)

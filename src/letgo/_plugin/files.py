@@ -19,8 +19,6 @@ def report_files(config: pytest.Config, baseline: Path | None) -> list[Path]:
     for file in files:
         if file.is_dir():
             raise InputError(f"--letgo-report needs a file, and {file} is a folder")
-        if format_of(file.name) == "sarif":
-            raise InputError(f"--letgo-report writes text, .json or .html, and {file.name} asks for sarif")
         # `--letgo-report tests/test_a.py`, with the name forgotten, must not cost a test file.
         if file.suffix == ".py" or (baseline and os.path.realpath(file) == os.path.realpath(baseline)):
             raise InputError(f"--letgo-report would overwrite {file}, which is an input")

@@ -16,6 +16,10 @@ def format_of(file: str) -> str:
 def render(report: Report, format_name: str, colour: bool = False) -> str:
     if format_name == "json":
         return json.dumps(report_to_dict(report), indent=2)
+    if format_name == "sarif":
+        from letgo._render.sarif import report_to_sarif
+
+        return json.dumps(report_to_sarif(report), indent=2)
     if format_name == "html":
         from letgo._render.html import render_page
 
