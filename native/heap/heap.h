@@ -50,8 +50,15 @@ void end_hold(void);
 PyObject *hold_collector(PyObject *module, PyObject *unused);
 PyObject *release_collector(PyObject *module, PyObject *unused);
 
+/* ---- audit.c: no audit hooks on letgo's threads ---- */
+
+int prepare_audit_screen(void);
+void begin_audit_screen(void);
+void end_audit_screen(void);
+
 /* ---- threads.c: letgo's threads ---- */
 
+bool is_own_thread(void);
 PyObject *run_own_thread(PyObject *module, PyObject *function);
 PyObject *call_on_program_thread(PyObject *module, PyObject *callback);
 PyObject *drop(PyObject *module, PyObject *list);

@@ -5,6 +5,8 @@
 
 #include <pthread.h>
 
+#include "internal/pycore_interp.h"
+
 #define HELD_COUNT (-2000000000)
 
 /* 3.12 lets any thread run a collection that another has scheduled, of whichever generation is due. */
@@ -104,13 +106,18 @@ int prepare_holds(void) {
     return 0;
 }
 
+/* The collector goes through its callbacks by index, so none may move while it runs. */
+static bool is_collecting(void) { return PyInterpreterState_Get()->gc.collecting; }
+
 /* Neither of these makes an object that the collector counts, so neither can start a collection. */
 
 void begin_hold(void) {
     holds++, thread_holds++;
     arm();
-    /* With no memory for the entry, the hold still lasts until an explicit collection. */
-    if (find_callback() < 0 && PyList_Append(callbacks, callback) < 0) PyErr_Clear();
+    /* The entry goes first, since the program may pop() its own. With no memory for it, the hold still lasts until an
+     * explicit collection. */
+    Py_ssize_t at = is_collecting() ? PyList_GET_SIZE(callbacks) : 0;
+    if (find_callback() < 0 && PyList_Insert(callbacks, at, callback) < 0) PyErr_Clear();
 }
 
 void end_hold(void) {
@@ -119,7 +126,8 @@ void end_hold(void) {
     show_objects();
     disarm();
     Py_ssize_t at = find_callback();
-    if (at >= 0 && PyList_SetSlice(callbacks, at, at + 1, NULL) < 0) PyErr_Clear();
+    if (at < 0 || (is_collecting() && at < PyList_GET_SIZE(callbacks) - 1)) return; /* left for the next hold */
+    if (PyList_SetSlice(callbacks, at, at + 1, NULL) < 0) PyErr_Clear();
 }
 
 PyObject *hold_collector(PyObject *module, PyObject *unused) {

@@ -104,5 +104,5 @@ static PyMethodDef functions[] = {
 
 PyMODINIT_FUNC PyInit__heap(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_heap", .m_size = -1, .m_methods = functions};
-    return prepare_holds() < 0 ? NULL : PyModule_Create(&definition);
+    return prepare_holds() < 0 || prepare_audit_screen() < 0 ? NULL : PyModule_Create(&definition);
 }

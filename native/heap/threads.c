@@ -1,4 +1,4 @@
-/* letgo's threads, on which none of the program's code may run: no finalizer, collector's callback or trace function.
+/* letgo's threads, on which none of the program's code may run: no finalizer, callback, trace function or audit hook.
  *
  * Such a thread holds the collector off whenever it runs Python, and lets go only while it waits in here. */
 #include "heap.h"
@@ -6,6 +6,18 @@
 #include "internal/pycore_ceval.h"
 
 static _Thread_local bool is_own;
+
+bool is_own_thread(void) { return is_own; }
+
+static void begin_work(void) {
+    begin_hold();
+    begin_audit_screen();
+}
+
+static void end_work(void) {
+    end_audit_screen();
+    end_hold();
+}
 
 /* ---- calls for whichever of the program's threads runs next ---- */
 
@@ -82,10 +94,10 @@ PyObject *drop(PyObject *module, PyObject *list) {
 PyObject *run_own_thread(PyObject *module, PyObject *function) {
     is_own = true;
     PyThreadState_EnterTracing(PyThreadState_Get()); /* as inside a trace function, no events are sent */
-    begin_hold();
+    begin_work();
     Py_XDECREF(PyObject_CallNoArgs(function));
     PyErr_Clear(); /* sys.unraisablehook is the program's */
-    end_hold();
+    end_work();
     Py_RETURN_NONE;
 }
 
@@ -119,10 +131,10 @@ PyObject *await_event(PyObject *module, PyObject *args) {
     PyThread_type_lock lock = PyCapsule_GetPointer(event, EVENT);
     if (!lock) return NULL;
     if (errands) ask_other_threads();
-    if (is_own) end_hold();
+    if (is_own) end_work();
     PyThreadState *thread = PyEval_SaveThread();
     PyLockStatus status = PyThread_acquire_lock_timed(lock, (PY_TIMEOUT_T)(Py_MAX(seconds, 0) * 1e6), 0);
     PyEval_RestoreThread(thread);
-    if (is_own) begin_hold();
+    if (is_own) begin_work();
     return PyBool_FromLong(status == PY_LOCK_ACQUIRED);
 }

@@ -59,6 +59,43 @@ LEAK = """
 """
 
 
+@pytest.mark.parametrize("steps_before", [0, 3])
+def test_audit_hooks_run_on_the_programs_thread(tmp_path, steps_before):
+    ending = f"""
+        import sys, threading
+        leak({steps_before})
+        threads, events = set(), set()
+        sys.addaudithook(lambda event, arguments: (threads.add(threading.get_ident()), events.add(event)))
+        leak()
+        sys.addaudithook(lambda event, arguments: events.add("second " + event))
+        sys.audit("own")
+        print(threads == {{threading.get_ident()}}, {{"own", "second own"}} <= events)
+    """
+    assert is_unchanged(tmp_path, LEAK + ending, options=["--guard"]).errors
+
+
+def test_the_program_pops_its_own_collection_callback(tmp_path):
+    ending = """
+        import gc
+        gc.callbacks.append(own := lambda phase, info: None)
+        leak()
+        print(gc.callbacks.pop() is own)
+    """
+    is_unchanged(tmp_path, LEAK + ending)
+
+
+def test_no_warning_goes_into_a_file_that_has_the_number_of_stderr(tmp_path):
+    ending = """
+        import os
+        os.close(2)
+        with open("results", "w+") as results:
+            leak(300)
+            results.seek(0)
+            print(results.fileno(), repr(results.read()))
+    """
+    assert is_unchanged(tmp_path, LEAK + ending).errors
+
+
 def test_letgo_leaves_no_module_that_could_stand_in_for_one_of_the_programs(tmp_path):
     ending = """
         import sys
@@ -152,7 +189,8 @@ FAKED = f"""{LEAK}
         from pyfakefs.fake_filesystem_unittest import Patcher
 
         letgo.check
-        with freezegun.freeze_time("2020-01-01", auto_tick_seconds=1000), Patcher():
+        disk = Patcher()  # it imports pandas, if there is one, which crashes on a frozen clock
+        with freezegun.freeze_time("2020-01-01", auto_tick_seconds=1000), disk:
             began = time.time()
             BODY
             print(time.time() - began, os.listdir("/"))

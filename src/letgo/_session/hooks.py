@@ -34,8 +34,9 @@ class Listeners:
 
 
 @contextmanager
-def on_collection(callback: Callable[[str, dict[str, int]], object]) -> Iterator[None]:
-    gc.callbacks.append(callback)
+def on_collection(callback: Callable[[str, dict[str, int]], object], first: bool = False) -> Iterator[None]:
+    """One that is added while the program runs goes `first`, since the program may pop() its own."""
+    gc.callbacks.insert(0 if first else len(gc.callbacks), callback)
     try:
         yield
     finally:

@@ -16,7 +16,9 @@ def say(*lines: str) -> None:
     text = f"letgo: {rank}" + "\n       ".join(map(printable, lines))
     if sys.__stderr__ is not None:
         with suppress_own(OSError):
-            os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+            # If the program closed stderr, the next file that it opened has that number, but is not inheritable.
+            if os.get_inheritable(2):
+                os.write(2, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def describe_fault(error: BaseException) -> str:

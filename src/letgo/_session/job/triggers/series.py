@@ -32,7 +32,7 @@ class SeriesWork:
             vitals.sweeps.meter.refresh()
             if not self._sees_collections:  # not sooner, since a process that is never captured should not pay
                 self._sees_collections = True
-                session.start([on_collection(vitals.sweeps.on_collection)])
+                session.start([on_collection(vitals.sweeps.on_collection, first=True)])
             schedule.postpone(step_or_tick)  # in case it fails
             hints = session.recorder.extend_series(reason, vitals.state(session.steps, schedule, step_or_tick))
             schedule.taken(step_or_tick, vitals.meter.read(forced=True), hints)
