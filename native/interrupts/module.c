@@ -91,8 +91,11 @@ static PyObject *die_of_sigterm(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+/* Trace events are off meanwhile. With them, 3.11 loops for ever at a function's start if another call is queued. */
 static int call_pending(void *callback) {
+    PyThreadState_EnterTracing(PyThreadState_Get());
     PyObject *result = PyObject_CallNoArgs(callback);
+    PyThreadState_LeaveTracing(PyThreadState_Get());
     Py_DECREF(callback);
     Py_XDECREF(result);
     return result ? 0 : -1;

@@ -223,3 +223,20 @@ def test_a_checked_function_imports_its_own_modules(tmp_path, on_path):
     words = "check", tmp_path / "own.py:call", "--calls", "3", "--output", tmp_path / "report.html"
     done = run_letgo(*words, env={"PYTHONPATH": str(tmp_path)} if on_path else {})
     assert done.returncode in (0, 3) and (tmp_path / "report.html").exists(), done.stderr
+
+
+def test_a_call_that_is_queued_during_another_does_not_hang_a_traced_program():
+    source = """if True:
+        import sys
+        from letgo._capture._interrupts import call_soon
+        done = []
+        def first():
+            call_soon(lambda: done.append(2))
+            (lambda: done.append(1))()
+        sys.settrace(lambda *event: None)
+        call_soon(first)
+        while len(done) < 2:
+            pass
+        print(sorted(done))
+    """
+    assert subprocess.check_output([sys.executable, "-c", source], timeout=20) == b"[1, 2]\n"
