@@ -251,9 +251,12 @@ void torch_settle(Heap *heap, uint32_t vertex) {
     bool boxed = !(heap->flags[vertex] & UNBOXED), is_node = family == NODE || family == FUNCTION_CONTEXT;
     int64_t hidden = heap->hidden[vertex], uses = is_node ? 0 : uses_of(impl_at(heap, vertex));
     int64_t unexplained = Py_MAX(0, heap->refcount[vertex] - ((int64_t)heap->indegree[vertex] - hidden)) * boxed;
-    int64_t native = family == TORCH_STORAGE ? uses * !boxed : family == TENSOR && heap->torch.at.counts_uses ? uses - boxed : 0;
-    /* While C++ uses the object, it keeps the Python object with one reference. */
-    if (unexplained && (is_node || (family == TENSOR ? native > 0 : uses != 1))) unexplained--;
+    /* While C++ uses the object, it keeps the Python object with one reference. Before torch 2.10 it takes only the last
+     * one, and the Python object then gives up its own use. */
+    size_t flag = is_node ? 0 : heap->torch.at.borrow_flag;
+    bool borrows = flag && boxed && *(bool *)field(heap->objects[vertex], flag);
+    int64_t native = family == TORCH_STORAGE ? uses * !boxed : family == TENSOR && heap->torch.at.counts_uses ? uses - boxed + borrows : 0;
+    if (unexplained && (is_node || (flag ? borrows : family == TENSOR ? native > 0 : uses != 1))) unexplained--;
     if (native > 0 && !unexplained) heap->flags[vertex] |= CPP_HELD;
     heap->refcount[vertex] = (int32_t)Py_MIN(1 << 30, heap->indegree[vertex] + Py_MAX(0, unexplained + native - hidden));
     if (heap->refcount[vertex] || heap->flags[vertex] & TARGET) return;

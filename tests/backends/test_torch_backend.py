@@ -80,7 +80,7 @@ def labels_of(*objects):
 def test_like_tensors_are_told_apart(in_place, monkeypatch):
     if not in_place:
         monkeypatch.setattr("letgo._capture.backends.registry._made", {})
-        monkeypatch.delattr(torch._C, "_storage_Use_Count")
+        monkeypatch.setattr("letgo._capture.backends.torch.probe_layout", lambda torch: (None, ["storage fields"]))
     shapes = [(), (6,), (2, 3), (3, 2), (2, 3, 1), (1, 1, 1, 1, 6), (1, 1, 1, 1, 1, 6), (1, 1, 1, 1, 1, 7)]
     forms = [(shape, dtype) for shape in shapes for dtype in ("float32", "int32")] * 2
     tensors = [torch.ones(shape, dtype=getattr(torch, dtype)) for shape, dtype in forms]
@@ -105,6 +105,7 @@ def test_only_autograd_saves_for_backward():
     )
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="DTensor is not public")
 def test_a_dtensor_counts_its_local_shard():
     from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 

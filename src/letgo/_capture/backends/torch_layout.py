@@ -23,7 +23,8 @@ class Layout(NamedTuple):
     sizes: int = 0
     numel: int = 0
     version: int = 0
-    counts_uses: int = 0  # 1 if C++ holds one reference to a tensor's Python object while it uses the tensor
+    counts_uses: int = 0  # 1 if it is known when C++ holds a reference to a tensor's Python object
+    borrow_flag: int = 0  # in that object, before torch 2.10: set once C++ has taken the last reference to it
     deleter: int = 0  # the address of that of a storage which borrows from a Python object
     buffer_manager: int = 0  # the address that marks frombuffer()'s closure
     array_manager: int = 0  # and from_numpy()'s
@@ -155,8 +156,14 @@ def _probe_use_counts(torch: Any, layout: Layout) -> Layout:
     tensor = torch.empty(2, device="cpu")
     before = sys.getrefcount(tensor)
     view = tensor.view(2)
-    _require(sys.getrefcount(tensor) == before + 1 and tensor._use_count() == 2 and view._base is tensor)
-    return layout._replace(counts_uses=1)
+    _require(tensor._use_count() == 2 and view._base is tensor)
+    if sys.getrefcount(tensor) == before + 1:
+        return layout._replace(counts_uses=1)
+    address, impl, flag = id(tensor), tensor._cdata, layout.impl - _WORD
+    _require(flag >= _HEAD and layout.storage_impl == layout.impl and not _word(address, flag) & 0xFF)
+    del tensor
+    _require((_word(address, 0), _word(address, flag) & 0xFF, _word(impl, _WORD) & 0xFFFFFFFF) == (1, 1, 1))
+    return layout._replace(counts_uses=1, borrow_flag=flag)
 
 
 def _probe_graph(torch: Any, layout: Layout) -> Layout:
