@@ -21,6 +21,14 @@ static State state; /* this and the rest, under books.lock */
 static char reason[MAX_REASON];
 static void *subscriber;
 static int (*unsubscribe)(void *);
+static int (*enable_callback)(uint32_t, void *, int, uint32_t);
+
+/* CUPTI's callers must take turns at a subscriber. It is taken before books.lock, and never in a callback. */
+static pthread_mutex_t subscriber_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool skips_launches;
+static _Atomic unsigned users; /* the copies of letgo in this process that have asked for the ledger */
+
+#define ID(name, id) id,
 
 State subscription_state(char why[MAX_REASON])
 {
@@ -61,7 +69,6 @@ static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
 /* False if another library is worth trying: this one may be missing, or too new for the driver. */
 static bool subscribe(const char *path)
 {
-#define ID(name, id) id,
     static const uint32_t calls[] = {OTHER_MEMORY_CALLS(ID) ALLOCATING_CALLS(ID) LAUNCH_CALLS(ID)};
     void *library = dlopen(path, RTLD_LAZY), *handle = NULL;
     if (!library)
@@ -92,6 +99,7 @@ static bool subscribe(const char *path)
     pthread_mutex_lock(&books.lock);
     subscriber = handle;
     unsubscribe = end;
+    enable_callback = enable;
     pthread_mutex_unlock(&books.lock);
     become(RECORDING, "");
     return true;
@@ -116,6 +124,7 @@ static void in_child(void)
         if (books.devices[device].seen)
             state = FORKED;
     books.filing = false;
+    pthread_mutex_init(&subscriber_lock, NULL);
     after_fork();
 }
 
@@ -167,10 +176,30 @@ bool subscription_has_begun(void)
     return begun;
 }
 
+/* A callback adds a tenth to a small kernel's launch, so a job counts launches only while its memory moves. They are
+   always counted for a file, for a second user, and until each device's context has grown by its first. */
+EXPORT void letgo_ledger_count_launches(int wanted)
+{
+    static const uint32_t calls[] = {LAUNCH_CALLS(ID)};
+    pthread_mutex_lock(&subscriber_lock);
+    pthread_mutex_lock(&books.lock);
+    void *handle = state == RECORDING ? subscriber : NULL;
+    bool skips = !wanted && !books.filing && users == 1 && books.launches;
+    for (int device = 0; skips && device < MAX_DEVICES; device++)
+        skips = !books.devices[device].seen || books.devices[device].launched;
+    pthread_mutex_unlock(&books.lock);
+    for (size_t at = 0; handle && skips != skips_launches && at < sizeof calls / sizeof *calls; at++)
+        enable_callback(!skips, handle, DOMAIN_DRIVER, calls[at]);
+    skips_launches = skips;
+    pthread_mutex_unlock(&subscriber_lock);
+}
+
 /* Started this way, the books go into this process's captures, and a later injection adds nothing. */
 EXPORT void letgo_ledger_start(const char *libraries)
 {
+    users++;
     subscription_start(libraries, false);
+    letgo_ledger_count_launches(true);
 }
 
 EXPORT int letgo_ledger_is_recording(void)
@@ -197,6 +226,7 @@ EXPORT const char *letgo_ledger_cupti(void)
 
 EXPORT void letgo_ledger_step_aside(const char *profiler)
 {
+    pthread_mutex_lock(&subscriber_lock);
     pthread_mutex_lock(&books.lock);
     void *handle = state == RECORDING ? subscriber : NULL;
     subscriber = NULL;
@@ -205,4 +235,5 @@ EXPORT void letgo_ledger_step_aside(const char *profiler)
         become(ASIDE, profiler);
     if (handle)
         unsubscribe(handle);
+    pthread_mutex_unlock(&subscriber_lock);
 }

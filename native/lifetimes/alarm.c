@@ -28,7 +28,10 @@ static int ring(void) {
 
 static int on_pending_call(void *unused) {
     queued = false;
-    return ring();
+    PyThreadState_EnterTracing(PyThreadState_Get()); /* as in call_pending() of native/interrupts */
+    int status = ring();
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    return status;
 }
 
 static int on_profile_event(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument) {

@@ -40,7 +40,8 @@ def library() -> ctypes.CDLL | None:
         loaded.letgo_ledger_discard.argtypes = [ctypes.c_void_p]
         loaded.letgo_ledger_cover.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2
         # Read at each step and collection, where giving up the GIL would cost a turn behind the other threads.
-        vars(loaded)["letgo_ledger_totals"] = ctypes.PyDLL(path, handle=loaded._handle).letgo_ledger_totals
+        with_gil = ctypes.PyDLL(path, handle=loaded._handle)
+        vars(loaded).update({name: with_gil[name] for name in ("letgo_ledger_totals", "letgo_ledger_count_launches")})
     except (OSError, AttributeError):
         return None
     return loaded

@@ -38,6 +38,12 @@ def start_ledger() -> None:
         ProfilerWatch(lambda profiler: native.letgo_ledger_step_aside(profiler.encode()), cupti).install()
 
 
+def count_launches(wanted: bool) -> None:
+    """Unless they are wanted, the ledger may stop seeing kernel launches. It still sees every allocation."""
+    if native := library():
+        native.letgo_ledger_count_launches(wanted)
+
+
 def current_ledger(graph: Graph = _NO_GRAPH) -> Ledger | None:
     """The books and the driver's totals, or None if this process does not use CUDA."""
     ledger = _read(graph)
