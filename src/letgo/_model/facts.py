@@ -260,9 +260,11 @@ class FailedRequest(Fact):
     later_steps: int = 0
     number: int = 1  # of this failure
     count: int = 1  # of all failures
+    blamed: tuple[Observation, ...] = ()  # the leaks or the garbage that caused it, largest first
     excesses: tuple[Excess, ...] = ()
     changes: Changes | None = None
     has_source: bool = True  # the program's could be read, as it was when it ran
+    can_replay: bool = False  # the program is one that `letgo peak` can record
 
 
 @dataclass(frozen=True)

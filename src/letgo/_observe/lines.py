@@ -48,7 +48,11 @@ def _with_known_leak(seen: Observation, places: Iterable[tuple[str, str]], versi
 
 def _with_culprits(seen: Observation, culprits: tuple[Culprit, ...]) -> Observation:
     traced = {(culprit.file, culprit.line, culprit.evidence == "allocation") for culprit in culprits}
-    recorded = (one for one in seen.culprits if (one.file, one.line, not one.caller) not in traced)
+    recorded = (
+        one
+        for one in seen.culprits
+        if (one.file, one.line, one.evidence == "allocation" and not one.caller) not in traced
+    )
     name = seen.fingerprint
     if culprits and not seen.cut:  # the line is all that tells it from others of its kind
         name = fingerprint(name, os.path.basename(culprits[0].file), culprits[0].function)

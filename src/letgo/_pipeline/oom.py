@@ -48,6 +48,7 @@ class Blame:
             examined=bool(failed.graph.nodes),
         )
         self._has_source = all(frame.scope for frame in scene.stack if frame.call.function == "<module>")
+        self._can_replay = "torch" in failed.process.versions
         self.blamed = [seen.with_facts(FilledDevice()) for seen in leaks if self._is_to_blame(seen)]
 
     @property
@@ -68,9 +69,11 @@ class Blame:
             later_steps=latest.steps - refusal.step,
             number=refusal.count,
             count=(latest.refusal or refusal).count,
+            blamed=tuple(blamed),
             excesses=tuple(self._excesses),
             changes=self._changes(holders),
             has_source=self._has_source,
+            can_replay=self._can_replay,
         )
         return observe_failure(refusal, request, blamed, self.excess)
 

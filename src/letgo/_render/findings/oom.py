@@ -10,6 +10,7 @@ from letgo._model.places import short_path
 from letgo._model.report import Finding
 from letgo._model.shortage import Shortage
 from letgo._model.units import format_bytes
+from letgo._render.findings.advice import fix_for
 from letgo._render.findings.holders import holder_phrase
 from letgo._render.findings.paths import diagram
 
@@ -23,6 +24,7 @@ FIXES = {
     "other_process": "See who in nvidia-smi, and stop or move that process.",
     "too_large": "Use a smaller batch or sequence, activation checkpointing, lower precision or sharding.",
 }
+_WITHIN_A_STEP = ("too_large", "held_past_use", "needless_graph", "unknown")
 _RELEASES = {
     "dead": "Let go of {names} after the last use: `del`, or assign None.",
     "replaced": "Set {names} to None before that line: the old value stays until the new one is complete.",
@@ -36,6 +38,10 @@ def with_words(finding: Finding, failure: FailedRequest) -> Finding:
     excess = next((each for each in failure.excesses if each.cause == cause), None)
     summary = _summary(failure.shortage, cause, finding.device, excess)
     finding = replace(finding, summary=summary, details=_details(failure, cause), fix=FIXES[cause])
+    if cause == "leak" and failure.blamed:
+        lead, others = failure.blamed[0], len(failure.blamed) - 1
+        holders = holder_phrase(lead) + f", and {others} more holder{'s' * (others > 1)}" * bool(others)
+        finding = replace(finding, summary=f"{summary}, {holders}", fix=fix_for(lead) or finding.fix)
     if excess and excess.why:
         finding = replace(finding, fix=_RELEASES[excess.why].format(names=_names(excess)))
     if excess and excess.holder and (cut := excess.holder.cut):
@@ -98,6 +104,8 @@ def _details(failure: FailedRequest, cause: str) -> tuple[str, ...]:
         found.append(f"The program went on for {later:,} more step{'s' * (later > 1)}.")
     if too_large and not failure.has_source:
         found.append("The program's source is missing or has changed: check that the largest holders are needed.")
+    if failure.can_replay and not failure.handled and cause in _WITHIN_A_STEP:
+        found.append("`letgo peak` in place of `letgo run` shows what the peak is made of, and the edits that lower it.")
     if not shortage.examined:
         found.append("No capture could be taken then. Any holders that are listed are from the one before.")
     return tuple(found)
