@@ -103,6 +103,54 @@ server = Server()
 server.model = block(600)
 server.convert()
 """),
+    case("an attribute of a stage that is over", "held_past_use", """
+class Pipeline:
+    def __init__(self):
+        self.encoder = block(600)  # <- culprit
+    def encode(self):
+        return len(self.encoder)
+    def decode(self, text):
+        return text, block(600)
+pipeline = Pipeline()
+text = pipeline.encode()
+pipeline.decode(text)
+"""),
+    case("an attribute that a later call reads", "too_large", """
+class Pipeline:
+    def __init__(self):
+        self.encoder = block(600)
+    def encode(self):
+        return len(self.encoder)
+    def decode(self):
+        return block(600)
+pipeline = Pipeline()
+pipeline.decode()
+pipeline.encode()
+"""),
+    case("an attribute that is read by a computed name", "too_large", """
+class Pipeline:
+    def __init__(self):
+        self.encoder = block(600)
+    def decode(self):
+        return block(600)
+pipeline = Pipeline()
+pipeline.decode()
+stages = [pipeline]
+print(getattr(stages[0], "en" + "coder"))
+"""),
+    case("an attribute whose owner is saved whole", "too_large", """
+import pickle
+class Pipeline:
+    def __init__(self):
+        self.encoder = block(600)
+    def decode(self):
+        return block(600)
+def save(thing):
+    pickle.dumps(thing)
+pipeline = Pipeline()
+pipeline.decode()
+save(pipeline)
+"""),
     case("a checkpoint of which one small key is read later", "held_past_use", """
 checkpoint = {"weights": block(600), "step": 3}  # <- culprit
 work = block(600)
@@ -275,6 +323,46 @@ def test_the_cause_and_its_line(tmp_path, cause, source):
     done = job.run()
     assert (done.status, done.oom["cause"], done.oom["severity"]) == (1, cause, "error"), done.oom["summary"]
     assert cause == "too_large" or job.blames_the_line(done.oom)
+
+
+INFERENCE = f"""{LEAVE}
+import time, torch
+from torch import nn
+net = nn.Sequential(nn.Linear(4, 4096), *(nn.Tanh() for _ in range(24)), nn.Linear(4096, 4))
+net(torch.ones(1, 4))
+leave(600)
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_never_trains_needs_no_graph_that_it_stores(tmp_path):
+    source = """
+class Agent:
+    def act(self):
+        self.scores = net(torch.ones(2048, 4))  # <- culprit
+agent = Agent()
+agent.act()
+print(agent.scores)
+"""
+    job = Job(tmp_path, INFERENCE + source)
+    oom = job.run().oom
+    assert oom["cause"] == "needless_graph" and job.blames_the_line(oom)
+
+
+@pytest.mark.slow
+def test_one_slow_forward_pass_is_no_leak(tmp_path):
+    source = """
+class Slow(nn.Module):
+    def forward(self, state):
+        states = []
+        for layer in net:
+            time.sleep(0.4)  # so that the clock takes captures
+            states.append(state := layer(state))
+        return state.mean(), states
+Slow()(torch.ones(2048, 4))[0].backward()
+"""
+    done = Job(tmp_path, INFERENCE + source).run()
+    assert [finding["cause"] for finding in done.errors] == ["too_large"]
 
 
 @pytest.mark.slow

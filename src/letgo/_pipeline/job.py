@@ -79,9 +79,9 @@ class Examination:
         if self._shown.reason in (AT_STEP, BY_TIME):
             exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
-            observations += other_holders(
-                holders, [*analysis.observations, *(self._blame.holders if self._refusal else ())]
-            )
+            shown = self._blame.shown if self._refusal else ()
+            rest = largest_holders(self._reach, holders[0].device, shown) if shown and holders else holders
+            observations += other_holders(rest, analysis.observations)
         limits = dict.fromkeys((*self._limits(), *analysis.base.limits, *self._shown.limits, *self._latest.limits))
         steps = self._log.steps
         subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
@@ -108,7 +108,8 @@ class Examination:
         leaks = _leaks_at(failed, before, [each.seen for each in known if is_leaking(each)])
         went_on = not self._log.fatal and (self._latest.reason == AT_EXIT or self._log.steps > refusal.step)
         self._blame = Blame(failed, self._reach, earlier, leaks, went_on)
-        by_name = {seen.fingerprint: seen for seen in (*analysis.observations, *self._blame.blamed)}
+        others = (seen for seen in analysis.observations if not self._blame.explains(seen))
+        by_name = {seen.fingerprint: seen for seen in (*others, *self._blame.blamed)}
         # The chart goes on to the moment of the failure.
         timelines = timelines_of(Heaps([*before, failed], from_start=True), "step") if failed.graph.nodes else ()
         base = replace(analysis.base, exhibits=Exhibits(timelines)) if timelines else analysis.base

@@ -7,7 +7,7 @@ from letgo._graph.reachability import Reachability
 from letgo._judge.oom import is_to_blame, oom_cause
 from letgo._model.capture import Capture
 from letgo._model.excess import Changes, Excess
-from letgo._model.facts import FailedRequest, FilledDevice
+from letgo._model.facts import FailedRequest, FilledDevice, Sampled
 from letgo._model.logbook import AT_STEP, Logbook, Refusal
 from letgo._model.observation import Observation
 from letgo._observe.heap.account import account_of
@@ -19,6 +19,7 @@ from letgo._observe.oom.graphs import find_needless_graph
 from letgo._observe.oom.past_use import find_held_past_use
 from letgo._observe.oom.piles import Pile, find_piles
 from letgo._observe.oom.scene import Scene
+from letgo._observe.oom.working import ends_in, is_working_set
 from letgo._tracing.sources import source_as_run
 
 
@@ -35,11 +36,14 @@ class Blame:
         self._refusal = refusal = (
             _with_totals(log.refusal, account.allocated, account.reserved) if account else log.refusal
         )
-        scene = Scene(reach, refusal, lambda file: source_as_run(file, log.began))
-        piles = [] if went_on else find_piles(scene, earlier) or list(filter(None, [find_comprehension_pile(scene)]))
+        self._scene = scene = Scene(reach, refusal, lambda file: source_as_run(file, log.began))
+        piles, self._in_use = ([], set[int]()) if went_on else find_piles(scene, earlier)
+        if not (piles or went_on) and (pile := find_comprehension_pile(scene)):
+            piles = [pile]
+        self._piled = {at for pile in piles for at in pile.buffers}
         bare = shortage_of(refusal, (), reach)
-        self._excesses = _excesses(scene, {at for pile in piles for at in pile.buffers}, bare.missing + bare.requested)
-        leaks = _with_piles([seen for seen in leaks if not self._is_dead(seen)], piles, scene)
+        self._excesses = dict(_excesses(scene, self._piled, bare.missing + bare.requested))
+        leaks = _with_piles([seen for seen in leaks if not self.explains(seen)], piles, scene)
         sizes = {excess.cause: excess.size for excess in self._excesses}
         self._shortage = replace(
             shortage_of(refusal, leaks, reach),
@@ -47,7 +51,6 @@ class Blame:
             needless=sizes.get("needless_graph", 0),
             examined=bool(failed.graph.nodes),
         )
-        self._has_source = all(frame.scope for frame in scene.stack if frame.call.function == "<module>")
         self._can_replay = "torch" in failed.process.versions
         self.blamed = [seen.with_facts(FilledDevice()) for seen in leaks if self._is_to_blame(seen)]
 
@@ -57,9 +60,20 @@ class Blame:
         return next((each for each in self._excesses if each.cause == oom_cause(self._shortage)), None)
 
     @property
-    def holders(self) -> list[Observation]:
-        """Those that the failure's own finding shows."""
-        return [self.excess.holder] if self.excess and self.excess.holder else []
+    def shown(self) -> set[int]:
+        """The buffers that the failure's finding, or the leaks that it blames, account for."""
+        return self._excesses[self.excess] if self.excess else self._piled if self.blamed else set()
+
+    def explains(self, rise: Observation) -> bool:
+        """Whether the failure shows that it is no leak. What nothing reads again, like a checkpoint, has stopped."""
+        if not (rise.grows and rise.cut and rise.cut.path) or ends_in(self._scene, rise, self._piled):
+            return False
+        names = {name for excess in self._excesses if excess.why == "dead" for name in excess.names}
+        # A container of graphs would grow without them too.
+        unneeded = (each for excess, each in self._excesses.items() if excess.why or rise.cut.entries <= 1)
+        return rise.cut.path[0].name in names or (
+            rise.has(Sampled) and is_working_set(self._scene, rise, self._in_use.union(*unneeded))
+        )
 
     def failure(self, reported: Sequence[Observation], holders: Sequence[Observation], latest: Logbook) -> Observation:
         refusal, blamed = self._refusal, list(filter(self._is_to_blame, reported))
@@ -72,18 +86,13 @@ class Blame:
             blamed=tuple(blamed),
             excesses=tuple(self._excesses),
             changes=self._changes(holders),
-            has_source=self._has_source,
+            has_source=self._scene.has_source,
             can_replay=self._can_replay,
         )
         return observe_failure(refusal, request, blamed, self.excess)
 
     def _is_to_blame(self, seen: Observation) -> bool:
         return is_to_blame(seen, self._shortage, self._refusal.device)
-
-    def _is_dead(self, leak: Observation) -> bool:
-        """What nothing reads again has stopped growing, as a checkpoint has once it is loaded."""
-        names = {name for excess in self._excesses if excess.why == "dead" for name in excess.names}
-        return bool(leak.cut and leak.cut.path) and leak.suspect.path[0].name in names
 
     def _changes(self, holders: Sequence[Observation]) -> Changes | None:
         steps = [capture for capture in self._earlier if capture.reason == AT_STEP and capture.graph.nodes]
@@ -98,7 +107,7 @@ def _with_totals(refusal: Refusal, allocated: int, reserved: int) -> Refusal:
     return replace(refusal, allocated=allocated, reserved=reserved, cap=cap)
 
 
-def _excesses(scene: Scene, claimed: set[int], wanted: int) -> list[Excess]:
+def _excesses(scene: Scene, claimed: set[int], wanted: int) -> list[tuple[Excess, set[int]]]:
     """A graph in a dead variable is of both kinds, and goes to the one that explains more."""
     stale, graph = find_held_past_use(scene, claimed, wanted), find_needless_graph(scene, claimed)
     if stale and graph and stale[1] & graph[1]:
@@ -106,22 +115,16 @@ def _excesses(scene: Scene, claimed: set[int], wanted: int) -> list[Excess]:
             stale = find_held_past_use(scene, claimed | graph[1], wanted)
         else:
             graph = find_needless_graph(scene, claimed | stale[1])
-    return [found[0] for found in (stale, graph) if found]
+    return [found for found in (stale, graph) if found]
 
 
 def _with_piles(leaks: Sequence[Observation], piles: Sequence[Pile], scene: Scene) -> list[Observation]:
     """A pile that the series showed too takes its name and its rate from there."""
     rest, found = list(leaks), []
     for seen, buffers in piles:
-        addresses = {scene.nodes[at].address for at in buffers}
-        same = [one for one in rest if one.fingerprint == seen.fingerprint or _ends_in(one, addresses)]
+        same = [one for one in rest if one.fingerprint == seen.fingerprint or ends_in(scene, one, buffers)]
         rest = [one for one in rest if one not in same]
         if same:
             seen = replace(seen, fingerprint=same[0].fingerprint, series=same[0].series, trend=same[0].trend)
         found.append(seen)
     return [*rest, *found]
-
-
-def _ends_in(leak: Observation, addresses: set[int]) -> bool:
-    path = leak.cut.path if leak.cut and leak.holder != "cycle" else ()
-    return bool(path) and path[-1].target.address in addresses

@@ -1,7 +1,7 @@
 """The largest holders in one capture, by the names that a person would give them: `model`, `optimizer.state`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain, filterfalse
 
 from letgo._graph.reachability import Reachability
@@ -18,15 +18,18 @@ _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
 _NEGLIGIBLE = 1024  # bytes; a smaller holder is left out if the largest has a thousand times as much
 
 
-def largest_holders(reach: Reachability, device: str | None = None) -> Iterator[Observation]:
+def largest_holders(
+    reach: Reachability, device: str | None = None, without: Container[int] = ()
+) -> Iterator[Observation]:
     """Largest first. What an autograd graph has saved is listed apart from the rest of its holder."""
     nodes, buffers = reach.links.nodes, defaultdict[str, list[int]](list)
     for like, members, _ in reach.links.alike:
         role, library, place = like.label.role, like.label.type, like.label.name
         if role == "buffer" and device in (None, place):
             # Small strings that came with the imports are of no interest.
+            least = MIN_TEXT_BYTES if library in _TEXT else 0
             buffers[place] += (
-                (at for at in members if nodes[at].size >= MIN_TEXT_BYTES) if library in _TEXT else members
+                (at for at in members if nodes[at].size >= least and at not in without) if least or without else members
             )
     names, saves = _name_givers(reach), _saved_for_backward(reach)
     sites = (each for place in sorted(buffers) for each in _sites(reach, buffers[place], names, saves))

@@ -1,7 +1,7 @@
 """Activations that are saved for a backward pass which the rest of the program never makes."""
 
 import ast
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from letgo._model.excess import Excess
@@ -19,17 +19,20 @@ def find_needless_graph(scene: Scene, claimed: Collection[int]) -> tuple[Excess,
     outside = [frame for frame in scene.stack if not frame.in_model]
     unwalked = {
         edge: frame
-        for frame in outside
-        for name, edge in frame.variables.items()
-        if _holds_graph(scene, edge.target) and not fate_of_variable(scene, frame, name)
+        for frame in scene.stack
+        if frame.scope
+        for edge in _unwalked(scene, frame)
+        if _holds_graph(scene, edge.target)
     }
-    skipped, in_flight = set(unwalked), not _fate_in_flight(scene)
+    skipped, in_flight = set(unwalked), scene.only_infers or not _fate_in_flight(scene)
+    if in_flight:  # the call that runs the model is the place to change
+        unwalked = {edge: frame for edge, frame in unwalked.items() if not frame.in_model}
     unseen = [at for at, node in enumerate(scene.nodes) if node.excess]
     if in_flight:
         parts = ((one, edge) for one in scene.stack for at in one.nodes for edge in scene.links.outgoing[at])
         skipped.update(edge for frame, edge in parts if frame.in_model or edge.name == "<value stack>")
     needed = scene.reached([*scene.roots, *(() if in_flight else unseen)], lambda edge: edge not in skipped)
-    needless = graph - needed
+    needless = graph if scene.only_infers else graph - needed
     beneath = scene.reached(needless, _is_autograds)
     starts = [*scene.roots, *(at for at in unseen if at not in beneath)]
     kept = scene.reached(starts, lambda edge: edge.target not in needless)
@@ -44,7 +47,9 @@ def find_needless_graph(scene: Scene, claimed: Collection[int]) -> tuple[Excess,
     if frame is None or frame.scope is None:
         return None
     calls_model = in_flight and frame is outside[0] and scene.stack[0].in_model
-    lines = [] if calls_model or not lead else frame.scope.bindings(lead.name, frame.call.line)
+    lines = (
+        [] if calls_model or not lead or lead.via == "attribute" else frame.scope.bindings(lead.name, frame.call.line)
+    )
     culprits = [frame.culprit(lines[-1].lineno if lines else frame.call.line)]
     if not frame.is_users:
         culprits += [one.culprit(one.call.line, caller=True) for one in outside if one.is_users][:1]
@@ -55,6 +60,14 @@ def find_needless_graph(scene: Scene, claimed: Collection[int]) -> tuple[Excess,
 
 def fate_of_variable(scene: Scene, frame: Running, name: str) -> Fate:
     return _fate(scene, scene.stack[scene.stack.index(frame) :], [name])
+
+
+def _unwalked(scene: Scene, frame: Running) -> Iterator[Edge]:
+    for name, edge in frame.variables.items():
+        if scene.only_infers:
+            yield from (edge, *(part for part in scene.parts(edge.target) if part.via == "attribute"))
+        elif _holds_graph(scene, edge.target) and not fate_of_variable(scene, frame, name):
+            yield edge
 
 
 def _fate_in_flight(scene: Scene) -> Fate:

@@ -9,6 +9,7 @@ from letgo._judge.policy import MIN_BLAMED_SHARE
 from letgo._model.excess import Excess, Staleness
 from letgo._model.graph import Edge
 from letgo._model.report import Culprit
+from letgo._observe.oom.attributes import unread_attributes
 from letgo._observe.oom.scene import Running, Scene
 from letgo._tracing.liveness import Step
 from letgo._tracing.syntax import (
@@ -41,6 +42,7 @@ def find_held_past_use(scene: Scene, claimed: Collection[int], wanted: int) -> t
     found = [*_tracebacks(scene)]
     for frame in scene.stack:
         found += [*_replaced(scene, frame), *_dead(scene, frame)]
+    found += (_Stale((one.edge,), one.name, "dead", one.culprit, one.is_reassigned) for one in unread_attributes(scene))
     found = list({stale.edges: stale for stale in reversed(found)}.values())[::-1]
     with_fresh = _waste(scene, found, claimed)
     if with_fresh and with_fresh[0].size >= wanted:
@@ -61,7 +63,7 @@ def _waste(scene: Scene, found: list[_Stale], claimed: Collection[int]) -> tuple
     named = [stale for stale in sizes if sizes[stale] >= max(1, MIN_BLAMED_SHARE * size)]
     if not named:
         return None
-    named = sorted(named, key=lambda stale: (stale.why != "replaced", -sizes[stale]))[:_MAX_NAMES]
+    named = sorted(named, key=lambda stale: (stale.why == "dead", -sizes[stale]))[:_MAX_NAMES]
     lead = named[0]
     holder = scene.observe(lead.edges, buffers, grows=False)
     culprits = tuple(dict.fromkeys(stale.culprit for stale in named if stale.culprit))

@@ -50,7 +50,8 @@ class _Candidate:
         return Variable(self.named.name, self.named.via == "attribute")
 
 
-def find_piles(scene: Scene, earlier: Sequence[Capture]) -> list[Pile]:
+def find_piles(scene: Scene, earlier: Sequence[Capture]) -> tuple[list[Pile], set[int]]:
+    """Also gives the buffers of those that the loop needs as it goes, which are no piles."""
     search, piles, claimed = _Search(scene, earlier), [], set[int]()
     for candidate in search.candidates():
         buffers = search.buffers_of(candidate) - claimed
@@ -59,7 +60,8 @@ def find_piles(scene: Scene, earlier: Sequence[Capture]) -> list[Pile]:
         if seen := scene.observe(candidate.cut, buffers, grows=True):
             piles.append(Pile(replace(seen, culprits=search.with_caller(culprits, seen)), buffers))
             claimed |= buffers
-    return piles if scene.bytes_of(claimed) >= policy.MIN_PILE_SHARE * scene.bytes_of(scene.buffers) else []
+    is_large = scene.bytes_of(claimed) >= policy.MIN_PILE_SHARE * scene.bytes_of(scene.buffers)
+    return piles if is_large else [], search.in_use - claimed
 
 
 class _Search:
@@ -67,6 +69,7 @@ class _Search:
         self._scene, self._links, self._nodes, self._earlier = scene, scene.links, scene.nodes, earlier
         self.least = max(1, policy.MIN_PILE_SHARE * policy.MIN_BLAMED_SHARE * scene.bytes_of(scene.buffers))
         self._looping = [frame for frame in scene.stack if frame.loops and not frame.in_model]
+        self.in_use: set[int] = set()
         self._ways: dict[Culprit, set[str]] = {}  # the names of the functions that lead to a line
 
     def candidates(self) -> list[_Candidate]:
@@ -108,11 +111,10 @@ class _Search:
                     if self._repeats(each, frame, candidate)
                 )
                 if addition := next(found, None):
-                    return (
-                        []
-                        if self._is_in_use(frame, addition, candidate)
-                        else [frame.culprit(addition.statement.lineno)]
-                    )
+                    if not self._is_in_use(frame, addition, candidate):
+                        return [frame.culprit(addition.statement.lineno)]
+                    self.in_use |= self.buffers_of(candidate)
+                    return []
         if candidate.named.via == "local":
             return []
         files = dict.fromkeys([owner.file, *(frame.call.file for frame in self._scene.stack if frame.is_users)])
@@ -277,6 +279,7 @@ class _Search:
             returns = ast.Module([one for one in syntax.statements_in(function) if isinstance(one, ast.Return)], [])
             hands_back = addition.kind == "join" or function.name in ("forward", "update")
             if hands_back and is_consumed(returns, candidate.variable):
+                self.in_use |= self.buffers_of(candidate)
                 continue
             way = syntax.leading_to([function.name], outlines)
             is_many = candidate.is_tensor or self._count(candidate.cut) >= policy.MIN_CALLBACK_ENTRIES

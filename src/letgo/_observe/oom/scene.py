@@ -15,8 +15,9 @@ from letgo._model.places import library_of
 from letgo._model.report import Culprit
 from letgo._model.stacks import is_plumbing
 from letgo._observe.heap.sites import Site, cause_of, observe_site
+from letgo._tracing.graph_flow import is_backward
 from letgo._tracing.liveness import Scope, Source, Step
-from letgo._tracing.syntax import Loop, Outline, loops_around
+from letgo._tracing.syntax import Loop, Outline, loops_around, names_called
 
 _MODULE_CALLS = ("Module._wrapped_call_impl", "Module._call_impl")
 
@@ -75,6 +76,30 @@ class Scene:
             if edge is not None and node in found:
                 found[edge.source] += found[node]
         return found
+
+    @cached_property
+    def users_files(self) -> set[str]:
+        """Those with a running call, or with a module, class or function on the heap."""
+        files = {frame.call.file for frame in self.stack} | {like.label.file for like, _, _ in self.links.alike}
+        return {file for file in files if file and not library_of(file) and not is_plumbing(file)}
+
+    @property
+    def has_source(self) -> bool:
+        """Whether the program's own could be read, as it was when it ran."""
+        return all(frame.scope for frame in self.stack if frame.call.function == "<module>") and any(
+            frame.scope and frame.is_users for frame in self.stack
+        )
+
+    @cached_property
+    def only_infers(self) -> bool:
+        """Whether it has no optimizer and no gradient, and names no backward pass. Then no graph is needed."""
+        trains = any(like.label.module.startswith("torch.optim") for like, _, _ in self.links.alike)
+        if self.refusal.step or trains or not self.has_source or any(edge.is_gradient for edge in self.links.edges):
+            return False
+        code: list[ast.AST] = [self.outline(file).tree for file in self.users_files]
+        code += (frame.scope.node for frame in self.stack if frame.scope)
+        running = (frame.call.function.rpartition(".")[2] for frame in self.stack)
+        return not any(map(is_backward, {*running, *names_called(code)}))
 
     @cached_property
     def roots(self) -> list[int]:

@@ -105,7 +105,9 @@ def _details(failure: FailedRequest, cause: str) -> tuple[str, ...]:
     if too_large and not failure.has_source:
         found.append("The program's source is missing or has changed: check that the largest holders are needed.")
     if failure.can_replay and not failure.handled and cause in _WITHIN_A_STEP:
-        found.append("`letgo peak` in place of `letgo run` shows what the peak is made of, and the edits that lower it.")
+        found.append(
+            "`letgo peak` in place of `letgo run` shows what the peak is made of, and the edits that lower it."
+        )
     if not shortage.examined:
         found.append("No capture could be taken then. Any holders that are listed are from the one before.")
     return tuple(found)
