@@ -40,6 +40,11 @@ class Pointer:
         found: str | None = self.read(functools.partial(_heap.named, _REGISTRIES, name), str.__str__)
         return found
 
+    def number(self, name: str, kind: type) -> float | None:
+        """The same for an int or a float, as `kind` says."""
+        found: float | None = self.read(functools.partial(_heap.named, _REGISTRIES, name), vars(kind)["__pos__"])
+        return found
+
     def parts(self) -> "list[Pointer]":
         """What it refers to; for a frame, its variables."""
         return [Pointer(*part) for part in self.read(_heap.parts) or ()]

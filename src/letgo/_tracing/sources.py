@@ -1,5 +1,6 @@
 """The program's source, as text and as code."""
 
+import ast
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from types import CodeType
+from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded
@@ -75,14 +77,18 @@ def _lines(file: str) -> list[str]:
     return source_lines(file) if entry or file.endswith(".py") else []
 
 
-def _compile(file: str) -> list[CodeType]:
+def parse(file: str) -> ast.Module | None:
+    return next(iter(_compile(file, ast.PyCF_ONLY_AST)), None)
+
+
+def _compile(file: str, flags: int = 0) -> list[Any]:
     lines = _lines(file)
     # catch_warnings would silence the program's other threads too, and undo the filters that they add meanwhile.
     filters = loaded("warnings").get("filters", warnings.filters)
     quiet = "ignore", None, Warning, re.compile(re.escape(file.removesuffix(".py"))), 0
     filters.insert(0, quiet)
     try:
-        return [compile("\n".join(lines), file, "exec", dont_inherit=True)] if lines else []
+        return [compile("\n".join(lines), file, "exec", flags, dont_inherit=True)] if lines else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     finally:
