@@ -35,6 +35,14 @@ MIN_SAMPLED_BYTES = 4 * MIB  # captures at arbitrary moments differ by this much
 MIN_LOW_WATER_SHARE = 0.25  # of a sampled rise, that the allocator's low-water mark must show too
 MIN_FEW_TESTS_BYTES = MIB  # where at most LONGEST_PERIOD tests add to a holder; a cache of tables takes less
 CONTROL_TOLERANCE_SHARE = 0.05  # of the control's bytes; two runs of one function differ by less
+MIN_STAIR_BYTES = MIB  # for each trial or epoch; their scores and curves take less
+
+# Piles: what grows where no steps come, as in an evaluation or a prediction.
+
+MIN_PILE_BYTES = 32 * MIB  # for one that is wasted to be a leak even if it goes again; less harms no job
+MIN_PILE_ENTRIES = 8  # to call a container a pile from one capture; a few variants or splits make fewer
+MAX_GATHERED_BYTES = 256 * MIB  # of results that are gathered to be scored; labels and scores take less
+MAX_VIEWED_SHARE = 0.25  # of their buffers, that views cover if the rest is to count as waste
 
 # Cycles.
 

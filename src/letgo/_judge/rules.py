@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from statistics import median_low
 
 from letgo._judge import policy as limit
@@ -12,6 +13,7 @@ from letgo._model.judgement import Excuse, Judged, Judgement
 from letgo._model.observation import Observation
 from letgo._model.report import Finding, Kind
 from letgo._model.suppression import Suppressions
+from letgo._model.use import Use
 
 
 def judge(seen: Observation, policy: Policy) -> Judgement:
@@ -102,7 +104,15 @@ def _is_record(seen: Observation, policy: Policy) -> bool:
     """Nobody means to keep an autograd graph or native memory, however small."""
     arrays = seen.holder == "root" or seen.has(facts.KeptBlocks)
     plain = arrays and not seen.has(facts.ThroughNative, facts.NativeShare, facts.ArrayOverhead)
-    return plain and policy.allowance is None and _gross_rate(seen) <= _max_record_rate(seen)
+    if stairs := seen.fact(facts.Stairs):  # long trials spread even a model thinly over their steps
+        gained = seen.fact(facts.ObjectsGained)
+        return plain and stairs.gain <= limit.MAX_RECORD_RATE * (gained.arrays if gained else 0)
+    return (
+        plain
+        and policy.allowance is None
+        and not seen.has(facts.Gathered)
+        and _gross_rate(seen) <= _max_record_rate(seen)
+    )
 
 
 def _max_record_rate(seen: Observation) -> int:
@@ -111,6 +121,15 @@ def _max_record_rate(seen: Observation) -> int:
 
 
 def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
+    use = seen.fact(Use) or Use()
+    if is_certain(seen):
+        return None
+    if policy.whole_job and use.reads in ("later", "runs") and _is_added_by_round(seen):
+        return Excuse.IN_USE
+    if seen.has(facts.Stairs):  # each trial may have a larger batch, wherever a library keeps it
+        return Excuse.IN_USE if seen.has(facts.Renewed) and use.reads in ("unknown", "result") else None
+    if seen.has(facts.Gathered) or (seen.has(facts.Sampled) and _is_in_use(seen, use)):
+        return Excuse.IN_USE
     if policy.too_short:
         return Excuse.TOO_SHORT
     if tests := seen.fact(facts.LeftByTests):
@@ -123,14 +142,71 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         return Excuse.EMPTIED_BEFORE
     if seen.cut is None and seen.device != "cpu" and seen.bytes_held < limit.MIN_JOB_NATIVE_BYTES:
         return Excuse.WARMING_UP
-    if sampled := seen.fact(facts.Sampled):
-        gained = sum(seen.series.gains) if seen.series else seen.bytes_held
-        if gained < limit.MIN_SAMPLED_BYTES or sampled.low_water_rise < gained * limit.MIN_LOW_WATER_SHARE:
+    if seen.has(facts.Sampled):
+        if not _has_raised_low_water(seen):
             return Excuse.LOW_WATER_LEVEL
+        return Excuse.SLOWING if use.reads != "never" and _is_slowing(seen) else None
     rates = seen.series.rates if seen.series and seen.cut else []
     if rates and max(rates) > limit.MAX_EVEN_RATIO * min(rates) and not seen.has(facts.GrewBefore):
         return Excuse.UNEVEN
     return None
+
+
+def _has_raised_low_water(seen: Observation) -> bool:
+    sampled, gained = seen.fact(facts.Sampled), sum(seen.series.gains) if seen.series else seen.bytes_held
+    low_water_rise = sampled.low_water_rise if sampled else 0
+    return gained >= limit.MIN_SAMPLED_BYTES and low_water_rise >= gained * limit.MIN_LOW_WATER_SHARE
+
+
+def _is_added_by_round(seen: Observation) -> bool:
+    """As an ensemble's members or an epoch's weights are. A list that nobody empties gains an entry for each batch."""
+    gained, stairs = seen.fact(facts.ObjectsGained), seen.fact(facts.Stairs)
+    if not gained or not seen.series or seen.has(facts.Sampled, facts.ThroughNative):
+        return False
+    if stairs:
+        return stairs.by_trial or 0 < gained.entries < limit.MIN_PILE_ENTRIES
+    return 0 < gained.entries * limit.LONGEST_PERIOD < seen.series.lengths[-1]
+
+
+def _is_slowing(seen: Observation) -> bool:
+    """Ticks measure the work only roughly, so the rate must fall in every interval."""
+    rates = seen.series.rates if seen.series else []
+    falls = len(rates) == limit.INTERVALS and all(after < before for before, after in pairwise(rates))
+    return falls and rates[-1] < rates[0] * limit.MIN_SUSTAINED_SHARE ** (limit.INTERVALS - 1)
+
+
+def _is_in_use(seen: Observation, use: Use) -> bool:
+    """Of a pile that is not wasted. If steps resume, their own captures judge what is left of it."""
+    between = seen.fact(facts.BetweenSteps)
+    is_small = between is not None and (between.resumed or seen.bytes_held < limit.MIN_PILE_BYTES)
+    is_read = use.reads in ("labels", "picks", "later", "result") or seen.has(facts.UnderConstruction)
+    return is_small or is_read or (seen.has(facts.Lengthens) and use.reads != "never")
+
+
+def is_wasted(seen: Observation) -> bool:
+    """Whether most of a pile is of no use: nothing reads it, or it is a graph or a view's buffer that came along."""
+    use = seen.fact(Use) or Use()
+    needless = seen.has(facts.MostlyOutOfView) or (seen.has(facts.ThroughNative) and use.never_backward)
+    if use.reads == "labels" and seen.bytes_held > limit.MAX_GATHERED_BYTES:
+        return True
+    return seen.bytes_held >= limit.MIN_PILE_BYTES and (use.reads == "never" or needless)
+
+
+def is_certain(seen: Observation) -> bool:
+    """Whether a pile is a leak even if it stops growing or goes: with more input, it would have filled the device."""
+    if not seen.grows or not (seen.has(facts.Gathered) or _has_raised_low_water(seen)):
+        return False
+    return is_wasted(seen) or _is_oversized(seen)
+
+
+def _is_oversized(seen: Observation) -> bool:
+    """Whether a library piles a trained model's outputs up on its device, in a size that only whole logits have."""
+    between, buffers = seen.fact(facts.BetweenSteps), seen.fact(facts.Buffers)
+    if not between or between.resumed or not between.on_working_device or seen.has(facts.Gathered, facts.Lengthens):
+        return False
+    are_tensors = buffers is not None and not limit.noise_rate(buffers.libraries)  # loading gives arrays and bytes
+    is_read = (seen.fact(Use) or Use()).reads in ("picks", "later")
+    return are_tensors and not is_read and seen.bytes_held > limit.MAX_GATHERED_BYTES
 
 
 def _gross_rate(seen: Observation) -> int:
@@ -143,6 +219,8 @@ def is_leaking(judged: Judged) -> bool:
     seen = judged.seen
     if not seen.grows or judged.is_error:
         return seen.grows
+    if judged.judgement.excuse == Excuse.IN_USE:
+        return False
     if seen.holder == "cycle":
         return seen.bytes_held >= limit.MIN_CYCLE_BYTES
     if seen.cut is None:
@@ -158,6 +236,8 @@ def is_worth_reporting(judged: Judged) -> bool:
         return True
     if seen.holder == "cycle":
         return seen.bytes_held >= limit.MIN_NOTED_CYCLE_BYTES
+    if seen.has(facts.Replaced, facts.ModelState):
+        return False
     return seen.cut is not None and (seen.trend.lasting or seen.has(facts.Bounded))
 
 

@@ -8,6 +8,7 @@ from letgo._model.history import Stack
 from letgo._model.ledger import Ledger
 from letgo._model.logbook import Logbook
 from letgo._model.report import Culprit, Limit, Process, Report
+from letgo._model.use import Use
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Capture:
     collected: bool = False  # a full collection ran between the previous capture and this one
     garbage_bytes: int = 0  # host memory of the Python objects that wait for the collector
     culprits: Mapping[str, tuple[Culprit, ...]] = field(default_factory=dict)  # by fingerprint, found while live
+    uses: Mapping[str, Use] = field(default_factory=dict)  # the same, of holders that grow
     limits: tuple[Limit, ...] = ()
     origins: tuple[Origin, ...] = ()
     ledger: Ledger | None = None  # None where CUDA is not in use

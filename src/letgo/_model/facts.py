@@ -77,6 +77,38 @@ class Bounded(LevelsOff):
 
 
 @dataclass(frozen=True)
+class Trimmed(LevelsOff):
+    """The program keeps the container within a limit, whose value could not be read."""
+
+
+@dataclass(frozen=True)
+class Renewed(Fact):
+    """Little of what it held at the capture before is left."""
+
+    name: str  # the first variable or attribute on the path that has a new value
+
+
+@dataclass(frozen=True)
+class Lengthens(Fact):
+    """A tensor is replaced by one that is longer in an inner dimension."""
+
+
+@dataclass(frozen=True)
+class Replaced(LevelsOff):
+    """Each value is larger than the last, and is not made from it: a longer batch, or the next trial's model."""
+
+
+@dataclass(frozen=True)
+class ModelState(LevelsOff):
+    """Parameters, their gradients or their optimizer state, of which a model has one set."""
+
+
+@dataclass(frozen=True)
+class MostlyOutOfView(Fact):
+    """The kept arrays are small views, which cover little of their buffers."""
+
+
+@dataclass(frozen=True)
 class ChangedHands(Fact):
     """The holder gains buffers that others let go of, and the total does not rise."""
 
@@ -88,6 +120,7 @@ class ObjectsGained(Fact):
     finalizers: int = 0  # objects that may free native memory as they die
     handles: int = 0  # extension objects that show no finalizer
     arrays: int = 0
+    entries: int = 0  # of the container at the cut
 
 
 # Memory that no buffer on the heap accounts for.
@@ -243,6 +276,37 @@ class Sampled(Fact):
     """The captures fell at arbitrary moments, and not between steps."""
 
     low_water_rise: int = 0  # of the allocator's total, over the series
+
+
+@dataclass(frozen=True)
+class UnderConstruction(Fact):
+    """No variable leads to it yet, as to the list that `list(loader)` fills; or it had no holder, and went again."""
+
+
+@dataclass(frozen=True)
+class Gathered(Fact):
+    """One capture shows a container with many buffers. None shows it grow."""
+
+
+@dataclass(frozen=True)
+class BetweenSteps(Fact):
+    step: int  # after which it piled up
+    resumed: bool  # more steps followed
+    on_working_device: bool  # on a GPU, or on the host in a job that has none
+
+
+@dataclass(frozen=True)
+class Earlier(Fact):
+    """Later captures may show that it has stopped or gone."""
+
+
+@dataclass(frozen=True)
+class Stairs(Fact):
+    """It rises once for each trial, fold or epoch."""
+
+    gain: int  # bytes each time
+    steps: int  # between two rises
+    by_trial: bool  # each has an optimizer of its own
 
 
 @dataclass(frozen=True)

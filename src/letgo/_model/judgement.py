@@ -19,6 +19,8 @@ class Excuse(Enum):
     ONE_OFF = auto()  # a cycle that was left once
     COLLECTED = auto()  # the collector keeps up with it
     RESERVED = auto()  # free memory that the allocator keeps
+    SLOWING = auto()  # as a cache does that is filling up
+    IN_USE = auto()  # data that the program gathers in order to read it
     SHELL = auto()
     ALLOWED = auto()  # by the user's allowance
 

@@ -8,6 +8,7 @@ from letgo._model.report import Culprit
 
 # Why a capture was taken. Those of the first two kinds are compared with each other.
 AT_STEP, BY_TIME = "step", "time"
+AT_STAIR = "stair"  # in a new trial, or after memory has jumped
 ON_REQUEST, AT_OOM, AT_SIGTERM, AT_EXIT = "request", "oom", "sigterm", "exit"
 CLOSING = (AT_EXIT, AT_SIGTERM)  # a process that leaves one of these was watched to its end
 AT_START, AT_GAP = "start", "gap"  # these have no heap
@@ -87,3 +88,6 @@ class Logbook:
     readings: Mapping[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # by device: step, counter
     peaks: Mapping[str, int] = field(default_factory=dict)  # by device, the highest reading before those
     cut_short: bool = False  # memory is rising, and the captures that this prompted are not all taken
+    trials: int = 0  # how many optimizers have counted as the job's
+    stairs: tuple[float, ...] = ()  # the times of one capture from each of the last trials or jumps
+    pile: tuple[float, ...] = ()  # the times of the captures that showed a leak where no steps came

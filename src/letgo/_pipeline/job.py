@@ -10,7 +10,7 @@ from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
 from letgo._model.facts import Forecast, Sampled
 from letgo._model.judgement import Judged
-from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME, Logbook, Refusal
+from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME, CLOSING, Logbook, Refusal
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
@@ -23,20 +23,23 @@ from letgo._observe.job.coverage import late_climbs
 from letgo._observe.job.forecast import steps_left
 from letgo._observe.job.holders import other_holders
 from letgo._observe.job.oom import as_when_raised, at_failure
-from letgo._observe.job.series import compared_logs, logbook_of, observe_mid_step, observe_series, series_in
+from letgo._observe.job.series import compared_logs, logbook_of, observe_mid_step, observe_series, series_in, with_end
 from letgo._observe.lines import Culprits
+from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis, in_report_order, report_of
 from letgo._pipeline.captures import base_report
 from letgo._pipeline.oom import Blame
+from letgo._pipeline.piles import other_growth, with_other_growth
 from letgo._render.breakdowns import holder_breakdowns
 from letgo._render.limits import NO_STEPS, limits_for
 
 
-def examine_series(series: Sequence[Capture]) -> Analysis:
-    """`series` was taken at steps, or all of it by time."""
+def examine_series(series: Sequence[Capture], with_source: bool = True) -> Analysis:
+    """`series` was taken at steps, or all of it by time. Without `with_source`, its stored uses are left out."""
     heaps, logs = Heaps(series, from_start=True), compared_logs(series)
     policy = _policy(logs[-1], [log.beat for log in logs])
-    return Analysis(base_report(heaps, "step"), observe_series(heaps), policy, "step")
+    found = with_uses(observe_series(heaps), series[-1].uses if with_source else {})
+    return Analysis(base_report(heaps, "step"), found, policy, "step")
 
 
 def _policy(log: Logbook, beats: Sequence[int]) -> Policy:
@@ -49,16 +52,21 @@ class Examination:
     def __init__(self, captures: Sequence[Capture], analysis: Analysis | None = None) -> None:
         self._latest = captures[-1]
         self._log = logbook_of(self._latest)
-        # Once there are steps, what piles up between two of them (an evaluation, say) counts only at an OOM.
         self._series = series_in(captures, AT_STEP if self._log.steps else BY_TIME)
         failed = next(map(as_when_raised, reversed(series_in(captures, AT_OOM))), None)
         walked = [capture for capture in captures if capture.graph.nodes or capture.ledger]
+        if self._series and not self._log.steps and walked[-1].reason == AT_EXIT:
+            walked.pop()  # main()'s locals are gone by then
         self._shown = failed or (walked[-1] if walked else self._latest)
         heap = Heaps([self._shown])
         self._reach = heap.reaches[0]
         # Where the failure left no room for a capture, the one before it knew the holders.
         self._last_heap = Heaps(walked[-1:]).reaches[0] if walked and not self._shown.graph.nodes else self._reach
         analysis = (analysis or examine_series(self._series)) if self._series else _examine_alone(heap)
+        if self._series and not self._log.steps and not failed and self._latest.reason in CLOSING:
+            analysis = replace(analysis, observations=with_end(analysis.observations, self._series, self._log))
+        if not failed or logbook_of(failed).steps < self._log.steps:
+            analysis = with_other_growth(analysis, other_growth(captures), self._latest.uses)
         self._refusal = logbook_of(failed).refusal if failed else None
         if failed and self._refusal:
             earlier = [capture for capture in captures if capture.time < failed.time]

@@ -14,6 +14,7 @@ from letgo._model.errors import InputError
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suppression import Suppressions
 from letgo._model.units import KIB
+from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis, suppress
 from letgo._render.terminal import Progress
 from letgo._session.project import project_suppressions
@@ -21,6 +22,7 @@ from letgo._session.recorder import CaptureFilter, unfiltered
 from letgo._session.trial import Trial
 from letgo._tracing.search import Search
 from letgo._tracing.sources import with_sources
+from letgo._tracing.uses import uses_of
 
 _TRACED_NOTE_BYTES = 64 * KIB  # a smaller note is not worth a traced call
 _SHOWN_SHARE = 0.9  # of the rate: a call that left this much has shown its leaks
@@ -50,7 +52,7 @@ def check(
                 level = trial.run(calls)
         call = stack.enter_context(_caller(function))
         trial = stack.enter_context(Trial(call, progress, capture_filter, Policy(allowance=max_bytes_per_call)))
-        analysis = trial.run(calls)
+        analysis = _with_source(trial.run(calls))
         if level is not None:
             analysis = analysis.over(level)
         culprits, limits = _trace(analysis, call, trial, progress, unasked=calls is not None)
@@ -60,6 +62,12 @@ def check(
         analysis.report(culprits), subject=f"{subject}, against a control" if control else subject, steps=trial.calls
     )
     return suppress(with_sources(report), suppressions)
+
+
+def _with_source(analysis: Analysis) -> Analysis:
+    """The source shows where a container will be trimmed, however many calls away that is."""
+    growing = [seen.suspect for seen in analysis.observations if seen.grows and seen.holder == "root"]
+    return replace(analysis, observations=with_uses(analysis.observations, uses_of(growing))) if growing else analysis
 
 
 def name_of(function: object) -> str:

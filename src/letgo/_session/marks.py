@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 listeners: "tuple[Callable[[], None], ...]" = ()
 marked = False  # the program marks its own steps, so its optimizer's do not count
 is_compiling: "Callable[[], bool]" = bool  # torch's, once torch is imported
+trials = 0  # how many optimizers have counted as the job's
 watched = False  # this process has its watcher
 optimizer_hook: "ExitStack | None" = None
 guards: "dict[object, tuple[int, int]]" = {}  # each active one's budget, and its steps between collections

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.imports import is_running
@@ -12,6 +13,7 @@ from letgo._session.hooks import on_import
 _MAX_OTHERS = 1 << 14  # optimizers; bounds the set in a program that makes a new one for each step
 
 _lead = 0  # the id of the optimizer whose steps count
+_leads = WeakValueDictionary[int, object]()  # all that have counted; a new one may have a dead one's id
 _others: set[int] = set()  # those that have stepped since it did
 unfollowed = ""  # the version of a torch that is imported, but whose steps cannot be seen
 
@@ -54,6 +56,9 @@ def _after_step(optimizer: object, args: object, kwargs: object) -> None:
     if marks.is_compiling() or marks.marked:
         return
     if _lead in (0, id(optimizer)) or id(optimizer) in _others or len(_others) > _MAX_OTHERS:
+        if _leads.get(id(optimizer)) is not optimizer:
+            _leads[id(optimizer)] = optimizer
+            marks.trials += 1
         _lead = id(optimizer)
         _others.clear()
         marks.announce()

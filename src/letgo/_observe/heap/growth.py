@@ -7,12 +7,14 @@ from dataclasses import replace
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import Occupancy, Slots, attribute_tables, namesakes
 from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, population, tally_of, weight
-from letgo._judge.policy import noise_rate
+from letgo._judge.policy import MAX_VIEWED_SHARE, noise_rate
 from letgo._model import facts
-from letgo._model.graph import Edge, Node
+from letgo._model.graph import VIEW, Edge, Node
 from letgo._model.observation import Observation
 from letgo._model.series import Trend
+from letgo._model.suspect import Reference
 from letgo._observe.heap.heaps import Heaps
+from letgo._observe.heap.renewal import renewal_facts
 from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, observe_site
 from letgo._observe.trend import trend_of
 
@@ -26,7 +28,9 @@ class Growth:
         if len(heaps.compared) > 1:
             first, last = (heaps.reaches[heaps.compared[at]].links for at in (0, -1))
             self._tables = attribute_tables(first, last)
-            self._exact = namesakes(first) & namesakes(last)
+            # A capture has no empty containers, and at a job's first step nothing has been added yet.
+            early = (heaps.reaches[at].links for at in heaps.compared[:-1][:2])
+            self._exact = frozenset().union(*map(namesakes, early)) & namesakes(last)
             self._slots = Slots({edge.name for edge in first.edges if edge.via == "value"}, self._tables, self._exact)
             self._places = [self._slots.place(heaps.reaches[at]) for at in heaps.compared]
 
@@ -84,6 +88,29 @@ class Growth:
             for place in self._places[-2:]
         )
         return max(0, after - before)
+
+    def _entries_gained(self, site: Site) -> int:
+        before, after = self._places[-2:]
+        slots = {after.slot_of[entry] for entry in site.entries}
+        return sum(after.population(slot) - before.population(slot) for slot in slots)
+
+    def _viewed_bytes(self, slots: Sequence[int]) -> int:
+        """The size of the arrays that the program kept, without the bases that they refer to."""
+        last = self._places[-1]
+        nodes, parent = last.reach.links.nodes, last.reach.parent
+        arrays = (at for slot in slots for at in last.members.get(slot, ()) if nodes[at].label.role == "array")
+        kept = (at for at in arrays if (edge := parent[at]) and nodes[edge.source].label.role != "array")
+        return sum(nodes[at].size * nodes[at].members for at in kept)
+
+    def _preallocated(self, site: Site) -> facts.Bounded | None:
+        """A list that had its full length from the start, as `[None] * capacity` has, gains only until it is full."""
+        nodes = site.reach.links.nodes
+        holders = {nodes[edge.source] for entry in site.entries if (edge := site.reach.parent[entry]) is not None}
+        first = {(node.address, node.size) for node in self._places[0].reach.links.nodes if node.label.type == "list"}
+        if not holders or not all(node.label.type == "list" and (node.address, node.size) in first for node in holders):
+            return None
+        places, filled = sum(node.size * node.members for node in holders), population(nodes, site.entries)
+        return facts.Bounded(places / filled) if self._entries_gained(site) > 0 and filled <= places else None
 
     def _series(self, slots: Sequence[int]) -> list[Tally]:
         series = []
@@ -155,11 +182,17 @@ class Growth:
             return None
         if pools and self._changed_hands(site, pools):
             return observe_site(site, cause, pools, grows=False).with_facts(facts.ChangedHands())
-        bound = _bound(site)
+        bound = _bound(site) or self._preallocated(site)
         seen = observe_site(site, cause, measure, grows=trend.lasting and not bound).with_facts(bound)
         seen = replace(seen, series=series, trend=trend, suspect=replace(seen.suspect, recurs=True))
         if trend.lasting:
-            seen = seen.with_facts(facts.ObjectsGained(gain[FINALIZERS], gain[HANDLES], self._arrays_gained(slots)))
+            counts = self._arrays_gained(slots), self._entries_gained(site)
+            seen = seen.with_facts(facts.ObjectsGained(gain[FINALIZERS], gain[HANDLES], *counts))
+        if trend.lasting and pools and (cut := seen.cut):
+            earlier = [place.reach for place in self._places[:-1]]
+            seen = seen.with_facts(*renewal_facts(site, cut.path, pools, earlier, series.sizes[-2]))
+            if 0 < self._viewed_bytes(slots) < MAX_VIEWED_SHARE * seen.bytes_held and _has_view(cut.path):
+                seen = seen.with_facts(facts.MostlyOutOfView())
         if not pools:  # objects were counted: they have bytes only if native memory is found to be theirs
             seen = replace(seen.with_freed(None), bytes_held=0, series=None, trend=Trend("lasting", 0, trend.counted))
         return seen
@@ -169,6 +202,10 @@ def _shares_graph(seen: Observation, reach: Reachability, entries: Sequence[int]
     """Whether these entries lead into the autograd graph that was seen, which only cutting both frees."""
     others = seen.cut.other_paths if seen.cut and seen.cut.pattern == "graph" else ()
     return any(path[-1].target is reach.links.nodes[at] for path in others if path for at in entries)
+
+
+def _has_view(path: Sequence[Reference]) -> bool:
+    return any(reference.target.flags & VIEW for reference in path)
 
 
 def _is_link(node: Node) -> bool:

@@ -14,7 +14,8 @@ class Heaps:
     """`captures` are oldest first. `compared` has the positions of the last few, whose intervals are judged.
 
     With `from_start`, all that they hold counts as new; otherwise the first capture is what was there before.
-    With `one_block`, they enclose code that ran once. `steps` overrides the step at which each counts as taken.
+    With `one_block`, they enclose code that ran once. `steps` overrides the step at which each counts as taken,
+    and `reaches` who counts as holding what.
     """
 
     def __init__(
@@ -24,9 +25,10 @@ class Heaps:
         from_start: bool = False,
         one_block: bool = False,
         steps: Sequence[int | None] | None = None,
+        reaches: Sequence[Reachability] = (),
     ) -> None:
         self.captures, self.from_start, self.one_block = captures, from_start, one_block
-        self.reaches = [Reachability(GraphIndex(capture.graph)) for capture in captures]
+        self.reaches = list(reaches) or [Reachability(GraphIndex(capture.graph)) for capture in captures]
         steps = steps or [capture.step for capture in captures]
         self.counted = None not in steps
         # The first call is special, so the interval after the baseline is not judged.

@@ -8,6 +8,7 @@ from letgo._model import facts
 from letgo._model.capture import Capture
 from letgo._model.logbook import BY_TIME, Logbook
 from letgo._model.observation import Observation
+from letgo._model.series import Series
 from letgo._observe.heap.captures import observe_changes, observe_objects
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.trend import trend_of, uncounted
@@ -18,7 +19,8 @@ def logbook_of(capture: Capture) -> Logbook:
 
 
 def series_in(captures: Sequence[Capture], reason: str) -> list[Capture]:
-    return [capture for capture in captures if capture.reason == reason]
+    """Older captures of the kind may have been kept for another purpose."""
+    return [capture for capture in captures if capture.reason == reason][-policy.INTERVALS - 1 :]
 
 
 def compared_logs(series: Sequence[Capture]) -> list[Logbook]:
@@ -48,14 +50,26 @@ def observe_mid_step(series: Sequence[Capture], capture: Capture) -> tuple[list[
     return found if timed else _with_swept(found, window), [each.beat for each in window]
 
 
+def host_creep(series: Sequence[Capture]) -> int:
+    """The steady rate of host memory that no buffer accounts for, where too little has piled up to judge it."""
+    steps = tuple(logbook_of(capture).steps for capture in series)
+    trend = trend_of(Series(steps, tuple(_unseen_host_bytes(series))), policy.MIN_HOST_RATE)
+    return trend.rate if trend.lasting and len(series) > policy.INTERVALS and not _host_memory_rises(series) else 0
+
+
 def _host_memory_rises(window: Sequence[Capture]) -> bool:
+    unseen = _unseen_host_bytes(window)
+    steady = trend_of(uncounted(unseen), policy.MIN_JOB_HOST_GAIN).lasting
+    return steady and unseen[-1] - unseen[0] >= policy.MIN_JOB_HOST_BYTES
+
+
+def _unseen_host_bytes(window: Sequence[Capture]) -> list[int]:
     unseen = []
     for capture in window:
         taken = sum(counter.requested for counter in capture.counters if counter.allocator == "malloc")
         seen = sum(n.size for n in capture.graph.nodes if n.label.role == "buffer" and n.label.name == "cpu")
         unseen.append(taken - seen)
-    steady = trend_of(uncounted(unseen), policy.MIN_JOB_HOST_GAIN).lasting
-    return steady and unseen[-1] - unseen[0] >= policy.MIN_JOB_HOST_BYTES
+    return unseen
 
 
 def _with_history(observations: Sequence[Observation], logs: Sequence[Logbook], timed: bool) -> list[Observation]:
@@ -72,9 +86,28 @@ def _with_history(observations: Sequence[Observation], logs: Sequence[Logbook], 
                 facts.EmptiedBefore(ceiling) if ceiling else None,
                 facts.GrewBefore() if seen.fingerprint in last.suspects else None,
                 facts.Sampled(low_rise - first.lows.get(seen.device, 0)) if timed else None,
+                facts.UnderConstruction() if timed and _is_unnamed_container(seen) else None,
             )
         )
     return found
+
+
+def _is_unnamed_container(seen: Observation) -> bool:
+    """Only the interpreter's stack refers to it. What an extension leaks is each object, and not one list of them."""
+    root = seen.cut.root if seen.cut and seen.cut.marked and seen.holder == "unknown" else None
+    return root is not None and root.label.type in ("list", "dict", "set", "tuple")
+
+
+def with_end(observations: Sequence[Observation], series: Sequence[Capture], last: Logbook) -> list[Observation]:
+    """In a series by time, what had no holder and is gone by the `last` logbook belonged to a call, such as a fit."""
+    first, top = logbook_of(series[0]).levels, logbook_of(series[-1]).levels
+    gone = {name for name, level in last.levels.items() if 2 * level < first.get(name, 0) + top.get(name, 0)}
+    return [
+        seen.with_facts(facts.UnderConstruction())
+        if seen.holder == "unknown" and seen.device in gone and not seen.has(facts.UnderConstruction)
+        else seen
+        for seen in observations
+    ]
 
 
 def _with_swept(observations: list[Observation], logs: Sequence[Logbook]) -> list[Observation]:

@@ -8,6 +8,7 @@ from letgo._model.judgement import Excuse, Judgement
 from letgo._model.observation import Cut, Fact, Observation, Uncollectable
 from letgo._model.series import Trend
 from letgo._model.units import format_bytes
+from letgo._model.use import Use
 from letgo._render.findings.holders import holder_phrase, keeper_at
 from letgo._render.findings.programs import stack_of
 from letgo._render.wording import roughly
@@ -68,6 +69,10 @@ def _excuse(seen: Observation, judgement: Judgement, unit: str) -> str:
             return "The captures fell at arbitrary moments, and the allocator's low-water mark did not rise with them."
         case Excuse.FEW_TESTS:
             return "That is too little, from too few tests, to tell from a cache that is filling up."
+        case Excuse.IN_USE if not seen.has(facts.UnderConstruction):
+            return "The program goes on to use it."
+        case Excuse.SLOWING:
+            return "It rose ever more slowly, as a cache does that is filling up."
         case Excuse.UNEVEN:
             return "It rose unevenly, as batches of different sizes do by chance."
     return ""
@@ -77,6 +82,22 @@ def _fact(fact: Fact, seen: Observation, unit: str) -> str:
     match fact:
         case facts.Bounded(ratio):
             return f"The container is bounded: it will level off at {format_bytes(seen.bytes_held * ratio)}."
+        case facts.Trimmed():
+            return "The program trims the container at a limit, so it will level off."
+        case facts.UnderConstruction():
+            return "It is the working memory of one call, or the result that the call is building."
+        case facts.Replaced():
+            return "Each value replaces the one before, and is larger. Nothing piles up."
+        case facts.ModelState():
+            return "It is the model's own state, which grows only as far as the model does."
+        case facts.BetweenSteps(step, resumed):
+            return f"It piled up after step {step:,}, {'before the next' if resumed else 'which was the last'}."
+        case facts.Stairs(gain, steps):
+            return f"It rises by about {format_bytes(gain)} at a time, once in {roughly(steps)}."
+        case Use(reads="never") if seen.grows and not seen.trend.counted:
+            return "The program adds to it, and no line reads what it has gathered."
+        case Use(reads="labels") if seen.grows and not seen.trend.counted:
+            return "The program reads only its length or the best of each row, which each batch could give at once."
         case facts.ChangedHands():
             return "It gains buffers that were there before, which others let go of. The total does not rise."
         case facts.NativeOrigin():

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
+from letgo._judge.policy import INTERVALS
 from letgo._judge.rules import is_leaking
 from letgo._model import _clock
 from letgo._model.capture import Capture
@@ -14,6 +15,7 @@ from letgo._model.logbook import (
     AT_EXIT,
     AT_GAP,
     AT_OOM,
+    AT_STAIR,
     AT_START,
     AT_STEP,
     BY_TIME,
@@ -26,15 +28,21 @@ from letgo._model.logbook import (
 )
 from letgo._model.observation import Observation
 from letgo._model.report import Limit
+from letgo._observe.heap.gathered import observe_gathered
+from letgo._observe.heap.heaps import Heaps
 from letgo._observe.job.coverage import late_climbs
-from letgo._observe.job.series import compared_logs, logbook_of, series_in
+from letgo._observe.job.series import compared_logs, host_creep, logbook_of, series_in
+from letgo._observe.job.stairs import observe_stairs
+from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis
 from letgo._pipeline.job import examine_series
+from letgo._pipeline.piles import has_gathered, with_gathered
 from letgo._session.job.alerts import Alerts
 from letgo._session.job.conclusion import conclude
 from letgo._session.job.gaps import step_gaps
 from letgo._session.job.inbox import send_record
 from letgo._session.job.line_search import LineSearch
+from letgo._session.job.piles import PileMemory
 from letgo._session.job.schedule import URGENT_STEPS, ScheduleHints
 from letgo._session.job.settings import Settings
 from letgo._session.job.store import Store
@@ -51,7 +59,7 @@ class JobRecorder:
         self.closing_limits: tuple[Limit, ...] = ()
         self._compared: list[Logbook] = []  # of the last captures at steps
         self.line_search = LineSearch()
-        self._alerts = Alerts()
+        self._alerts, self._piles = Alerts(), PileMemory()
         self._began = _clock.time()
         self._has_closed = False
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
@@ -81,24 +89,47 @@ class JobRecorder:
         self._collections[reason] = collections
         self.store.save(capture)  # before the analysis, during which the job may be killed
         captures = self.store.load(but=capture)
-        series = series_in(captures, reason)
-        analysis = examine_series(series)
+        series = [
+            each for each in series_in(captures, reason) if reason == AT_STEP or logbook_of(each).steps == log.steps
+        ]
+        analysis = examine_series(series, with_source=False)
+        piles = with_gathered(analysis.observations, series, captures) if reason == BY_TIME else []
+        self._piles.read_uses(piles or analysis.observations)
+        analysis = replace(analysis, observations=with_uses(analysis.observations, self._piles.uses))
+        certain = self._piles.note_piles(piles, series)
+        captures[-1] = self._with_memory(capture)
         if reason == AT_STEP:
             self._compared = compared_logs(series)
         leaking = [each.seen for each in analysis.judged if is_leaking(each)]
         rates = {seen.fingerprint: _rate(seen) for seen in leaking}
         self._note_ceilings(analysis, rates, log.beat)
-        self.line_search.begin(
-            [s.suspect for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
-        )
+        traced = [s for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
+        self.line_search.begin(list({seen.fingerprint: seen.suspect for seen in (*certain, *traced)}.values()))
         self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
         return ScheduleHints(
             suspicious=bool(leaking),
             leaks=_by_device([seen for seen in leaking if seen.holder != "cycle"], rates),
             cycles=any(seen.holder == "cycle" for seen in leaking),
             traced=any(map(self.line_search.has_seen, rates)),
+            creep=host_creep(series) if reason == AT_STEP else 0,
             room=log.room,
         )
+
+    def extend_stairs(self, step: int) -> None:
+        stairs = self._vitals.stairs
+        if stairs.is_empty:  # the series by steps has a capture from the stair before
+            earlier = [each for each in series_in(self.store.load(), AT_STEP) if (each.step or 0) <= stairs.before]
+            for each in earlier[-1:]:
+                stairs.add(each.step or 0, each.time)
+        capture = self._take(AT_STAIR, self._vitals.state(step))
+        stairs.add(step, capture.time)
+        capture = replace(capture, logbook=replace(logbook_of(capture), stairs=stairs.times(step)))
+        self.store.save(self._with_memory(capture))
+        captures = self.store.load(but=capture)
+        if len(stairs.kept) > INTERVALS:
+            rising = list(observe_stairs([each for each in captures if each.time in stairs.kept]))
+            self._piles.read_uses(rising)
+        self._conclude([*captures[:-1], self._with_memory(capture)])
 
     def end_round(self) -> None:
         """End a round of tracing, and store the lines that it found with the newest capture."""
@@ -110,6 +141,8 @@ class JobRecorder:
 
     def drop_series(self, reasons: Iterable[str]) -> None:
         self.line_search.abandon()
+        self._piles.on_steps_resumed()
+        self._pin()
         for reason in reasons:
             self.store.keep(reason, 0)
 
@@ -120,7 +153,7 @@ class JobRecorder:
             self.note_gap(gap)
         log, limits = self._vitals.state(step), self.closing_limits
         # At exit main()'s locals are gone, so earlier captures say more, except of what piled up after them.
-        heap = reason != AT_EXIT or not self.store or any(late_climbs(log, self._compared))
+        heap = reason != AT_EXIT or not self.store or any(late_climbs(log, self._compared)) or has_gathered(log)
         try:
             capture = self._take(reason, log, heap)
         except MemoryError:
@@ -133,6 +166,9 @@ class JobRecorder:
             message = f"Some captures could not be written ({self.store.failure}), and were judged in memory."
             limits = (*limits, Limit("captures_not_written", message))
         capture = replace(capture, limits=(*capture.limits, *limits))
+        if reason in CLOSING and capture.graph.nodes and not log.fatal:
+            self._piles.read_uses(list(observe_gathered(Heaps([capture]).reaches[0])))
+            capture = self._with_memory(capture)
         self.store.save(capture)
         self._has_closed |= reason in CLOSING and self.store.path_of(capture) is not None
         if reason != AT_OOM:  # its exception is waiting
@@ -152,7 +188,18 @@ class JobRecorder:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
         log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
         log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
-        return replace(capture, process=this_process(), logbook=log, culprits=dict(self.line_search.culprits))
+        capture = replace(capture, process=this_process(), logbook=log, culprits=dict(self.line_search.culprits))
+        return self._with_memory(capture)
+
+    def _with_memory(self, capture: Capture) -> Capture:
+        """With what is known of growing holders by now."""
+        self._pin()
+        return replace(
+            capture, uses=dict(self._piles.uses), logbook=replace(logbook_of(capture), pile=self._piles.times)
+        )
+
+    def _pin(self) -> None:
+        self.store.pinned = {*self._piles.times, *self._vitals.stairs.kept}
 
     def _conclude(self, captures: list[Capture], analysis: Analysis | None = None) -> None:
         latest, report = captures[-1], conclude(captures, analysis)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from letgo._judge.policy import MIN_JOB_HOST_BYTES
 from letgo._model.units import MIB
 from letgo._observe.trend import low_water, trend_of
 from letgo._session.budget import TimeBudget
@@ -16,6 +17,7 @@ _BURST = 3
 _WINDOW, _WINDOWS = 4, 4  # readings to a low-water mark, and marks that are kept
 RISE_BYTES, _JUMP_BYTES, _SWEPT_BYTES = 4 * MIB, 64 * MIB, 16 * MIB
 _CREEP_BYTES = MIB // 8  # the host's counter creeps up in any job
+_CREEP_GAIN = MIN_JOB_HOST_BYTES // 2  # between captures, so that their series has enough to judge
 _STAIR_BYTES, _STAIRS = MIB // 4, 4
 URGENT_STEPS, _URGENT_CAPTURES, _CLOSING_CAPTURES = 48, 5, 4
 _FREE_CAPTURES, _FREE_SECONDS, _SHARE = 14, 30.0, 0.01
@@ -31,6 +33,7 @@ class ScheduleHints:
     leaks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # device → bytes a beat, bytes held
     cycles: bool = False  # some recur
     traced: bool = False  # a leak's line is known
+    creep: int = 0  # bytes a beat that the host loses steadily, though too few so far to judge
     room: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -38,7 +41,7 @@ def capture_budget() -> TimeBudget:
     return TimeBudget(_FREE_SECONDS, _SHARE, _FREE_CAPTURES)
 
 
-class _Track:
+class Track:
     """One device's counter."""
 
     def __init__(self, level: int, beat: int) -> None:
@@ -69,6 +72,10 @@ class _Track:
         return min(self.levels(_WINDOW))
 
     @property
+    def net_low(self) -> int:
+        return min(level for _, level in list(self.net)[-_WINDOW:])
+
+    @property
     def keeps_rising(self) -> bool:
         levels = self.levels(_WINDOW * _WINDOWS)
         if len(levels) < _WINDOW * _WINDOWS:
@@ -91,10 +98,10 @@ class _Track:
 
 
 class Schedule:
-    def __init__(self, budget: TimeBudget, first: int | None, opening: bool, rise_bytes: int = RISE_BYTES) -> None:
+    def __init__(self, budget: TimeBudget, first: int | None, opening: bool) -> None:
         """Unprompted captures begin at beat `first`, if at all. With `opening`, a burst follows the first."""
-        self.budget, self._rise_bytes, self._swept_bytes = budget, rise_bytes, _SWEPT_BYTES
-        self._tracks: dict[str, _Track] = {}
+        self.budget, self._rise_bytes, self._swept_bytes = budget, RISE_BYTES, _SWEPT_BYTES
+        self._tracks: dict[str, Track] = {}
         self._hints = ScheduleHints()
         self._last, self._length = 0, first
         self._unprompted = first is not None
@@ -104,11 +111,12 @@ class Schedule:
         self._prompted, self._period = False, 0  # of the latest burst
         self._urgent_left, self._closing_left = _URGENT_CAPTURES, _CLOSING_CAPTURES
         self._retry_at, self._attempts = 0, 0  # at the capture that is due
+        self.has_tried = False  # to take any capture
 
     def note(self, beat: int, levels: Mapping[str, int]) -> None:
         for device, level in levels.items():
             if device not in self._tracks:
-                self._tracks[device] = _Track(level, beat)
+                self._tracks[device] = Track(level, beat)
             self._tracks[device].note(beat, level)
 
     def forget_rise(self) -> None:
@@ -160,10 +168,14 @@ class Schedule:
         if swept >= self._swept_bytes and not self._hints.cycles:
             self._swept_bytes = 2 * swept
             return self._begin_burst()
+        if self._hints.creep * since >= _CREEP_GAIN:
+            return True
         if since % _WINDOW == 0:
-            for track in self._tracks.values():
+            for device, track in self._tracks.items():
                 excess = track.low - track.known
-                if excess >= self._rise_bytes and (track.keeps_rising or track.period):
+                if device == "cpu" and track.low - track.at_capture <= 2 * self._hints.creep * since > 0:
+                    continue  # more short intervals would only push the long ones out of the series
+                if excess >= self._rise_bytes and self._is_steep(track):
                     self._rise_bytes *= 2  # so that a rise with no culprit prompts ever fewer captures
                     return self._begin_burst(track.period)
                 # A leak that comes once in many steps shows only across long intervals.
@@ -176,7 +188,8 @@ class Schedule:
         if self._attempts > 1:  # the series has a hole, so it opens again
             self._owed, self._restart = 1 + _BURST, True
         length = 0 if self._restart else beat - self._last
-        rose = any(track.low - track.at_capture >= RISE_BYTES and track.keeps_rising for track in self._tracks.values())
+        rising = (track for track in self._tracks.values() if track.low - track.at_capture >= RISE_BYTES)
+        rose = not hints.creep and any(track.keeps_rising and self._is_steep(track) for track in rising)
         self._owed, self._restart = max(0, self._owed - 1), False
         self._pursuing = hints.suspicious or rose
         self._hints, self._last = hints, beat
@@ -196,6 +209,11 @@ class Schedule:
     def postpone(self, beat: int) -> None:
         """Unless it is taken, the capture is due again after a wait that doubles: each attempt costs a pause."""
         self._retry_at, self._attempts = beat + (_WINDOW << self._attempts), self._attempts + 1
+        self.has_tried = True
+
+    def _is_steep(self, track: Track) -> bool:
+        """Whether the counter's rise calls for a burst of captures."""
+        return track.keeps_rising or track.period > 0
 
     def _begin_burst(self, period: int = 0) -> bool:
         self._owed, self._restart = 1 + _BURST, True

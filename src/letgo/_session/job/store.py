@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from letgo._formats.atomic import write_atomically
@@ -40,6 +41,7 @@ class Store:
         self._files: list[_File] = []
         self._newest_written = ""
         self._count = 0
+        self.pinned: Collection[float] = ()  # the times of captures that stay, however many newer ones come
         self.failure = ""  # why a write last failed
 
     def __bool__(self) -> bool:
@@ -84,7 +86,8 @@ class Store:
     def keep(self, reason: str, count: int) -> None:
         """Remove all but the newest captures of a kind."""
         for file in [file for file in reversed(self._files) if file.reason == reason][count:]:
-            self._remove(file)
+            if file.time not in self.pinned:
+                self._remove(file)
 
     def _name(self, capture: Capture) -> _File:
         self._count += 1

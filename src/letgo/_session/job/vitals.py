@@ -9,7 +9,9 @@ from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
 from letgo._capture.totals import Levels
 from letgo._model.logbook import AT_STEP, Logbook, Refusal
+from letgo._session import marks
 from letgo._session.job.schedule import Schedule, capture_budget
+from letgo._session.job.stairs import Stairs
 from letgo._session.job.sweeps import Sweeps
 from letgo._session.meter import Meter
 
@@ -27,6 +29,7 @@ class Vitals:
 
     def restart_steps(self) -> None:
         self.schedules[AT_STEP] = Schedule(capture_budget(), first=1, opening=True)
+        self.stairs = Stairs()
 
     def note_oom(self, oom: Refusal, step: int) -> None:
         self.oom = replace(oom, step=step, count=self.oom.count + 1 if self.oom else 1)
@@ -55,6 +58,8 @@ class Vitals:
             rising=schedule.rising,
             room=self.room,
             swept=dict(self.sweeps.freed),
+            trials=marks.trials,
+            stairs=self.stairs.times(steps),
             refusal=self.oom,
             fatal=self.died_of_oom,
             error=self.uncaught_error,

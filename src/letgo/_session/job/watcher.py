@@ -17,7 +17,7 @@ from letgo._session.job.reserve import Reserve, soft_limits_lifted
 from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
 from letgo._session.job.sweeps import Sweeps
-from letgo._session.job.triggers.clock import TICK_SECONDS, ClockTrigger
+from letgo._session.job.triggers.clock import IDLE_TICK_SECONDS, TICK_SECONDS, ClockTrigger
 from letgo._session.job.triggers.oom import OomTrigger
 from letgo._session.job.triggers.requests import RequestTrigger
 from letgo._session.job.triggers.series import SeriesWork
@@ -26,7 +26,6 @@ from letgo._session.job.triggers.workers import on_worker_failure
 from letgo._session.steps import on_step
 
 FRAMEWORKS = ("torch", "jax", "cupy")
-_IDLE_TICK_SECONDS = 0.2  # while steps come, the thread only looks for SIGTERM and requests
 _GRACE_SECONDS = 5  # for the closing record after SIGTERM; `docker stop` kills after 10
 _CLOSING_SECONDS = 60.0  # at exit, for a capture that went on in the background and for the closing record
 
@@ -113,12 +112,12 @@ class JobWatcher:
                 session.run(self._record_sigterm, session.max_pause)
                 _interrupts.die_of_sigterm()
             if session.is_over:
-                return _IDLE_TICK_SECONDS
+                return IDLE_TICK_SECONDS
             if self._requests.is_requested() and self._is_of_note():
                 self._requests.answer()
-            if self._steps.are_steps_coming() or is_loader_worker():
-                return _IDLE_TICK_SECONDS
-            self._clock.on_tick()
+            if is_loader_worker():
+                return IDLE_TICK_SECONDS
+            return self._clock.on_idle_tick() if self._steps.are_steps_coming() else self._clock.on_tick()
         except Exception as error:
             session.note_fault(error)
         return TICK_SECONDS

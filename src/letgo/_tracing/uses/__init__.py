@@ -20,7 +20,7 @@ from letgo._tracing.syntax import name_of
 from letgo._tracing.uses import flow
 from letgo._tracing.uses.limits import limit_of
 from letgo._tracing.uses.mentions import FUNCTIONS, Place, SourceFile, attribute, binds, keyed, parameters, variable
-from letgo._tracing.uses.reads import fills_in, is_serialized, is_used_after, reads_of, with_aliases
+from letgo._tracing.uses.reads import fills_in, is_dropped_result, is_serialized, is_used_after, reads_of, with_aliases
 from letgo._tracing.uses.values import Values, class_names
 
 _MAX_SUSPECTS, _MAX_FILES = 12, 16
@@ -70,7 +70,7 @@ class _Program:
             own = next((m for m in named.values() if any(each.is_store for each in fills_in(m))), own)
             own = [each for each in own if _is_users(each.file.name)]
         if not fills_in(own):
-            return Use(self._library_reads(suspect.path), limit is not None, limit or 0, fresh=fresh)
+            return Use(self._library_reads(suspect.path, named[last]), limit is not None, limit or 0, fresh=fresh)
         reads = reads_of(own, way[-1].source.label.type in _MAPPINGS, {r.name for r in suspect.path[len(way) :]})
         if reads == "never" and any(is_serialized(self._with_self(way[at], named[at])) for at in named):
             reads = "later"
@@ -91,7 +91,7 @@ class _Program:
             mentions = [*mentions, *with_aliases(keyed(home, way[-2].name) if home else [])]
         return limit_of(mentions, length_at(cut), Values(holder, [call.code for call in self._calls], self._globals))
 
-    def _library_reads(self, path: Sequence[Reference]) -> Reads:
+    def _library_reads(self, path: Sequence[Reference], mentions: Sequence[Place]) -> Reads:
         """A callback is never the result that the program asked for."""
         labels = [reference.target.label for reference in path]
         if any(label.role == "function" or label.type in ("method", "partial") for label in labels):
@@ -100,7 +100,8 @@ class _Program:
         if not self._driving or root.holder.label.role == "root":
             return "unknown"
         if library_of(root.holder.label.file):  # a function's locals are the working memory of one call
-            return "result" if root.holder.label.role == "running" else "unknown"
+            is_working = root.holder.label.role == "running" and not is_dropped_result(self._driving, mentions)
+            return "result" if is_working else "unknown"
         return "result" if is_used_after(self._driving, root.name, root.via == "global") else "unknown"
 
     def _is_never_backward(self, mentions: Sequence[Place]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from letgo._model.use import Reads
 from letgo._tracing.syntax import called, name_of
 from letgo._tracing.uses.flow import feeds_itself
-from letgo._tracing.uses.mentions import FUNCTIONS, LOOPS, Place, end_of, parameters, variable
+from letgo._tracing.uses.mentions import FUNCTIONS, LOOPS, Place, binds, end_of, parameters, variable
 
 _SHALLOW_CALLS = frozenset({"len", "bool", "id", "type", "isinstance"})
 _LOOKUPS = frozenset({"get", "setdefault", "move_to_end", "keys"})
@@ -50,9 +50,7 @@ def reads_of(mentions: Sequence[Place], is_mapping: bool, inner: Collection[str]
 
 def is_used_after(running: Sequence[Place], name: str, is_global: bool) -> bool:
     """For a variable that a library fills during these statements: whether the program comes back for the result."""
-    innermost = running[-1].node
-    call = innermost.value if isinstance(innermost, ast.Expr) else None
-    is_dropped = isinstance(call, ast.Call) and name_of(getattr(call.func, "value", call.func)) == name
+    is_dropped = _receiver(running[-1].node) == name
     if not is_dropped and not any(each.outer_loop or isinstance(each.node, LOOPS) for each in running):
         return True
     repeated = False  # an outer loop brings the program back to the inner statements
@@ -63,6 +61,19 @@ def is_used_after(running: Sequence[Place], name: str, is_global: bool) -> bool:
             return True
         repeated |= each.outer_loop is not None
     return False
+
+
+def is_dropped_result(running: Sequence[Place], mentions: Sequence[Place]) -> bool:
+    """Whether a library gathers an attribute to return it, and the program drops that, and is done with the object."""
+    name, scope = _receiver(running[-1].node), running[-1].scope
+    is_returned = any(isinstance(m.node, ast.Attribute) and isinstance(m.parent.node, ast.Return) for m in mentions)
+    return bool(name) and is_returned and not is_used_after(running, name, not binds(scope, name))
+
+
+def _receiver(statement: ast.AST) -> str:
+    """`trainer`, for a statement such as `trainer.predict(...)`, which drops the call's result."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return name_of(getattr(call.func, "value", call.func)) if isinstance(call, ast.Call) else ""
 
 
 def with_aliases(mentions: Sequence[Place]) -> list[Place]:

@@ -21,7 +21,8 @@ class SeriesWork:
             return None
         if schedule.is_due(step_or_tick, session.vitals.sweeps.largest):
             return partial(self._capture, schedule, reason, step_or_tick)
-        return partial(self._end_round, schedule) if session.recorder.line_search.count_down() else None
+        is_round_over = schedule.has_tried and session.recorder.line_search.count_down()
+        return partial(self._end_round, schedule) if is_round_over else None
 
     def _capture(self, schedule: Schedule, reason: str, step_or_tick: int) -> None:
         session, vitals = self._session, self._session.vitals
