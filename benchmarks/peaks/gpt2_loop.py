@@ -6,7 +6,7 @@ from sizes import DEVICE, TOKENS, batch, gpt2
 model = gpt2().to(DEVICE)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 for _ in range(4):
-    tokens = torch.randint(model.config.vocab_size, (batch(8), TOKENS), device=DEVICE)
+    tokens = torch.randint(model.config.vocab_size, (batch(4), TOKENS), device=DEVICE)
     outputs = model(tokens, labels=tokens)
     loss = outputs.loss
     loss.backward()

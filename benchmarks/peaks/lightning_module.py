@@ -26,8 +26,8 @@ class Module(lightning.LightningModule):
 
 
 def loader(batches):
-    return torch.utils.data.DataLoader(torch.randint(4096, (batches * batch(8), TOKENS)), batch_size=batch(8))
+    return torch.utils.data.DataLoader(torch.randint(4096, (batches * batch(4), TOKENS)), batch_size=batch(4))
 
 
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-lightning.Trainer(max_epochs=2, devices=1, **quiet).fit(Module(), loader(2), loader(16))
+lightning.Trainer(max_epochs=2, devices=1, **quiet).fit(Module(), loader(2), loader(12))

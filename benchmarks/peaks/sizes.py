@@ -9,6 +9,10 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 TOKENS = 512 if ON_GPU else 64
 
 
+if ON_GPU and "ROOM" in os.environ:  # in bytes: stands for a smaller device
+    torch.cuda.set_per_process_memory_fraction(int(os.environ["ROOM"]) / torch.cuda.mem_get_info()[1])
+
+
 def batch(default):
     return int(os.environ.get("BATCH", default))
 
@@ -23,7 +27,7 @@ def gpt2():
 def llama():
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    width, layers, words = (1024, 8, 128_000) if ON_GPU else (64, 2, 4096)
+    width, layers, words = (1024, 8, 32_000) if ON_GPU else (64, 2, 4096)
     config = LlamaConfig(
         vocab_size=words, hidden_size=width, intermediate_size=4 * width, num_hidden_layers=layers,
         num_attention_heads=8, num_key_value_heads=4, pad_token_id=0,

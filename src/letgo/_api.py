@@ -19,7 +19,7 @@ from letgo._session import check as _check
 from letgo._session import why as _why
 from letgo._session.guard import DEFAULT_BUDGET, Guard
 from letgo._session.job.conclusion import explain_process, reports_to_merge
-from letgo._session.peak import PeakSession, parse_limit
+from letgo._session.peak import PeakWatch, parse_limit
 from letgo._session.project import project_suppressions
 from letgo._session.scope import Block
 
@@ -87,18 +87,18 @@ class peak:
 
     def __init__(self, limit: int | str | None = None) -> None:
         self._limit = parse_limit(limit)
-        self._sessions: list[PeakSession] = []
+        self._watches: list[PeakWatch] = []
         self._report: Report | None = None
 
     def __enter__(self) -> Self:
         self._report = None
-        session = PeakSession(self._limit)
-        session.start()
-        self._sessions.append(session)
+        watch = PeakWatch(self._limit)
+        watch.start()
+        self._watches.append(watch)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._report = Report._of(self._sessions.pop().stop("early", error))
+        self._report = Report._of(self._watches.pop().stop("early", error))
 
     @property
     def report(self) -> Report:

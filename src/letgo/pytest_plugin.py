@@ -27,6 +27,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "no_leaks(calls=None, max_bytes_per_call=None): repeat the test's body, and fail if it leaks"
     )
+    config.addinivalue_line("markers", "max_peak(limit): fail if the test's own tensors ever take more than this")
     option = config.option
     if option.letgo or option.letgo_baseline or option.letgo_update_baseline or option.letgo_report:
         from letgo._plugin.run import start
@@ -36,6 +37,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
+    if mark := item.get_closest_marker("max_peak"):
+        from letgo._plugin import max_peak
+
+        max_peak.arm(item, mark)
     if mark := item.get_closest_marker("no_leaks"):
         from letgo._plugin.repetition import arm
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from letgo._capture.identity import this_process
 from letgo._cli.inputs.peaks import PEAKS
+from letgo._cli.inputs.snapshots import SNAPSHOTS
 from letgo._cli.output import STATUS, add_output_options, emit_report, protect_inputs
 from letgo._cli.report import report_on
 from letgo._cli.run import add_program, python_command
@@ -38,6 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     command, limit = python_command(args, "peak"), parse_limit(args.limit)
+    if args.words and args.words[0].endswith(SNAPSHOTS.suffixes):
+        raise InputError(f"{args.words[0]} is no program; `letgo report` gives a snapshot's peak by allocating line")
     protect_inputs(args.output, filter(os.path.isfile, command))
     project_suppressions()  # a mistake there should not wait for the end of the job
     if args.steps is not None and args.steps < 1:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from letgo._judge import policy
+from letgo._model.judgement import Excuse, Judgement
 from letgo._model.waste import PeakObservation, Saving, Shortfall
 
 
@@ -31,17 +32,20 @@ def chosen_savings(savings: Iterable[Saving], peak: int, is_own: Callable[[str],
     return tuple(chosen)
 
 
-def is_over(seen: PeakObservation, limit: int | None, devices: Collection[str]) -> bool:
-    return limit is not None and seen.device in devices_of_interest(devices) and seen.size > limit
+def judge_saving(saving: Saving) -> Judgement:
+    return Judgement("peak", Excuse.ADVICE, saving.cause)
 
 
-def lets_through(shortfall: Shortfall, saved: int) -> bool:
-    """Whether the refused request is known to fit once this much is gone."""
-    return shortfall.level + shortfall.requested - saved <= shortfall.known_room
+def judge_limit(seen: PeakObservation, limit: int | None, devices: Collection[str]) -> Judgement | None:
+    if limit is None or seen.size <= limit or seen.device not in devices_of_interest(devices):
+        return None
+    return Judgement("peak", cause="over_limit", threshold=limit)
 
 
-def shortfall_cause(savings: Sequence[Saving]) -> str:
-    return next((one.cause for one in savings if one.cause in ("held_past_use", "needless_graph")), "too_large")
+def judge_shortfall(shortfall: Shortfall, savings: Sequence[Saving]) -> Judgement:
+    """Waste is the cause, unless the request is known to be too large without it."""
+    causes = (one.cause for one in savings if one.cause in ("held_past_use", "needless_graph"))
+    return Judgement("oom", cause="too_large" if shortfall.fits is False else next(causes, "too_large"))
 
 
 def _min_share(saving: Saving, in_library: bool) -> float:

@@ -1,4 +1,4 @@
-"""Sets every kind and severity. An observation is an error unless a rule here gives it an excuse."""
+"""Sets kinds and severities. An observation is an error unless a rule here gives it an excuse. Peaks are in peak.py."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -20,7 +20,7 @@ from letgo._model.units import format_bytes
 from letgo._render import peak_limits
 from letgo._render.terminal import Progress
 from letgo._session import marks
-from letgo._session.peak import PeakSession
+from letgo._session.peak import PeakWatch
 from letgo._session.shield import say
 from letgo._session.steps import on_step
 
@@ -47,13 +47,13 @@ def watch_as_inherited() -> None:
 class _Process:
     def __init__(self, settings: PeakSettings) -> None:
         self._settings, self._progress = settings, Progress()
-        self._session: PeakSession | None = PeakSession(settings.limit, self._on_progress)
+        self._watch: PeakWatch | None = PeakWatch(settings.limit, self._on_progress)
         self._awaiting = contextlib.ExitStack()  # a forked child's first step
         if settings.step:
             marks.marked = True
             follow_function(settings.step)
         when_imported(DISTRIBUTED, follow_process_groups)
-        self._session.start()
+        self._watch.start()
         atexit.register(self._finish, "exit")
         os.register_at_fork(after_in_child=self._on_fork)
 
@@ -63,31 +63,31 @@ class _Process:
             step = f"step {steps:,}, " * bool(steps)
             with contextlib.suppress(OSError, ValueError):
                 self._progress(f"recording: {step}peak {format_bytes(highs[device])} on {device}")
-        if 0 < self._settings.steps <= steps and self._session:
+        if 0 < self._settings.steps <= steps and self._watch:
             self._finish("early")
             raise SystemExit(0)
 
     def _on_fork(self) -> None:
         """Most forks are data loaders. One that takes a step is a rank, and is recorded from there on."""
-        session, self._session = self._session, None
-        if session:
-            session.abandon()
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.abandon()
             self._awaiting.enter_context(on_step(self._on_first_step))
 
     def _on_first_step(self) -> None:
-        self._session = PeakSession(self._settings.limit, self._on_progress)
-        self._session.start()
+        self._watch = PeakWatch(self._settings.limit, self._on_progress)
+        self._watch.start()
         self._awaiting.close()
         if finalize := loaded("multiprocessing.util").get("Finalize"):  # its children skip atexit
             finalize(None, self._finish, ("exit",), exitpriority=-1000)
 
     def _finish(self, ending: Ending) -> None:
-        session, self._session = self._session, None
-        if session is None or not session.has_seen_torch:
+        watch, self._watch = self._watch, None
+        if watch is None or not watch.has_seen_torch:
             return
         # The program is over, and may have ended because it reached this limit.
         resource.setrlimit(resource.RLIMIT_AS, (resource.getrlimit(resource.RLIMIT_AS)[1],) * 2)
-        report = session.stop(ending, getattr(sys, "last_value", None))
+        report = watch.stop(ending, getattr(sys, "last_value", None))
         with contextlib.suppress(OSError, ValueError):
             self._progress.clear()
         if ending == "early":

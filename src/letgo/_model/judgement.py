@@ -23,6 +23,7 @@ class Excuse(Enum):
     IN_USE = auto()  # data that the program gathers in order to read it
     SHELL = auto()
     ALLOWED = auto()  # by the user's allowance
+    ADVICE = auto()  # an edit that would lower a peak
 
     # More calls or steps could remove these.
     UNSTEADY = auto()
@@ -42,7 +43,7 @@ class Excuse(Enum):
 class Judgement:
     kind: Kind
     excuse: Excuse | None = None
-    cause: str = ""  # of an oom
+    cause: str = ""  # of an oom, or of a peak
     threshold: int = 0  # the bytes that the excuse stays within, where the report names them
 
     @property

@@ -14,7 +14,7 @@ CHUNKS = 8  # into which a line's work is split, in the replay of a `temporary`
 class Claim(NamedTuple):
     """Why a buffer is alive. Buffers with equal claims are one holder."""
 
-    kind: Literal["variable", "saved", "temporary", "made", "workspace", "unknown"]
+    kind: Literal["variable", "saved", "temporary", "made", "line", "backward", "workspace", "unknown"]
     category: Category
     subject: str = ""  # the variable's expression, the module that saved it, or the operator that made it
     place: Frame = NOWHERE  # the line; for a library's variable, its function
@@ -63,8 +63,15 @@ class Shortfall:
     requested: int
     level: int
     known_room: int  # a level that the device is known to allow
+    capacity: int | None  # a level that it is known not to pass
     place: Frame
     together: int  # what all the listed edits would take from that moment
+
+    @property
+    def fits(self) -> bool | None:
+        """Whether it would be granted after the edits; None if that is not known."""
+        needed = self.level + self.requested - self.together
+        return True if needed <= self.known_room else False if self.capacity and needed > self.capacity else None
 
 
 @dataclass(frozen=True)

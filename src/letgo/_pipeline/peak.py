@@ -5,17 +5,18 @@ from dataclasses import replace
 from itertools import count
 
 from letgo._judge import policy
-from letgo._judge.peak import chosen_savings, devices_of_interest, is_over
+from letgo._judge.peak import chosen_savings, devices_of_interest, judge_limit, judge_saving, judge_shortfall
 from letgo._model.lifetimes import Recording
 from letgo._model.report import Finding, Report, ranked
 from letgo._model.waste import PeakObservation
-from letgo._observe.peak import Observer
+from letgo._observe.peak import Observer, without_workspaces
 from letgo._pipeline.ranks import rank_of, with_rank
 from letgo._render import peak_limits
 from letgo._render.findings.peak import describe_excess, describe_peak, describe_saving, describe_shortfall
 
 
-def report_on_peaks(recording: Recording, limit: int | None = None) -> Report:
+def report_on_peaks(recording: Recording, limit: int | None = None, own_only: bool = False) -> Report:
+    recording = without_workspaces(recording) if own_only else recording
     observer = Observer(recording)
     observed = sorted((_observe(observer, recording, name, limit) for name in observer.devices), key=lambda o: -o.size)
     limits = [*recording.limits, *[peak_limits.NO_TENSORS] * (not observed and not recording.limits)]
@@ -69,7 +70,7 @@ def _findings(seen: PeakObservation, limit: int | None, devices: Sequence[str]) 
     whole = seen.size
     if seen.shortfall:
         whole = max(whole, seen.shortfall.level + seen.shortfall.requested)
-        yield describe_shortfall(seen, seen.shortfall)
-    if limit is not None and is_over(seen, limit, devices):
-        yield describe_excess(seen, limit)
-    yield from (describe_saving(saving, seen.device, whole) for saving in seen.savings)
+        yield describe_shortfall(seen, seen.shortfall, judge_shortfall(seen.shortfall, seen.savings))
+    if excess := judge_limit(seen, limit, devices):
+        yield describe_excess(seen, excess)
+    yield from (describe_saving(saving, judge_saving(saving), seen.device, whole) for saving in seen.savings)

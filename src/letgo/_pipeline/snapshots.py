@@ -13,6 +13,7 @@ from letgo._model.exhibits import Exhibits
 from letgo._model.history import Snapshot
 from letgo._model.judgement import Judged
 from letgo._model.observation import Observation
+from letgo._model.peak import Peak
 from letgo._model.report import Account, Process, Report
 from letgo._observe.snapshot import reserve
 from letgo._observe.snapshot.causes import MAX_CAUSES, find_causes, observe_cause
@@ -20,8 +21,10 @@ from letgo._observe.snapshot.difference import lines_that_gained, observe_gains
 from letgo._observe.snapshot.failures import observe_failures
 from letgo._observe.snapshot.fingerprints import with_fingerprints
 from letgo._observe.snapshot.loops import find_loops
+from letgo._observe.snapshot.peak import key_moments, observe_peak
 from letgo._observe.snapshot.trace import Trace
 from letgo._pipeline.analysis import report_of
+from letgo._render.findings.peak import describe_peak
 from letgo._render.limits import limits_for
 from letgo._render.snapshot_charts import exhibits_of
 from letgo._render.snapshot_limits import history_limits
@@ -35,6 +38,7 @@ class _Device:
     steps: int
     account: Account
     exhibits: Exhibits
+    peak: Peak
 
 
 def analyze_snapshots(snapshots: Sequence[Snapshot]) -> Report:
@@ -52,6 +56,7 @@ def analyze_snapshots(snapshots: Sequence[Snapshot]) -> Report:
         limits=tuple(limits),
         subject=steps + (f"{len(snapshots)} snapshots" if snapshots[1:] else "a snapshot"),
         steps=max((device.steps for device in devices), default=0),
+        peaks=tuple(sorted((device.peak for device in devices if device.peak.size), key=lambda peak: -peak.size)),
         exhibits=Exhibits(
             tuple(timeline for device in devices for timeline in device.exhibits.timelines),
             tuple(segment for device in devices for segment in device.exhibits.segments),
@@ -81,8 +86,10 @@ def _examine(traces: Sequence[Trace]) -> _Device:
         gains = [each for each in map(_judged, new) if is_listed_for_snapshot(each, failures)][:MAX_CAUSES]
         judged, doubt = judged + gains, doubt and doubt_about_gains(gains)
     account = reserve.account(trace, {allocation for cause in leaks for allocation in cause.allocations})
-    exhibits = exhibits_of(trace, [trace.stack[cause.allocations[-1]] for cause in leaks], changes)
-    return _Device(trace, judged, doubt, len(loops[0].marks) if loops else 0, account, exhibits)
+    moments, top = key_moments(trace)
+    exhibits = exhibits_of(trace, [trace.stack[cause.allocations[-1]] for cause in leaks], changes, moments, top)
+    peak = describe_peak(observe_peak(trace, top))
+    return _Device(trace, judged, doubt, len(loops[0].marks) if loops else 0, account, exhibits, peak)
 
 
 def _with_blame(seen: Observation, failures: Sequence[Judged]) -> Observation:

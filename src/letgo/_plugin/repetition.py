@@ -1,7 +1,6 @@
 """`@pytest.mark.no_leaks`: `check`, on the body of a test."""
 
 import inspect
-import unittest
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,6 +11,7 @@ import pytest
 
 from letgo._model.errors import InputError
 from letgo._model.graph import Label
+from letgo._plugin.bodies import wrap_body
 from letgo._plugin.harness import Arguments, without_runner
 from letgo._plugin.known import known_to
 from letgo._plugin.reset import PytestStateReset
@@ -29,25 +29,10 @@ class _SubtestFailed(Exception):
 
 
 def arm(item: pytest.Item, mark: pytest.Mark) -> None:
-    """Stand in for the one call that runs the body. Whichever plugin runs a coroutine does so inside that call."""
     if mark.args or not set(mark.kwargs) <= set(_OPTIONS):
         given = ", ".join([*map(repr, mark.args), *(name for name in mark.kwargs if name not in _OPTIONS)])
         pytest.fail(f"letgo: no_leaks takes the keywords {' and '.join(_OPTIONS)}, not {given}", pytrace=False)
-    case = getattr(item, "instance", None)
-    # A TestCase's run includes setUp and tearDown, and catches what they raise.
-    owner, name = (case, "_callTestMethod") if isinstance(case, unittest.TestCase) else (item, "runtest")
-    original = getattr(owner, name)
-
-    def disarm() -> None:
-        vars(owner).pop(name, None)
-
-    def checked(*arguments: object) -> None:
-        __tracebackhide__ = True
-        disarm()
-        _check(item, partial(original, *arguments), dict(mark.kwargs))
-
-    setattr(owner, name, checked)
-    item.addfinalizer(disarm)
+    wrap_body(item, partial(_check, item, options=dict(mark.kwargs)))
 
 
 def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any]) -> None:

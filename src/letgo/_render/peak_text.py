@@ -21,7 +21,7 @@ def peak_lines(report: Report, many: bool, wrapped: Wrap) -> Iterator[Line]:
     if not report.peaks:
         return
     peak = main_peak(report)
-    savings = [finding for finding in report.findings if finding.kind == "peak" and finding.severity == "note"]
+    savings = savings_of(report)
     yield [("PEAK", "yellow"), (f"  {headline(peak, many)}", "bold")]
     if peak.at.line:
         yield [(f"      {short_path(peak.at.file)}:{peak.at.line}", "cyan"), (f"   {peak.source}", None)]
@@ -31,9 +31,13 @@ def peak_lines(report: Report, many: bool, wrapped: Wrap) -> Iterator[Line]:
         yield from _saving(finding, many, wrapped)
     if rest := savings[MAX_SAVINGS:]:
         yield [(f"  {len(rest)} smaller saving{'s are' if rest[1:] else ' is'} in the JSON and HTML reports.", "dim")]
-    for sentence in (*conclusions(peak, savings), *_others(report.peaks, peak, many)):
+    for sentence in (*conclusions(peak, savings), *other_peaks(report.peaks, peak, many)):
         yield from wrapped("  ", sentence, None)
     yield []
+
+
+def savings_of(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if finding.kind == "peak" and finding.edits]
 
 
 def main_peak(report: Report) -> Peak:
@@ -96,7 +100,7 @@ def _saving(finding: Finding, many: bool, wrapped: Wrap) -> Iterator[Line]:
     yield []
 
 
-def _others(peaks: Sequence[Peak], main: Peak, many: bool) -> Iterator[str]:
+def other_peaks(peaks: Sequence[Peak], main: Peak, many: bool) -> Iterator[str]:
     others = [peak for peak in peaks if peak is not main and peak.size >= MIN_LISTED_SHARE * main.size]
     others.sort(key=lambda peak: peak.device == "cpu")
     named = [f"{format_bytes(p.size)} on {p.device}{f' of rank {p.rank}' * many}" for p in others[:MAX_OTHER_PEAKS]]

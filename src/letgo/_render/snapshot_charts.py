@@ -11,15 +11,14 @@ from letgo._model.places import short_path
 from letgo._observe.snapshot.difference import Changes, gain_of
 from letgo._observe.snapshot.trace import Trace
 
-MAX_POSITIONS, MAX_SERIES, MAX_SHARES, MAX_SEGMENTS, MAX_SPANS = 2000, 12, 20, 4096, 40_000
+MAX_SERIES, MAX_SHARES, MAX_SEGMENTS, MAX_SPANS = 12, 20, 4096, 40_000
 OTHERS = "other lines"
 NO_LINE = "no Python stack (the backward pass, or not recorded)"
 UNRECORDED = "allocated before the recording began"
 
 
-def exhibits_of(trace: Trace, accused: Sequence[int], changes: Changes) -> Exhibits:
+def exhibits_of(trace: Trace, accused: Sequence[int], changes: Changes, moments: list[int], top: int) -> Exhibits:
     """`accused` are stacks that get a series of their own, however small."""
-    moments, top = _moments(trace)
     timelines = (_timeline(trace, moments, accused),) if trace.recorded else ()
     views = [("At the peak" if timelines else "In use", top)]
     for failure in trace.history.failures[-1:]:
@@ -51,22 +50,6 @@ def _shares(trace: Trace, moment: int) -> Iterator[Share]:
         sizes[label] += trace.size[allocation]
         counts[label] += 1
     return (Share(label, size, counts[label]) for label, size in sizes.items())
-
-
-def _moments(trace: Trace) -> tuple[list[int], int]:
-    """The lowest and the highest moment of each stretch of events, so that no peak is lost; and the highest of all."""
-    changes = [0] * (trace.end + 3)  # one place to the right, for births before the history
-    for born, died, size in zip(trace.born, trace.died, trace.size, strict=True):
-        changes[born + 1] += size
-        changes[died + 1] -= size
-    width = -(-(trace.end + 1) // (MAX_POSITIONS // 2 - 1))
-    level, moments, top = changes[0], {0, trace.end}, (-1, 0)
-    for start in range(0, trace.end + 1, width):
-        levels = list(accumulate(changes[start + 1 : min(start + width, trace.end + 1) + 1], initial=level))[1:]
-        level, high = levels[-1], max(levels)
-        moments |= {start + levels.index(high), start + levels.index(min(levels))}
-        top = max(top, (high, start + levels.index(high)))
-    return sorted(moments), top[1]
 
 
 def _timeline(trace: Trace, moments: list[int], accused: Sequence[int]) -> Timeline:

@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from letgo._capture.backends.torch_private import is_loader_worker, keep_from_compiler
-from letgo._capture.handlers import is_the_programs
 from letgo._capture.identity import this_process
-from letgo._capture.process import collector_off
 from letgo._judge.policy import MAX_BIRTHS_AFTER_OOM
 from letgo._model.errors import InputError
 from letgo._model.lifetimes import Ending, Recording
@@ -19,6 +16,7 @@ from letgo._pipeline.peak import report_on_peaks
 from letgo._render import peak_limits
 from letgo._session.hooks import Trigger, on_import
 from letgo._session.job.oom_errors import read_oom
+from letgo._session.session import Session
 from letgo._session.shield import describe_fault
 from letgo._session.steps import on_step
 from letgo._tracing.sources import with_sources
@@ -38,42 +36,43 @@ def parse_limit(limit: object) -> int | None:
     return size
 
 
-class PeakSession:
-    def __init__(self, limit: int | None, on_progress: Progress = lambda steps, highs: None) -> None:
-        self._limit, self._on_progress = limit, on_progress
-        self._recorder: Recorder | None = None
+class PeakWatch:
+    """With `own_only`, tensors that are older than the record and cuBLAS's workspaces do not count."""
+
+    def __init__(
+        self, limit: int | None, on_progress: Progress = lambda steps, highs: None, own_only: bool = False
+    ) -> None:
+        self._limit, self._on_progress, self._own_only = limit, on_progress, own_only
+        self._session: Session[Recorder | None] = Session(None, self._on_fault)
         self._obstacle = peak_limits.NO_TENSORS  # why there is no recorder
-        self._steps, self._triggers = 0, ExitStack()
+        self._fault = ""
 
     @property
     def has_seen_torch(self) -> bool:
-        return self._recorder is not None or self._obstacle is not peak_limits.NO_TENSORS
+        return self._session.recorder is not None or self._obstacle is not peak_limits.NO_TENSORS
 
     def start(self) -> None:
         """The record begins at once, or when the program imports torch."""
-        midway = "torch" in sys.modules
-        self._triggers.enter_context(on_import("torch", lambda torch: self._attach(torch, midway)))
+        adopts = "torch" in sys.modules and not self._own_only
+        self._session.start([on_import("torch", lambda torch: self._attach(torch, adopts))])
 
     def stop(self, ending: Ending, error: BaseException | None = None) -> Report:
         """`error` is the exception that ended the program or the block."""
         recorder = self._detach()
         if recorder is None:
             return self._without_record(self._obstacle)
-        try:
-            with collector_off():  # the program's garbage is not letgo's to finalize
-                return with_sources(
-                    report_on_peaks(_ended(recorder.stop(unwound=bool(error)), ending, error), self._limit)
-                )
-        except Exception as fault:
-            if is_the_programs(fault):
-                raise
-            return self._without_record(peak_limits.fault(describe_fault(fault), inconclusive=True))
+        faults = [peak_limits.fault(self._fault, inconclusive=False)] * bool(self._fault)
+        with self._session.shielded():
+            recording = _ended(recorder.stop(unwound=bool(error)), ending, error)
+            recording = replace(recording, limits=(*recording.limits, *faults))
+            return with_sources(report_on_peaks(recording, self._limit, self._own_only))
+        return self._without_record(peak_limits.fault(self._fault, inconclusive=True))
 
     def abandon(self) -> None:
         if recorder := self._detach():
             recorder.abandon()
 
-    def _attach(self, torch: Any, midway: bool) -> Trigger | None:
+    def _attach(self, torch: Any, adopts: bool) -> Trigger | None:
         try:
             from letgo._tracing.lifetimes import hooks, recorder
         except ImportError:
@@ -82,43 +81,37 @@ class PeakSession:
         if recorder.is_recording():
             self._obstacle = peak_limits.NESTED
             return None
-        started = recorder.Recorder(torch, _on_fault, self._on_high)
+        started = recorder.Recorder(torch, self._session.shielded, self._on_high)
         try:
-            started.start(midway)
+            started.start(adopts)
         except hooks.UnsupportedTorchError as missing:
             self._obstacle = peak_limits.unsupported_torch(str(torch.__version__), str(missing))
             return None
-        self._recorder = started
+        self._session.recorder = started
         keep_from_compiler(self._on_step.__code__)
         return on_step(self._on_step)
 
     def _detach(self) -> "Recorder | None":
-        recorder, self._recorder = self._recorder, None
-        self._triggers.close()
+        recorder, self._session.recorder = self._session.stop(), None
         return recorder
 
     def _on_step(self) -> None:
-        if recorder := self._recorder:
-            self._steps = recorder.step()
-            try:
-                self._on_progress(self._steps, recorder.highs())
-            except Exception as error:
-                _on_fault(error)
+        if recorder := self._session.recorder:
+            self._session.steps = recorder.step()
+            with self._session.shielded():
+                self._on_progress(self._session.steps, recorder.highs())
 
     def _on_high(self) -> None:
         if is_loader_worker():
             self.abandon()
-        elif recorder := self._recorder:
-            self._on_progress(self._steps, recorder.highs())
+        elif recorder := self._session.recorder:
+            self._on_progress(self._session.steps, recorder.highs())
+
+    def _on_fault(self, error: Exception) -> None:
+        self._fault = describe_fault(error)
 
     def _without_record(self, why: Limit) -> Report:
         return Report(processes=(this_process(),), limits=(why,), about_peak=True)
-
-
-def _on_fault(error: Exception) -> Limit:
-    if is_the_programs(error):
-        raise error
-    return peak_limits.fault(describe_fault(error), inconclusive=False)
 
 
 def _ended(recording: Recording, ending: Ending, error: BaseException | None) -> Recording:

@@ -18,7 +18,8 @@ class Records(Protocol):
     def captures(self) -> list[Capture]: ...
 
 
-R = TypeVar("R", bound=Records)
+R = TypeVar("R")
+Capturing = TypeVar("Capturing", bound=Records)
 
 
 class Session(Generic[R]):
@@ -38,7 +39,7 @@ class Session(Generic[R]):
                 added.enter_context(trigger)
             self._installed.push(added.pop_all())
 
-    def capture(self, reason: str) -> Capture:
+    def capture(self: "Session[Capturing]", reason: str) -> Capture:
         """Where threads share the session, call this inside `run`."""
         with collector_off():
             return self.recorder.capture(reason, self.steps)

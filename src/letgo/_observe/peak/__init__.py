@@ -1,8 +1,9 @@
 """Observes a record of lifetimes: each device's peak, its holders, and what edits would save."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from letgo._model.lifetimes import Recording, Refusal
+from letgo._model.lifetimes import ALIVE, Recording, Refusal
 from letgo._model.peak import Fit
 from letgo._model.waste import Change, Course, PeakObservation, Saving, Shortfall
 from letgo._observe.peak.course import trace_course
@@ -24,6 +25,15 @@ class Observer:
     def device(self, name: str, until_refusal: bool = False) -> "DeviceObserver":
         """With `until_refusal`, the peak is the one that the refused request would have made."""
         return DeviceObserver(Scene(Replay(self._recording, name, until_refusal), self.places, self._heaps))
+
+
+def without_workspaces(recording: Recording) -> Recording:
+    """cuBLAS takes them at its first use in a process, whichever code that is."""
+    if all(buffer.device == "cpu" for buffer in recording.buffers):
+        return recording
+    observer = Observer(recording)
+    births = {born for name in observer.devices for born in observer.device(name).workspaces()}
+    return replace(recording, buffers=tuple(buffer for buffer in recording.buffers if buffer.born not in births))
 
 
 class DeviceObserver:
@@ -52,7 +62,16 @@ class DeviceObserver:
     def shortfall(self, refusal: Refusal, highest: int, savings: Sequence[Saving]) -> Shortfall:
         freed = self._replay.levels[-1] - self._replay.levels_after(_edited(savings))[-1]
         room = max(highest, refusal.level + refusal.free)
-        return Shortfall(refusal.size, refusal.level, room, self._scene.places.best_frame(refusal.site), freed)
+        capacity, place = (
+            self._scene.recording.capacities.get(refusal.device),
+            self._scene.places.best_frame(refusal.site),
+        )
+        return Shortfall(refusal.size, refusal.level, room, capacity, place, freed)
+
+    def workspaces(self) -> set[int]:
+        """Their births."""
+        lasting = (n for n, buffer in enumerate(self._scene.buffers) if buffer.died == ALIVE and not buffer.uses)
+        return {self._scene.buffers[n].born for n in lasting if self._holders.claim(n).kind == "workspace"}
 
 
 def _edited(savings: Sequence[Saving]) -> list[Change]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from letgo._judge.peak import lets_through, shortfall_cause
 from letgo._model.exhibits import Band
 from letgo._model.history import Frame
+from letgo._model.judgement import Judgement
 from letgo._model.observation import Cut
 from letgo._model.peak import Category, Edit, Holder, Peak, Picture
 from letgo._model.places import library_of, short_path
@@ -15,6 +15,8 @@ from letgo._model.units import format_bytes
 from letgo._model.waste import CHUNKS, Claim, Course, PeakObservation, Saving, Shortfall
 from letgo._render.findings.oom import FIXES
 from letgo._render.findings.paths import diagram
+
+_SMALLER = FIXES["too_large"]
 
 
 def describe_peak(seen: PeakObservation) -> Peak:
@@ -34,6 +36,10 @@ def name_holder(claim: Claim) -> str:
         return f"{subject} in {_function(place.function)}" if place.function else subject
     if claim.kind == "saved":
         return f"saved by {subject}" if subject else f"saved for backward{_at(place)}"
+    if claim.kind == "line":
+        return f"{_place(place)} {place.function}" if place.line else "allocated with no recorded stack"
+    if claim.kind == "backward":
+        return "the backward pass"
     if claim.kind == "workspace":
         return "cuBLAS workspaces"
     if claim.kind == "unknown":
@@ -41,13 +47,13 @@ def name_holder(claim: Claim) -> str:
     return f"{'made by ' * (claim.kind == 'made')}{subject or 'native code'}{_at(place)}"
 
 
-def describe_saving(saving: Saving, device: str, peak: int) -> Finding:
+def describe_saving(saving: Saving, judgement: Judgement, device: str, peak: int) -> Finding:
     first = saving.edits[0]
     identity = (f"{edit.action} {edit.function} {' '.join(edit.names)}" for edit in saving.edits)
     holder = _what(saving)
     return Finding(
-        "peak",
-        "note",
+        judgement.kind,
+        judgement.severity,
         device,
         saving.held,
         f"saves {format_bytes(saving.saved)} ({saving.saved / peak:.0%}): {holder}",
@@ -56,7 +62,7 @@ def describe_saving(saving: Saving, device: str, peak: int) -> Finding:
         path=diagram(Cut(saving.references, root=saving.references[0].holder)) if saving.references else (),
         details=(*_caveats(saving), *_library(first.file)),
         fix=_fix(saving),
-        cause=saving.cause,
+        cause=judgement.cause,
         holder=holder,
         bytes_saved=saving.saved,
         edits=saving.edits,
@@ -64,35 +70,38 @@ def describe_saving(saving: Saving, device: str, peak: int) -> Finding:
     )
 
 
-def describe_excess(seen: PeakObservation, limit: int) -> Finding:
+def describe_excess(seen: PeakObservation, judgement: Judgement) -> Finding:
+    limit = judgement.threshold
     over = format_bytes(seen.size - limit)
     summary = (
         f"the peak of {format_bytes(seen.size)} on {seen.device} is {over} over the limit of {format_bytes(limit)}"
     )
-    fix = "Make the edits that are listed." if seen.size - seen.together <= limit else FIXES["too_large"]
+    fix = "Make the edits that are listed." if seen.size - seen.together <= limit else _SMALLER
     culprits = (_culprit(seen.at),) * bool(seen.at.line)
     return Finding(
-        "peak", "error", seen.device, seen.size, summary, fingerprint("peak", "over_limit"),
-        culprits=culprits, fix=fix, cause="over_limit", bytes_saved=0,
+        judgement.kind, judgement.severity, seen.device, seen.size, summary, fingerprint("peak", judgement.cause),
+        culprits=culprits, fix=fix, cause=judgement.cause, bytes_saved=0,
     )  # fmt: skip
 
 
-def describe_shortfall(seen: PeakObservation, shortfall: Shortfall) -> Finding:
-    cause, freed = shortfall_cause(seen.savings), format_bytes(shortfall.together)
+def describe_shortfall(seen: PeakObservation, shortfall: Shortfall, judgement: Judgement) -> Finding:
+    cause, freed = judgement.cause, format_bytes(shortfall.together)
     summary = f"a request of {format_bytes(shortfall.requested)} failed on {seen.device}"
     summary += f", with {format_bytes(shortfall.level)} allocated"
     if not shortfall.together:
-        detail, fix = "Nothing was found to be held needlessly at that moment.", FIXES["too_large"]
-    elif lets_through(shortfall, shortfall.together):
+        detail, fix = "Nothing was found to be held needlessly at that moment.", _SMALLER
+    elif shortfall.fits:
         detail = f"The edits below free {freed} at that moment, which would have let this request through."
         fix = "Make them and run again: the rest of the step may need more."
+    elif shortfall.fits is False:
+        detail, fix = f"The edits below free {freed} at that moment, which is not enough.", _SMALLER
     else:
         detail = f"The edits below free {freed} at that moment. That is less than the request, and may not be enough."
-        fix = f"Make them and run again. If it still fails: {FIXES['too_large'][0].lower()}{FIXES['too_large'][1:]}"
+        fix = f"Make them and run again. If it still fails: {_SMALLER[0].lower()}{_SMALLER[1:]}"
     blamed = next((one.places[:1] for one in seen.savings if one.cause == cause), ())
     asked = Culprit(shortfall.place.file, shortfall.place.line, shortfall.place.function, "allocation")
     return Finding(
-        "oom", "error", seen.device, shortfall.level, summary, fingerprint("oom", cause),
+        judgement.kind, judgement.severity, seen.device, shortfall.level, summary, fingerprint("oom", cause),
         culprits=(*map(_culprit, blamed), *(asked,) * bool(asked.line)), details=(detail,), fix=fix, cause=cause,
     )  # fmt: skip
 

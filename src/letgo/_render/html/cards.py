@@ -11,6 +11,7 @@ from letgo._render.html.excerpt import CONTEXT, SourceLine, Sources
 from letgo._render.wording import evidence_of, place_of
 
 MAX_CULPRITS, OPEN_ERRORS, OPEN_NOTES = 8, 5, 3
+_ERROR_TAGS = {"oom": "OOM", "peak": "Limit"}
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,12 @@ def cards_of(report: Report, limit: int) -> list[Card]:
     cards = []
     for index, finding in enumerate(report.findings[:limit]):
         if finding.severity == "error":
-            tag, unfolded = "OOM" if finding.kind == "oom" else "Leak", index < OPEN_ERRORS
+            tag, unfolded = _ERROR_TAGS.get(finding.kind, "Leak"), index < OPEN_ERRORS
         else:
             # Beside an error a note is a line, unless it explains that error.
             wanted = finding.kind != "retained" or (not failed and (not index or finding.bytes_held >= MIB))
-            tag, unfolded = "Note", report.answers or (index < OPEN_NOTES and wanted)
+            tag = "Edit" if finding.kind == "peak" else "Note"
+            unfolded = report.answers or (index < OPEN_NOTES and wanted)
         blames = tuple(
             Blame(
                 place_of(culprit),
@@ -58,7 +60,9 @@ def cards_of(report: Report, limit: int) -> list[Card]:
 
 
 def _figures(finding: Finding) -> Iterator[tuple[str, str]]:
-    if finding.kind not in ("oom", "fragmentation", "graph_pool"):  # their summaries say what the bytes are
+    if finding.bytes_saved:
+        yield "off the peak", format_bytes(finding.bytes_saved)
+    if finding.kind not in ("oom", "fragmentation", "graph_pool", "peak"):  # their summaries say what the bytes are
         yield "held at the peak" if finding.kind == "late_free" else "held", format_bytes(finding.bytes_held)
     if finding.bytes_per_call:
         yield f"per {finding.unit}", format_bytes(finding.bytes_per_call)

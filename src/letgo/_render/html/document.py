@@ -14,11 +14,13 @@ from letgo._model.units import format_bytes
 from letgo._model.version import __version__
 from letgo._render.html.bars import MAX_ACCOUNTS, account_bars, breakdown_bars
 from letgo._render.html.cards import cards_of
+from letgo._render.html.peaks import HEIGHT, WIDTH, peak_panels
 from letgo._render.html.phrases import MAX_SENTENCE, clip, counted, prose
 from letgo._render.html.ranks import rank_charts, setups_of
 from letgo._render.html.segments import segment_charts
 from letgo._render.html.selection import Selection
 from letgo._render.html.timelines import timeline_charts
+from letgo._render.peak_text import main_peak
 
 MAX_FINDINGS, MAX_NOTEBOOK_FINDINGS, MAX_LIMITS = 500, 20, 100
 _SCRIPTS = ("common", "findings", "plot", "timeline", "segments", "ranks", "start")
@@ -63,11 +65,14 @@ def render_fragment(report: Report) -> str:
 def _answer(report: Report, limit: int) -> dict[str, Any]:
     errors = sum(finding.severity == "error" for finding in report.findings)
     headlines = {"fail": counted(errors, "problem"), "pass": "No leak", "inconclusive": "Too little evidence"}
+    if report.about_peak and report.peaks:
+        headlines["pass"] = f"A peak of {format_bytes(main_peak(report).size)}"
     limits = sorted(report.limits, key=lambda item: not item.inconclusive)
     return {
         "verdict": report.verdict,
         "headline": headlines[report.verdict],
         "subject": report.subject,
+        "peaks": peak_panels(report),
         "cards": cards_of(report, limit),
         "omitted_findings": report.findings[limit:],
         "limits": limits[:MAX_LIMITS],
@@ -91,6 +96,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(bytes=format_bytes, clip=clip, counted=counted, prose=prose)
+    environment.globals.update(width=WIDTH, height=HEIGHT)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 

@@ -4,7 +4,7 @@ import linecache
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -28,19 +28,20 @@ def is_recording() -> bool:
 class Recorder:
     """One at a time. It keeps none of the program's objects, other than the torch module."""
 
-    def __init__(self, torch: Any, on_fault: Callable[[Exception], Limit], on_high: Callable[[], None]) -> None:
-        """`on_fault` words an error in a capture, or raises it again if it is the program's."""
-        self._torch, self._on_fault, self._on_high = torch, on_fault, on_high
+    def __init__(
+        self, torch: Any, shielded: Callable[[], AbstractContextManager[None]], on_high: Callable[[], None]
+    ) -> None:
+        self._torch, self._shielded, self._on_high = torch, shielded, on_high
         self._sightings = Sightings()
         self._capturing = threading.RLock()
 
-    def start(self, midway: bool) -> None:
-        """`midway` says that the program may have tensors already."""
+    def start(self, adopts: bool) -> None:
+        """`adopts` enters the tensors that the program has already."""
         try:
             hooks.attach(self._torch)
             keep_from_compiler(self._on_alarm.__code__)
             _lifetimes.start(self._on_alarm)
-            if midway:
+            if adopts:
                 with _muted():
                     self._sightings.take_first(lambda graph: hooks.adopt_buffers(self._torch, graph))
         except BaseException:
@@ -97,11 +98,9 @@ class Recorder:
         if not self._capturing.acquire(blocking=False):
             return
         try:
-            self._sightings.on_alarm(reasons, sys._getframe().f_back)
-            self._on_high()
-        except Exception as error:
-            limit = self._on_fault(error)
-            self._sightings.limits[limit.code] = limit
+            with self._shielded():
+                self._sightings.on_alarm(reasons, sys._getframe().f_back)
+                self._on_high()
         finally:
             self._capturing.release()
 

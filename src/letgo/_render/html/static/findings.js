@@ -1,7 +1,7 @@
 // Filters a long list of findings, and keeps it short enough that the charts stay within reach.
 function findingsFilter(toolbar) {
   const FIRST = 20;
-  const cards = [...document.querySelectorAll(".lg-card")];
+  const cards = [...document.querySelectorAll(".lg-card:not(.lg-peak)")];
   const [input, output, unfold] = toolbar.children;
   const rest = document.getElementById("rest");
   let texts, whole = false;
