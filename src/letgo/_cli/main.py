@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "watch an unchanged Python program",
     "exec": "watch any command and its children",
     "peak": "show what a program's peak is made of, and the edits that lower it",
+    "fix": "write the edits that free memory, and prove them by running the program",
     "report": "read captures, folders of them, and PyTorch memory snapshots",
     "lint": "find leak patterns in source",
     "bisect": "find the release or commit where a leak came or went",

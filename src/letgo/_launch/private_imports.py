@@ -45,6 +45,8 @@ def start_watching(package: str) -> None:
         public.marks = importer.load(MARKS)
         mode = "peak" if os.environ.get("LETGO_PEAK") else "lifetime"
         importer.load_exclusively(f"letgo._launch.{mode}").watch_as_inherited()
+        if os.environ.get("LETGO_TRIAL"):
+            importer.load_exclusively("letgo._launch.witness").watch_as_inherited()
     finally:
         importer.end_loans()
 

@@ -39,6 +39,19 @@ class Hop:
 
 
 @dataclass(frozen=True)
+class Link:
+    """One reference of a path, for programs: where a Hop has words, this has names."""
+
+    holder: str  # its type
+    via: str  # "local", "attribute", "item", "value"
+    name: str
+    target: str  # its type
+    cut: bool = False
+    file: str = ""  # where the holder's class or code is defined
+    line: int = 0
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     severity: Severity
@@ -60,6 +73,7 @@ class Finding:
     holder: str = ""  # the summary without its amount: "kept by `history`"
     pattern: str = ""  # of the cut: "bound_method", "graph"
     cut_name: str = ""  # the variable, attribute or container at the cut
+    links: tuple[Link, ...] = ()  # each loop or further path, and then the main path
     bytes_saved: int | None = None  # of a peak: its fall once the edits are made
     edits: tuple[Edit, ...] = ()
     sure: bool = False  # the source or the whole run shows that the edits are harmless

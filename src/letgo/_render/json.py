@@ -1,5 +1,6 @@
 """The JSON report. Fields and enum values are only ever added."""
 
+from dataclasses import asdict
 from typing import Any
 
 from letgo._model.peak import Edit, Peak
@@ -50,6 +51,8 @@ def finding_to_dict(finding: Finding) -> dict[str, Any]:
             for culprit in finding.culprits
         ],
         "path": [{"holder": hop.holder, "edge": hop.edge, "cut": hop.cut} for hop in finding.path],
+        "pattern": finding.pattern or None,
+        "links": [asdict(link) for link in finding.links],
         "fix": finding.fix,
         "ranks": list(finding.ranks),
         "fingerprint": finding.fingerprint,

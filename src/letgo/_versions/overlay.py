@@ -57,16 +57,20 @@ class Overlay:
             return here if here.is_dir() else Path(self.stand_in)
         return here
 
+    def write_startup(self, boot: Path) -> None:
+        """A Python that has this folder on its PYTHONPATH gets the overlay."""
+        shutil.copyfile(Path(__file__).with_name("startup.py"), boot / "sitecustomize.py")
+        others = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, boot, self.stand_in or boot)]
+        kept = [path for path in others if not Path(self.work_tree).is_relative_to(path)]
+        kept += [self.site] if self.site else []
+        plan = {**dataclasses.asdict(self), "prefix": others[0], "kept": kept, "strays": STRAYS}
+        (boot / "plan.json").write_text(json.dumps(plan), encoding="utf-8")
+
     @contextlib.contextmanager
     def activated(self) -> Iterator[tuple[dict[str, str], Path]]:
         """Yield the child's environment, and a scratch folder that is on its import path."""
         with scratch_folder() as boot:
-            shutil.copyfile(Path(__file__).with_name("startup.py"), boot / "sitecustomize.py")
-            others = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, boot, self.stand_in or boot)]
-            kept = [path for path in others if not Path(self.work_tree).is_relative_to(path)]
-            kept += [self.site] if self.site else []
-            plan = {**dataclasses.asdict(self), "prefix": others[0], "kept": kept, "strays": STRAYS}
-            (boot / "plan.json").write_text(json.dumps(plan), encoding="utf-8")
+            self.write_startup(boot)
             theirs = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
             env = {
                 **os.environ,

@@ -11,7 +11,7 @@ from letgo._render.findings import oom, programs, snapshots
 from letgo._render.findings.advice import fix_for
 from letgo._render.findings.details import details_of
 from letgo._render.findings.holders import holder_phrase
-from letgo._render.findings.paths import diagram, expression, name_of
+from letgo._render.findings.paths import diagram, expression, links, name_of
 
 
 def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Finding:
@@ -57,6 +57,7 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
             expression=expression(cut.path, cut.entries) if seen.holder == "root" else "",
             pattern=cut.pattern,
             cut_name=cut.name,
+            links=links(cut),
         )
     if target := seen.fact(facts.Target):
         return replace(finding, summary=f"{name_of(target.node)} is {finding.holder}")

@@ -7,7 +7,7 @@ from itertools import groupby
 from letgo._model.graph import NATIVE_HELD, OWN, ROOT_ROLES, Node
 from letgo._model.observation import Cut
 from letgo._model.places import library_of, short_path
-from letgo._model.report import Hop
+from letgo._model.report import Hop, Link
 from letgo._model.suspect import Reference
 
 MAX_HOPS = 14
@@ -72,6 +72,17 @@ def diagram(cut: Cut) -> tuple[Hop, ...]:
             loops = _hops(fresh, closed=True) + loops
             shown.update(loop)
     return (*loops, *_hops(cut.path))
+
+
+def links(cut: Cut) -> tuple[Link, ...]:
+    """Like references appear once, so a long chain is short."""
+    references = (reference for path in (*cut.other_paths, cut.path) for reference in path)
+    return tuple(dict.fromkeys(map(_link, references)))
+
+
+def _link(reference: Reference) -> Link:
+    holder, target = reference.holder.label, reference.target.label
+    return Link(holder.type, reference.via, reference.name, target.type, reference.cut, holder.file, holder.line)
 
 
 def _hops(references: Sequence[Reference], closed: bool = False, many: int = 0, root: Node | None = None) -> list[Hop]:

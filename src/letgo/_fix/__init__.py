@@ -1,0 +1,1 @@
+"""`letgo fix`: makes edits from findings, and keeps those that trial runs prove."""
