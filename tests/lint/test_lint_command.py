@@ -1,6 +1,7 @@
 import codecs
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -218,3 +219,16 @@ def test_the_hook_runs_the_command():
     write("a.py", LEAK)
     program, *words = re.search(r"entry: (.*)", (ROOT / ".pre-commit-hooks.yaml").read_text())[1].split()
     assert (program, main([*words, "a.py"])) == ("letgo", 1)
+
+
+@pytest.mark.parametrize("form", [LEAK, LEAK.replace("\n", "\r\n"), f"\ufeff{LEAK}# é", LEAK.rstrip()], ids=repr)
+def test_the_diff_writes_nothing_and_applies_to_what_fix_makes(form, capsysbinary):
+    for name in "my code/a.py", "b.py":
+        write(name, form)
+    assert main(["lint", "--diff", "my code"]) == 1
+    printed = capsysbinary.readouterr()
+    assert Path("my code/a.py").read_bytes() == form.encode()
+    assert b"LG001" in printed.err
+    subprocess.run(["git", "apply", "-"], input=printed.out, check=True)
+    assert main(["lint", "--fix", "b.py"]) == 0
+    assert Path("my code/a.py").read_bytes() == Path("b.py").read_bytes() != form.encode()

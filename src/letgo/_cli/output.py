@@ -11,7 +11,7 @@ from letgo._formats.atomic import write_atomically
 from letgo._model.errors import InputError
 from letgo._model.report import Report
 from letgo._render.formats import format_of, render
-from letgo._render.terminal import wants_colour
+from letgo._render.terminal import Style, is_terminal, paint, wants_colour
 
 STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _REPORT_FORMATS = "text", "json", "html", "sarif"
@@ -60,6 +60,18 @@ def emit(text: str, output: str | None, stream: TextIO | None = None) -> None:
     except OSError as error:
         emit(text, None, stream)  # it may have taken an hour to make
         raise InputError(f"cannot write {output}: {error.strerror}") from None
+
+
+def emit_diff(diff: bytes) -> None:
+    """Byte for byte, except on a terminal, which the user's source must not drive."""
+    if is_terminal(sys.stdout):
+        styles: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+        lines = (line.decode(errors="backslashreplace").expandtabs() for line in diff.splitlines())
+        diff = "".join(f"{paint(line, styles.get(line[:1]), wants_colour(sys.stdout))}\n" for line in lines).encode()
+    if diff:
+        with contextlib.suppress(BrokenPipeError):
+            sys.stdout.buffer.write(diff)
+            sys.stdout.buffer.flush()
 
 
 def _writable(path: str) -> str:

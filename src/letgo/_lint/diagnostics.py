@@ -47,9 +47,3 @@ class Diagnostic:
     message: str
     file_line: int  # in the file as stored, which for a notebook is JSON
     fixable: bool = False
-
-
-class Unreadable(Exception):
-    def __init__(self, message: str, line: int = 1, cell: int = 0) -> None:
-        super().__init__(message)
-        self.line, self.cell = line, cell

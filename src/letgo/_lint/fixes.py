@@ -1,12 +1,12 @@
 """The one fix that is certain: let go of a local in a finally block, once nothing can read it any more."""
 
 import ast
-import re
+from collections.abc import Sequence
 
-from letgo._lint.diagnostics import Release, Unreadable
+from letgo._edits.splices import Layout, Splice
+from letgo._lint.diagnostics import Release
 from letgo._lint.flow import Exit
 from letgo._lint.scopes import Scope
-from letgo._lint.sources import parse
 from letgo._lint.syntax import Function, Loop, assignments, blocks, dotted
 
 _READ_LOCALS = frozenset({"locals", "vars", "eval", "exec", "dir"})
@@ -24,27 +24,41 @@ def runs_later(use: ast.AST, scope: Scope) -> bool:
 
 
 def plan_release(name: str, scope: Scope, exits: list[Exit], reader: Scope | None = None) -> Release | None:
-    """Where to let go of a local. `reader` is an inner function that is known not to run after the last mention."""
-    uses = scope.uses.get(name, [])
-    if any(out.held != {name} for out in exits) or _READ_LOCALS & scope.uses.keys():
+    """For a value that leaves the function at `exits`. It is of no use if another local has the value there."""
+    is_parameter = any(isinstance(node, ast.arg) for node in scope.bindings[name])
+    if is_parameter or any(out.held != {name} for out in exits):
         return None
-    if any(name in inner.free and inner is not reader for inner in scope.inner.values()):
+    return release_of([name], scope, [reader] if reader else [])
+
+
+def release_of(names: Sequence[str], scope: Scope, readers: Sequence[Scope] = ()) -> Release | None:
+    """Where to let go of locals. `readers` are inner functions that are known not to run after their last mention."""
+    mentioned = [*names, *(reader.name for reader in readers)]
+    uses = [use for name in mentioned for use in scope.uses.get(name, [])]
+    if _READ_LOCALS & scope.uses.keys() or any(runs_later(use, scope) for use in uses):
         return None
-    if any(runs_later(use, scope) for use in uses) or any(isinstance(n, ast.arg) for n in scope.bindings[name]):
+    if any(inner.free.intersection(names) and inner not in readers for inner in scope.inner.values()):
         return None
-    chains = [[node, *scope.ancestors(node)] for node in (*uses, *scope.bindings[name])]
-    block = _common_block(chains, scope)
+    bindings = [node for name in mentioned for node in scope.bindings[name]]
+    chains = [[node, *scope.ancestors(node)] for node in (*uses, *bindings) if not isinstance(node, ast.arg)]
+    if not chains:
+        return None
+    given = {node.arg for node in bindings if isinstance(node, ast.arg)}
+    block = scope.node.body if given else _common_block(chains, scope)
     places = [index for index, statement in enumerate(block) if any(statement in chain for chain in chains)]
     first, *rest = block[places[0] : places[-1] + 1]
-    if isinstance(first, Function) and first.name == name:
+    emptying = f"{' = '.join(names)} = None"
+    if isinstance(first, Function) and first.name in mentioned:
         # `del` would make other linters call the name undefined inside the function.
-        return Release(first, rest, f"{name} = None")
+        while rest and isinstance(rest[0], Function):
+            first, *rest = rest
+        return Release(first, rest, emptying)
     unbound = any(isinstance(use.ctx, ast.Del) for use in uses) or any(
-        isinstance(node, ast.ExceptHandler) for node in scope.bindings[name]
+        isinstance(node, ast.ExceptHandler) for node in bindings
     )
-    if not unbound and any(dotted(target) == name for target, _ in assignments(first)):
-        return Release(first, rest, f"del {name}")
-    return Release(first, [first, *rest], f"{name} = None")
+    if not unbound and given.union(dotted(target) for target, _ in assignments(first)).issuperset(names):
+        return Release(first, [first, *rest] if given.issuperset(names) else rest, f"del {', '.join(names)}")
+    return Release(first, [first, *rest], emptying)
 
 
 def _common_block(chains: list[list[ast.AST]], scope: Scope) -> list[ast.stmt]:
@@ -63,67 +77,8 @@ def _common_block(chains: list[list[ast.AST]], scope: Scope) -> list[ast.stmt]:
             return block
 
 
-def apply_release(fix: Release, lines: list[str]) -> list[str] | None:
-    """The file's lines with the fix made, or None where its layout does not allow that."""
-    head = (fix.block or [fix.binding])[0]
-    start, end = _first_line(head) - 1, (fix.block or [fix.binding])[-1].end_lineno or 0
-    margin = _margin(lines[start])
-    if len(margin) != head.col_offset:  # after a semicolon, or on the line of its `if`
-        return None
-    newline = lines[start - 1][len(lines[start - 1].rstrip("\r\n")) :]
-    if fix.block and head is not fix.binding:
-        start = fix.binding.end_lineno or start  # comments go with the statement below them
-    while fix.block and not lines[start].strip():
-        start += 1
-    body = [line if line.endswith(("\r", "\n")) else line + newline for line in lines[start:end]]
-    if fix.block:
-        step = _step(margin, lines[:start])
-        literal = _string_lines(fix.block, lines)
-        body = [
-            margin + step + line[len(margin) :]
-            if line.strip() and line.startswith(margin) and n not in literal
-            else line
-            for n, line in enumerate(body, start + 1)
-        ]
-        new = [f"{margin}try:{newline}", *body, f"{margin}finally:{newline}", f"{margin}{step}{fix.statement}{newline}"]
-    else:
-        new = [*body, f"{margin}{fix.statement}{newline}"]
-    return [*lines[:start], *new, *lines[end:]] if _says_the_same(new, fix) else None
-
-
-def _says_the_same(new: list[str], fix: Release) -> bool:
-    """Whether the new text parses to the old statements and the release, and to nothing else."""
-    try:
-        holder = parse("".join(["if True:\n", *new])).body
-    except Unreadable:
-        return False
-    release = ast.parse(fix.statement).body
-    wanted = [ast.Try(fix.block, [], [], release)] if fix.block else [fix.binding, *release]
-    found = [statement for block in blocks(holder[0]) for statement in block]
-    return len(holder) == 1 and list(map(ast.dump, found)) == list(map(ast.dump, wanted))
-
-
-def _first_line(statement: ast.stmt) -> int:
-    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-
-
-def _margin(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-def _step(margin: str, above: list[str]) -> str:
-    """One level of indentation, as the file has it here."""
-    code = (line for line in reversed(above) if line.strip() and not line.lstrip().startswith("#"))
-    outer = next((found for line in code if len(found := _margin(line)) < len(margin) and ":" in line), "")
-    return margin[len(outer) :]
-
-
-def _string_lines(block: list[ast.stmt], lines: list[str]) -> set[int]:
-    """Lines that begin inside a string, where indentation would change the text."""
-    found: set[int] = set()
-    for node in (node for statement in block for node in ast.walk(statement)):
-        if isinstance(node, ast.Constant | ast.JoinedStr) and node.end_lineno:
-            text = "".join(lines[node.lineno - 1 : node.end_lineno])
-            if re.search(r"'''|\"\"\"|\\[\r\n]", text):
-                found.update(range(node.lineno + 1, node.end_lineno + 1))
-    return found
+def release_splices(fix: Release, layout: Layout) -> list[Splice]:
+    if not fix.block:
+        return [layout.after(fix.binding, fix.statement)]
+    below = 0 if fix.block[0] is fix.binding else fix.binding.end_lineno or 0  # comments go with the statement below
+    return layout.wrap(fix.block, "try:", "finally:", f"\t{fix.statement}", below=below)

@@ -1,28 +1,29 @@
 """Runs the rules on one file, and makes the fixes."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from letgo._formats.atomic import write_atomically
-from letgo._lint.diagnostics import UNREADABLE, Diagnostic, Hit, Rule, Unreadable
-from letgo._lint.fixes import apply_release
+from letgo._edits.changes import Change, save
+from letgo._edits.sources import Unreadable, parse, read_source
+from letgo._edits.splices import Awkward, Layout, spliced
+from letgo._lint.diagnostics import UNREADABLE, Diagnostic, Hit, Rule
+from letgo._lint.fixes import release_splices
 from letgo._lint.noqa import Noqa
 from letgo._lint.notebooks import read_notebook
 from letgo._lint.scopes import Module
-from letgo._lint.sources import MAX_SOURCE_BYTES, Source, parse, read_bytes, read_source
 
 
 @dataclass(frozen=True)
 class Outcome:
     diagnostics: list[Diagnostic]
     fixed: int = 0
+    diff: bytes = b""
 
 
-def lint_file(path: str, rules: Sequence[Rule], fix: bool = False) -> Outcome:
+def lint_file(path: str, rules: Sequence[Rule], fix: bool = False, diff: bool = False) -> Outcome:
     try:
-        return _lint_notebook(path, rules) if path.lower().endswith(".ipynb") else _lint_source(path, rules, fix)
+        return _lint_notebook(path, rules) if path.lower().endswith(".ipynb") else _lint_source(path, rules, fix, diff)
     except Unreadable as problem:
         return Outcome([unreadable(path, problem)])
     except RecursionError:
@@ -54,19 +55,20 @@ def _lint_notebook(path: str, rules: Sequence[Rule]) -> Outcome:
     return Outcome(sorted(found))
 
 
-def _lint_source(path: str, rules: Sequence[Rule], fix: bool) -> Outcome:
+def _lint_source(path: str, rules: Sequence[Rule], fix: bool, diff: bool) -> Outcome:
     source = read_source(path)
     hits = find_hits(source.lines, rules)
-    problems = []
-    if fix:
-        lines, left = _mend(source.lines, hits, rules)
-        try:
-            if len(left) < len(hits):
-                _save(path, source, lines)
-                return Outcome(_diagnostics(path, lines, left), len(hits) - len(left))
-        except Unreadable as problem:
-            problems.append(unreadable(path, problem))
-    return Outcome(problems + _diagnostics(path, source.lines, hits))
+    lines, left = _mend(source.lines, hits, rules) if fix or diff else (source.lines, hits)
+    change, problems, patch = Change(path, source, lines), [], b""
+    try:
+        if len(left) < len(hits) and diff:
+            patch = change.diff(os.path.relpath(path))
+        elif len(left) < len(hits):
+            save(change)
+            return Outcome(_diagnostics(path, lines, left), len(hits) - len(left))
+    except Unreadable as problem:
+        problems.append(unreadable(path, Unreadable(f"not fixed: {problem}")))
+    return Outcome(problems + _diagnostics(path, source.lines, hits), diff=patch)
 
 
 def _diagnostics(path: str, lines: list[str], hits: list[tuple[Rule, Hit]]) -> list[Diagnostic]:
@@ -76,7 +78,10 @@ def _diagnostics(path: str, lines: list[str], hits: list[tuple[Rule, Hit]]) -> l
 
 
 def _mended(hit: Hit, lines: list[str]) -> list[str] | None:
-    return apply_release(hit.fix, lines) if hit.fix else None
+    try:
+        return spliced(lines, release_splices(hit.fix, Layout(lines))) if hit.fix else None
+    except Awkward:
+        return None
 
 
 def _mend(
@@ -85,32 +90,8 @@ def _mend(
     """One fix at a time, each kept only if the file then has fewer hits."""
     while True:
         for new in filter(None, (_mended(hit, lines) for _, hit in hits)):
-            if len(left := find_hits(new, rules)) < len(hits) and _compiles(new):
+            if len(left := find_hits(new, rules)) < len(hits):
                 lines, hits = new, left
                 break
         else:
             return lines, hits
-
-
-def _compiles(lines: list[str]) -> bool:
-    """The compiler refuses some code that parses, such as one nested block too many."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile("".join(lines), "<fixed>", "exec", dont_inherit=True)
-    except SyntaxError:
-        return False
-    return True
-
-
-def _save(path: str, source: Source, lines: list[str]) -> None:
-    if "".join(source.lines).encode(source.encoding) != source.data:
-        raise Unreadable(f"not fixed: writing the file as {source.encoding} would change other bytes")
-    if not os.path.isfile(path) or not os.access(path, os.W_OK):
-        raise Unreadable("not fixed: the file is read-only")
-    if read_bytes(path, MAX_SOURCE_BYTES) != source.data:
-        raise Unreadable("not fixed: the file changed while it was checked")
-    try:
-        write_atomically(path, "".join(lines).encode(source.encoding))
-    except OSError as error:
-        raise Unreadable(f"not fixed: cannot write the file: {error.strerror}") from None

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from letgo._lint.diagnostics import Unreadable
-from letgo._lint.sources import MAX_SOURCE_BYTES, parse, read_bytes, split_lines
+from letgo._edits.sources import MAX_SOURCE_BYTES, Unreadable, parse, read_bytes, split_lines
 
 MAX_NOTEBOOK_BYTES = 256 << 20
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug", "python", "python3", "px", "memit")

@@ -1,4 +1,4 @@
-"""Reads a file as Python would, and writes it back the way it was saved."""
+"""Reads a file as Python would, and keeps what it takes to write it back the way it was saved."""
 
 import ast
 import codecs
@@ -9,10 +9,14 @@ import tokenize
 import warnings
 from dataclasses import dataclass
 
-from letgo._lint.diagnostics import Unreadable
-
 MAX_SOURCE_BYTES = 16 << 20
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # str.splitlines also splits where Python does not
+
+
+class Unreadable(Exception):
+    def __init__(self, message: str, line: int = 1, cell: int = 0) -> None:
+        super().__init__(message)
+        self.line, self.cell = line, cell
 
 
 @dataclass(frozen=True)
@@ -65,3 +69,13 @@ def parse(text: str) -> ast.Module:
         raise Unreadable(f"cannot parse: {error}") from None
     except (RecursionError, MemoryError):
         raise Unreadable("cannot parse: nested too deeply") from None
+
+
+def compiles(text: str) -> bool:
+    """The compiler refuses some code that parses, such as one nested block too many."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(text, "<edited>", "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    return True

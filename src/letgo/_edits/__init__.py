@@ -1,0 +1,1 @@
+"""Edits to source as data: how they are laid out, shown and saved. `lint --fix` and `fix` share them."""
