@@ -6,6 +6,7 @@ from letgo._lint.rules import (
     ctx_output,
     finalizer,
     kept_exception,
+    kept_outputs,
     namespace_copy,
     native_handle,
     own_frame,
@@ -24,4 +25,5 @@ RULES = (
     ctx_output.RULE,
     summed_loss.RULE,
     native_handle.RULE,
+    kept_outputs.RULE,
 )

@@ -17,7 +17,7 @@ _LOSS_WORDS = frozenset({"loss", "criterion", "entropy"})
 def find(module: Module) -> Iterator[Hit]:
     for scope in module.mentioning("backward", "loss", "criterion"):
         for statement in scope.statements:
-            for total, term in _accumulations(statement):
+            for total, term in accumulations(statement):
                 if loss := _leaking_loss(total, term, statement, scope):
                     yield Hit(
                         statement,
@@ -26,7 +26,7 @@ def find(module: Module) -> Iterator[Hit]:
                     )
 
 
-def _accumulations(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
+def accumulations(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
     match statement:
         case ast.AugAssign(total, ast.Add(), term):
             yield total, term
@@ -38,9 +38,9 @@ def _accumulations(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def _leaking_loss(total: ast.expr, term: ast.expr, statement: ast.stmt, scope: Scope) -> str:
-    name = _variable(total)
+    name = variable_of(total)
     sources = [source for source in graph_sources(term) if dotted(source) != name]
-    if not name or not sources or not _spans_steps(name, statement, scope):
+    if not name or not sources or not spans_steps(name, statement, scope):
         return ""
     fed = derived_from(name, scope)
     if fed & backpropagated(scope) or grad_is_off(statement, scope):
@@ -56,13 +56,13 @@ def _leaking_loss(total: ast.expr, term: ast.expr, statement: ast.stmt, scope: S
     return ""
 
 
-def _variable(total: ast.expr) -> str:
+def variable_of(total: ast.expr) -> str:
     while isinstance(total, ast.Subscript):
         total = total.value
     return dotted(total)
 
 
-def _spans_steps(name: str, statement: ast.stmt, scope: Scope) -> bool:
+def spans_steps(name: str, statement: ast.stmt, scope: Scope) -> bool:
     """Whether the total lives through many runs of the statement."""
     loop = next((node for node in scope.ancestors(statement) if isinstance(node, Loop)), None)
     others = [node for node in walk(*(loop or scope.node).body) if node is not statement]
