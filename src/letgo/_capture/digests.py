@@ -13,7 +13,7 @@ from letgo._capture.labels import loaded
 UNREADABLE = "unreadable"
 _MAX_DEPTH = 8
 _MAX_OBJECTS = 20_000  # under one variable
-_SCALARS = (bool, int, float, complex, str, bytes, type(None))
+_SCALARS = (bool, int, float, complex, str, bytes)
 _CODE = (type, ModuleType, FunctionType, MethodType)
 
 
@@ -43,7 +43,7 @@ def checksum(tensors: Iterable[Any]) -> str:
         return UNREADABLE
 
 
-def contents(name: str, value: object, scalars: bool) -> Iterator[tuple[str, str]]:
+def contents(name: str, value: Any, scalars: bool) -> Iterator[tuple[str, str]]:
     """The path and digest of each tensor and array under a value. With `scalars`, of each number and string too."""
     tensor, array = loaded("torch").get("Tensor", ()), loaded("numpy").get("ndarray", ())
     number = loaded("numpy").get("generic", ())
@@ -58,6 +58,8 @@ def contents(name: str, value: object, scalars: bool) -> Iterator[tuple[str, str
                 yield path, digest(value) if kind is bytes else repr(value)[:200]
         elif issubclass(kind, tensor):
             yield path, tensor_digest(value)
+            if value.is_leaf and value.grad is not None:
+                yield f"{path}.grad", tensor_digest(value.grad)
         elif (issubclass(kind, array) or kind.__module__.startswith("jaxlib")) and hasattr(kind, "tobytes"):
             yield path, _array_digest(value)
         elif id(value) not in seen and depth < _MAX_DEPTH and not issubclass(kind, _CODE):

@@ -25,8 +25,8 @@ class Change:
     def diff(self, name: str) -> bytes:
         """In the file's own encoding and line ends, so that `patch` and `git apply` take it."""
         old, new = (io.BytesIO(data).readlines() for data in (self.source.data, self.data))
-        names = (os.fsencode(f"{side}/{name}" + "\t" * (" " in name)) for side in "ab")
-        lines = difflib.diff_bytes(difflib.unified_diff, old, new, *names)
+        before, after = (os.fsencode(f"{side}/{name}" + "\t" * (" " in name)) for side in "ab")
+        lines = difflib.diff_bytes(difflib.unified_diff, old, new, before, after)
         return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
 
 

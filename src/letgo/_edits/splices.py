@@ -57,6 +57,14 @@ class Layout:
             return [Splice(end, end, text)]
         return [Splice(start, start, "("), Splice(end, end, f"){text}")]
 
+    def prefix(self, at: int, text: str) -> Splice:
+        return Splice(at, at, text)
+
+    def decorator(self, function: ast.FunctionDef, code: str) -> Splice:
+        """Below any others, so that it wraps the function itself and not a descriptor."""
+        at = self._starts[function.lineno - 1]
+        return Splice(at, at, self._block([code], function))
+
     def before(self, statement: ast.stmt, *code: str) -> Splice:
         """In `code`, a tab stands for one level of indentation."""
         self._require_own_lines([statement])
@@ -67,11 +75,14 @@ class Layout:
         self._require_own_lines([statement])
         return self._at_end(statement, self._block(code, statement))
 
-    def rewrite(self, statement: ast.stmt, *code: str) -> Splice:
-        """Comments above it stay."""
+    def remove(self, statement: ast.stmt) -> Splice:
+        """A comment at its end stays, on a line of its own."""
         self._require_own_lines([statement])
-        lines = self._starts[_first_line(statement) - 1], self._starts[statement.end_lineno or 0]
-        return Splice(*lines, self._block(code, statement))
+        start, end = self.span(statement)
+        rest = self._text[end : self._starts[statement.end_lineno or 0]]
+        if "#" in rest:
+            return Splice(start, end + rest.index("#"), "")
+        return Splice(self._starts[statement.lineno - 1], end + len(rest), "")
 
     def wrap(self, block: Sequence[ast.stmt], head: str, *tail: str, below: int = 0) -> list[Splice]:
         """Indents the statements under `head`. The comments between line `below` and the block go with them."""

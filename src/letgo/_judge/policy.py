@@ -137,3 +137,8 @@ ROUTINE_USE_SHARE = 0.5  # of the steps; what is used more often would have to c
 USABLE_ROOM_SHARE = 0.87  # of a device's room; rounding and fragmentation take up to a tenth
 MIN_PROCESS_SHARE = 0.01  # of the largest process's peak; launchers and compile workers have less
 MAX_BIRTHS_AFTER_OOM = 8  # a program that allocates more after a refused request has survived it
+
+# Fix.
+MIN_VERIFIED_PEAK_SHARE = 0.005  # by which a peak must move to count; the same program's peak repeats more closely
+MIN_VERIFIED_LEAK_SHARE = 0.5  # of a finding's bytes; captures of two runs fall on different steps
+MIN_MENDED_NOTE_BYTES = MIB  # a smaller note is not worth a run of the program

@@ -17,8 +17,6 @@ from letgo._capture.digests import checksum, contents, tensor_digest
 from letgo._capture.identity import this_process
 from letgo._capture.imports import when_imported
 from letgo._formats.records import from_plain
-from letgo._session import marks
-from letgo._session.job.step_function import follow_function
 from letgo._session.steps import on_step
 
 VARIABLE = "LETGO_TRIAL"
@@ -27,11 +25,10 @@ SUFFIX = ".values"
 
 @dataclass(frozen=True)
 class TrialSettings:
-    folder: str = ""  # for the records; without it nothing is recorded
-    steps: int = 0  # after which the program is ended
-    step: str = ""  # MODULE:FUNCTION
-    seed: int | None = None  # of the generators that the program leaves unseeded
-    exact_kernels: bool = False  # torch uses only deterministic algorithms
+    folder: str  # for the records
+    steps: int  # after which the program is ended; 0 lets it finish
+    seed: int  # of the generators that the program leaves unseeded
+    exact_kernels: bool  # torch uses only deterministic algorithms
 
     def environment(self) -> dict[str, str]:
         workspace = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if self.exact_kernels else {}
@@ -46,26 +43,21 @@ class Witness:
     def __init__(self, settings: TrialSettings) -> None:
         self._settings, self._steps = settings, 0
         self._hooks = contextlib.ExitStack()
-        if settings.step:
-            marks.marked = True
-            follow_function(settings.step)
         if settings.steps:
             self._hooks.enter_context(on_step(self._on_step))
-        if settings.seed is not None:
-            _seed(settings.seed + this_process().rank)
+        _seed(settings.seed + this_process().rank)
         when_imported("torch", self._on_torch)
-        if settings.folder:
-            atexit.register(self._at_exit)
+        atexit.register(self._at_exit)
 
-    def note(self, kind: str, name: str, value: str) -> None:
+    def note(self, kind: str, value: str = "") -> None:
         """Written at once, since a worker may end without its exit handlers."""
-        path = os.path.join(self._settings.folder, f"{os.getpid()}{SUFFIX}")
+        path = os.path.join(self._settings.folder, f"{this_process().rank}-{os.getpid()}{SUFFIX}")
         with open(path, "a", encoding="ascii") as file:
-            file.write(json.dumps([kind, name, value]) + "\n")
+            file.write(json.dumps([kind, value]) + "\n")
 
     def note_variables(self, namespace: Mapping[str, object], scalars: bool) -> None:
         variables = ((name, value) for name, value in list(namespace.items()) if not name.startswith("__"))
-        self.note("variables", "", json.dumps({k: v for pair in variables for k, v in contents(*pair, scalars)}))
+        self.note("variables", json.dumps({k: v for pair in variables for k, v in contents(*pair, scalars)}))
 
     def _on_step(self) -> None:
         self._steps += 1
@@ -77,33 +69,31 @@ class Witness:
             torch._C._set_deterministic_algorithms(True)  # the public function imports the compiler
             torch.backends.cudnn.deterministic = True
         keep_from_compiler(self._on_step.__code__)
-        if self._settings.folder:
-            from torch.optim.optimizer import register_optimizer_step_post_hook
+        from torch.optim.optimizer import register_optimizer_step_post_hook
 
-            keep_from_compiler(self._after_step.__code__)
-            register_optimizer_step_post_hook(self._after_step)
-            torch.autograd.backward = self._noting_losses(torch.autograd.backward)
+        keep_from_compiler(self._after_step.__code__)
+        # It goes before the hook that ends the program, or the last step would not be compared.
+        handle = register_optimizer_step_post_hook(self._after_step)
+        handle.hooks_dict_ref().move_to_end(handle.id, last=False)
+        torch.autograd.backward = self._noting_losses(torch.autograd.backward)
 
     def _noting_losses(self, backward: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(backward)
         def noting(tensors: Any, *args: Any, **kwargs: Any) -> None:
             if not is_capturing_graph():
                 for loss in tensors if isinstance(tensors, list | tuple) else [tensors]:
-                    self.note("losses", "", tensor_digest(loss))
+                    self.note("losses", tensor_digest(loss))
             backward(tensors, *args, **kwargs)
 
         keep_from_compiler(noting.__code__)
-        return noting
+        return functools.wraps(backward)(noting)
 
     def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         if not is_capturing_graph():
-            self.note("weights", "", checksum(weight for group in optimizer.param_groups for weight in group["params"]))
+            self.note("weights", checksum(weight for group in optimizer.param_groups for weight in group["params"]))
 
     def _at_exit(self) -> None:
         if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-            self.note("gpu", "", "")
-        if 0 < self._settings.steps <= self._steps:
-            self.note("stopped", "", "")
+            self.note("gpu")
         if not is_loader_worker():
             self.note_variables(vars(sys.modules["__main__"]), scalars=False)  # a number counts once it is output
 

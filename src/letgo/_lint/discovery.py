@@ -1,7 +1,7 @@
 """Turns the paths on the command line into files, each with its project's settings."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from letgo._lint.config import Config, read_config
@@ -35,6 +35,25 @@ def find_files(paths: Sequence[str]) -> Selection:
     return found
 
 
+def walk_sources(
+    top: str, skips: Callable[[str, str], bool] = lambda path, folder: False, locked: list[OSError] | None = None
+) -> Iterator[str]:
+    """The Python files and notebooks under a folder, without hidden ones and environments."""
+    for folder, inner, names in os.walk(top, onerror=None if locked is None else locked.append):
+        paths = ((name, os.path.join(folder, name)) for name in sorted(inner))
+        inner[:] = [name for name, path in paths if _is_the_projects(name, path) and not skips(path, folder)]
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(path):
+                yield path
+
+
+def _is_the_projects(name: str, path: str) -> bool:
+    if name.startswith(".") or name in _NOT_THE_PROJECT:
+        return False
+    return not any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS)
+
+
 class _Finder:
     def __init__(self) -> None:
         self.found = Selection()
@@ -42,12 +61,8 @@ class _Finder:
         self._seen: set[str] = set()
 
     def search(self, top: str) -> None:
-        for folder, inner, names in os.walk(top, onerror=self.found.locked.append):
-            inner[:] = [name for name in sorted(inner) if self._enters(folder, name)]
-            for name in sorted(names):
-                path = os.path.join(folder, name)
-                if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(path):
-                    self.add(path)
+        for path in walk_sources(top, self.excludes, self.found.locked):
+            self.add(path)
 
     def add(self, path: str) -> None:
         folder, real = os.path.dirname(path), os.path.realpath(path)
@@ -59,14 +74,6 @@ class _Finder:
         excluded = self._config(folder).excludes(path)
         self.found.excluded += excluded
         return excluded
-
-    def _enters(self, folder: str, name: str) -> bool:
-        path = os.path.join(folder, name)
-        if name.startswith(".") or name in _NOT_THE_PROJECT:
-            return False
-        if any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS):
-            return False
-        return not self.excludes(path, folder)
 
     def _config(self, folder: str) -> Config:
         folder = os.path.abspath(folder)

@@ -74,6 +74,7 @@ class Finding:
     pattern: str = ""  # of the cut: "bound_method", "graph"
     cut_name: str = ""  # the variable, attribute or container at the cut
     links: tuple[Link, ...] = ()  # each loop or further path, and then the main path
+    suppressed: bool = False
     bytes_saved: int | None = None  # of a peak: its fall once the edits are made
     edits: tuple[Edit, ...] = ()
     sure: bool = False  # the source or the whole run shows that the edits are harmless

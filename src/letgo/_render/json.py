@@ -53,6 +53,7 @@ def finding_to_dict(finding: Finding) -> dict[str, Any]:
         "path": [{"holder": hop.holder, "edge": hop.edge, "cut": hop.cut} for hop in finding.path],
         "pattern": finding.pattern or None,
         "links": [asdict(link) for link in finding.links],
+        "suppressed": finding.suppressed,
         "fix": finding.fix,
         "ranks": list(finding.ranks),
         "fingerprint": finding.fingerprint,

@@ -70,6 +70,11 @@ def _with_source(analysis: Analysis) -> Analysis:
     return replace(analysis, observations=with_uses(analysis.observations, uses_of(growing))) if growing else analysis
 
 
+def most_traced_calls(measured: int) -> int:
+    """As many as the shortest interval had, since the leak showed in each."""
+    return min(_TRACED_CALLS, max(2, measured // 3))
+
+
 def name_of(function: object) -> str:
     name = getattr(getattr(function, "func", function), "__qualname__", None)
     return f"{name.rpartition('<locals>.')[2]}()" if isinstance(name, str) else f"a {type(function).__name__}"
@@ -138,8 +143,7 @@ def _trace(
     notes = {seen.fingerprint for seen in analysis.observations if seen.bytes_held >= _TRACED_NOTE_BYTES}
     search = Search([suspect for suspect in analysis.suspects if suspect.fingerprint in errors | notes])
     costs = trial.costs
-    # As many as the shortest interval had, since the leak showed in each.
-    most = min(_TRACED_CALLS, max(2, costs.calls // 3)) if errors else 1
+    most = most_traced_calls(costs.calls) if errors else 1
     rate = sum(each.seen.bytes_per_call or 0 for each in analysis.judged if each.is_error)
     leaking = 0  # once every leak has had two chances to show itself, more calls will not help
     raised = False

@@ -81,12 +81,12 @@ def _against_commit(node: Node, revision: str, scratch: Path, status: Status) ->
     try:
         overlay = stand_in.of_commit(commit, node.files(repository.root))
     except Unusable as error:
-        return _proof(revision, Trial({}, Outcome("broke", str(error))), now, ())
+        return proof_of(revision, Trial({}, Outcome("broke", str(error))), now, ())
     old = run_test(node, overlay, lambda: status(f"running the test on {revision}"))
     limits = overlay.limits
     if all(old.of(test).result == "passed" for test in now.tests):
         limits += _blind_spots(repository, commit, overlay, old)
-    return _proof(revision, old, now, limits)
+    return proof_of(revision, old, now, limits)
 
 
 def _against_release(node: Node, pin: str, scratch: Path, status: Status) -> Proof:
@@ -101,13 +101,13 @@ def _against_release(node: Node, pin: str, scratch: Path, status: Status) -> Pro
     try:
         overlay = _today(stand_in).with_release(release_overlay(package, version, installer))
     except Unusable as error:
-        return _proof(pin, Trial({}, Outcome("broke", str(error))), now, ())
+        return proof_of(pin, Trial({}, Outcome("broke", str(error))), now, ())
     pinned = {name: str(overlay.locate(file)) for name, file in node.modules_in_package()}
     old = run_test(node, dataclasses.replace(overlay, pinned=pinned), lambda: status(f"running the test on {pin}"))
     limits = overlay.limits
     if old.tests and overlay.site and not any(Path(file).is_relative_to(overlay.site) for file in old.modules):
         limits += (Limit("not_imported", f"the test's own process imported nothing from {pin}"),)
-    return _proof(pin, old, now, limits)
+    return proof_of(pin, old, now, limits)
 
 
 def _repository(node: Node) -> Repository:
@@ -137,7 +137,7 @@ def _run_today(node: Node, overlay: Overlay, status: Status) -> Trial:
     return trial
 
 
-def _proof(before: str, old: Trial, now: Trial, limits: tuple[Limit, ...]) -> Proof:
+def proof_of(before: str, old: Trial, now: Trial, limits: tuple[Limit, ...]) -> Proof:
     rows = [Row(test, old.of(test), outcome) for test, outcome in now.tests.items()]
     if not rows or not now.complete:
         rows.append(Row("(the rest)" if rows else "(every test)", old.otherwise, now.otherwise))

@@ -14,6 +14,7 @@ from letgo._versions.overlay import Overlay
 from letgo._versions.process import Finished, Unusable, run
 
 Result = Literal["passed", "skipped", "failed", "broke"]
+Launch = Callable[[list[str], dict[str, str], Path], Finished]  # a command, its environment, and its records' folder
 _WORST_LAST: tuple[Result, ...] = ("passed", "skipped", "broke", "failed")
 _MISMATCHES = {"ImportError", "AttributeError", "NameError", "TypeError", "SyntaxError"}
 # pytest-timeout and an inconclusive letgo report both fail a test without having seen a leak.
@@ -42,14 +43,15 @@ class Trial:
         return self.tests.get(test, self.otherwise)
 
 
-def run_test(node: Node, overlay: Overlay, tick: Callable[[], None]) -> Trial:
+def run_test(node: Node, overlay: Overlay, tick: Callable[[], None], launch: Launch | None = None) -> Trial:
     with overlay.activated() as (env, scratch):
         shutil.copyfile(Path(__file__).with_name("recorder.py"), scratch / "_letgo_recorder.py")
         env |= {"COVERAGE_FILE": str(scratch / "coverage"), "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "examples")}
         options = ["-p", "_letgo_recorder", "-o", f"cache_dir={scratch / 'cache'}", "--maxfail=0", "--runxfail"]
         command = [sys.executable, "-m", "pytest", *options, "--tb=short", "-q", "--color=no"]
         try:
-            done = run([*command, f"{overlay.locate(node.path)}{node.selector}"], tick, env, overlay.folder())
+            command.append(f"{overlay.locate(node.path)}{node.selector}")
+            done = launch(command, env, scratch) if launch else run(command, tick, env, overlay.folder())
         except Unusable as error:
             return Trial({}, Outcome("broke", str(error)))
         log = scratch / "records.jsonl"

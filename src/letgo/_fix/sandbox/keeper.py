@@ -34,7 +34,8 @@ class Sandbox:
 
     def __init__(self, folder: Path, project: Path, network: bool, kinds: Sequence[Kind] = SAFE_KINDS) -> None:
         self.records = folder / "records"  # empty at the start of each run, and at the same path in all
-        self._scratch, self._project, self._network, self._kinds = folder / "trial", project, network, list(kinds)
+        self.has_network = network
+        self._scratch, self._project, self._kinds = folder / "trial", project, list(kinds)
 
     def run(
         self,
@@ -45,7 +46,7 @@ class Sandbox:
         records: Path | None = None,
     ) -> Ran:
         _empty(self.records)
-        plan = Plan(command, env, files, records or self.records, self._scratch, self._project, self._network)
+        plan = Plan(command, env, files, records or self.records, self._scratch, self._project, self.has_network)
         refusals = []
         while self._kinds:
             try:
@@ -56,8 +57,10 @@ class Sandbox:
                 del self._kinds[0]
         raise NoSandbox("; ".join(refusals))
 
-    def users_path(self, path: str) -> str:
-        """The file that a run knew by this name."""
+    def users_path(self, path: str, edited: Sequence[Path]) -> str:
+        """The file that a run with these files edited knew by this name."""
+        for number, file in enumerate(edited):
+            path = path.replace(f"{self._scratch}/edited{number}/", f"{file.parent}/")
         return path.replace(str(self._scratch / "project"), str(self._project))
 
 

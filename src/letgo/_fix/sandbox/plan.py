@@ -31,7 +31,7 @@ class Ran:
     written: Mapping[str, str] = field(default_factory=dict)  # each file's text, or its digest
 
     def reason(self) -> str:
-        lines = self.stderr.strip().splitlines()
+        lines = [line for line in self.stderr.strip().splitlines() if not line.startswith("letgo: ")]
         ending = f"signal {-self.status}" if self.status < 0 else f"status {self.status}"
         return f"{ending}: {lines[-1].strip()[:300]}" if lines else ending
 

@@ -36,7 +36,7 @@ def _check(function: Scope, loop: list[Scope], held: list[str], outer: Scope) ->
     }
     if all(trails.values()):
         names = ", ".join(f"`{variable}`" for variable in held[:3]) + (" and more" if held[3:] else "")
-        certain = len(loop) == 1 and _ends_with_its_calls(function, outer)
+        certain = len(loop) == 1 and ends_with_its_calls(function, outer)
         yield Hit(
             function.node,
             f"`{name}` refers to itself through its closure, a cycle that keeps {names} alive after the call; "
@@ -65,7 +65,7 @@ def _is_local_helper(function: Scope, outer: Scope) -> bool:
     )
 
 
-def _ends_with_its_calls(function: Scope, outer: Scope) -> bool:
+def ends_with_its_calls(function: Scope, outer: Scope) -> bool:
     """Whether the function cannot run once the statements that call it are over."""
     if not isinstance(function.node, ast.FunctionDef) or function.node.decorator_list:
         return False

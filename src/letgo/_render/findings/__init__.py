@@ -68,4 +68,4 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
 
 def as_suppressed(finding: Finding, source: str) -> Finding:
     details = (*finding.details, f"Suppressed in {source}.")
-    return replace(finding, summary=f"{finding.summary} (suppressed)", details=details)
+    return replace(finding, summary=f"{finding.summary} (suppressed)", details=details, suppressed=True)
