@@ -59,6 +59,8 @@ void end_audit_screen(void);
 /* ---- threads.c: letgo's threads ---- */
 
 bool is_own_thread(void);
+void begin_own_thread(void);
+void end_own_thread(void);
 PyObject *run_own_thread(PyObject *module, PyObject *function);
 PyObject *call_on_program_thread(PyObject *module, PyObject *callback);
 PyObject *drop(PyObject *module, PyObject *list);

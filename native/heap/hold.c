@@ -86,24 +86,39 @@ static void after_fork_in_child(void) {
     if (!holds) disarm();
 }
 
-int prepare_holds(void) {
+/* A new instance of the module, since an import would run the program's finders, and let other threads run. */
+static PyObject *collector_callbacks(void) {
+    struct _inittab *entry = PyImport_Inittab;
+    while (entry->name && strcmp(entry->name, "gc")) entry++;
+    if (!entry->name) return PyErr_Format(PyExc_ImportError, "this Python has no gc module");
+    PyModuleDef *definition = (PyModuleDef *)entry->initfunc();
+    PyObject *spec = PyModule_New("spec"), *gc = NULL, *list = NULL;
+    if (spec && PyModule_AddStringConstant(spec, "name", "gc") == 0) gc = PyModule_FromDefAndSpec(definition, spec);
+    if (gc && PyModule_ExecDef(gc, definition) == 0) list = PyObject_GetAttrString(gc, "callbacks");
+    Py_XDECREF(spec);
+    Py_XDECREF(gc);
+    return list;
+}
+
+static int find_collector(void) {
     static PyMethodDef definition = {"letgo_hold", (PyCFunction)(void (*)(void))on_collection, METH_FASTCALL, NULL};
-    if (callback) return 0;
-    int enabled = PyGC_Disable();
     Link *heads[GENERATIONS];
-    int status = find_generations(heads);
-    if (enabled) PyGC_Enable();
-    if (status < 0) return -1;
+    if (find_generations(heads) < 0) return -1;
     generations = (Generation *)heads[YOUNG];
     for (int age = YOUNG; age <= OLD; age++) hidden[age].next = hidden[age].previous = (uintptr_t)&hidden[age];
-    PyObject *gc = PyImport_ImportModule("gc");
-    callbacks = gc ? PyObject_GetAttrString(gc, "callbacks") : NULL;
-    Py_XDECREF(gc);
+    callbacks = collector_callbacks();
     if (!callbacks) return -1;
     if (!PyList_Check(callbacks)) return PyErr_SetString(PyExc_TypeError, "gc.callbacks is not a list"), -1;
     if (!(callback = PyCFunction_New(&definition, NULL))) return -1;
     pthread_atfork(NULL, NULL, after_fork_in_child);
     return 0;
+}
+
+int prepare_holds(void) {
+    if (callback) return 0;
+    int enabled = PyGC_Disable(), status = find_collector();
+    if (enabled) PyGC_Enable();
+    return status;
 }
 
 /* The collector goes through its callbacks by index, so none may move while it runs. */

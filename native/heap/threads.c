@@ -91,13 +91,21 @@ PyObject *drop(PyObject *module, PyObject *list) {
 
 /* ---- the thread ---- */
 
-PyObject *run_own_thread(PyObject *module, PyObject *function) {
+void begin_own_thread(void) {
     is_own = true;
     PyThreadState_EnterTracing(PyThreadState_Get()); /* as inside a trace function, no events are sent */
     begin_work();
-    Py_XDECREF(PyObject_CallNoArgs(function));
+}
+
+void end_own_thread(void) {
     PyErr_Clear(); /* sys.unraisablehook is the program's */
     end_work();
+}
+
+PyObject *run_own_thread(PyObject *module, PyObject *function) {
+    begin_own_thread();
+    Py_XDECREF(PyObject_CallNoArgs(function));
+    end_own_thread();
     Py_RETURN_NONE;
 }
 

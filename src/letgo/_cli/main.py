@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "call a function repeatedly, and explain what it leaves behind",
     "run": "watch an unchanged Python program",
     "exec": "watch any command and its children",
+    "attach": "show what a running Python process holds, and what grows in it",
     "peak": "show what a program's peak is made of, and the edits that lower it",
     "fix": "write the edits that free memory, and prove them by running the program",
     "report": "read captures, folders of them, and PyTorch memory snapshots",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from letgo._judge.policy import INTERVALS, LONGEST_PERIOD, Policy
 from letgo._judge.rules import is_leaking
-from letgo._model.doubts import BudgetSpent, Climb, Doubt, TooFewReadings, TooFewSteps, TooLittleHistory
+from letgo._model.doubts import BudgetSpent, Climb, Doubt, Glimpse, TooFewReadings, TooFewSteps, TooLittleHistory
 from letgo._model.facts import Expected
 from letgo._model.judgement import Judged
 from letgo._model.logbook import Logbook
@@ -30,6 +30,11 @@ def doubts_about_steps(judged: Sequence[Judged], policy: Policy, log: Logbook, c
     if climbs:
         return list(climbs)
     return [TooFewSteps(began_late=True)] if log.cut_short and not log.ceilings else []
+
+
+def doubts_about_visit(captures: int) -> list[Doubt]:
+    """Of `attach`, where there are no steps. `captures` were taken by time."""
+    return [Glimpse(captures)] if captures <= INTERVALS else []
 
 
 def doubt_about_history(

@@ -3,7 +3,8 @@
 The program's sys.modules then stays as it would be without letgo, so its own queue.py or token.py is found. And what it
 patches, as mock, freezegun, pyfakefs and gevent do, is its own copy: that neither hears from letgo nor answers it.
 
-sitecustomize runs this file before anything else of letgo's. It imports only what every Python has loaded by then.
+sitecustomize runs this file before anything else of letgo's, as does `attach` in a program that is under way. It
+imports only what every Python has loaded at its start.
 """
 
 import _imp
@@ -12,7 +13,12 @@ import builtins
 import os
 import sys
 from _frozen_importlib import BuiltinImporter, ModuleSpec, module_from_spec
-from _frozen_importlib_external import ExtensionFileLoader, PathFinder
+from _frozen_importlib_external import (  # type: ignore[attr-defined]
+    ExtensionFileLoader,
+    FileFinder,
+    PathFinder,
+    _get_supported_file_loaders,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +36,9 @@ _COMMON = ("_collections", "_functools", "atexit")
 _RUN_ONCE = ("_frozen_importlib", "_frozen_importlib_external", "_collections_abc", "abc", "codecs", "io", "ctypes")
 # These tie themselves for good to the first `numbers` and `copyreg` that they meet. Both have a twin in Python.
 _REFUSED = ("_decimal", "_pickle")
+# A program that is under way may have patched these, as gevent does. They can be made again from their C.
+_MADE_ANEW = ("_thread", "time", "posix")
+_BRIEF_TURN_SECONDS = 2e-4
 
 
 def standard_path() -> list[str]:
@@ -49,6 +58,21 @@ def start_watching(package: str) -> None:
             importer.load_exclusively("letgo._launch.witness").watch_as_inherited()
     finally:
         importer.end_loans()
+
+
+def load_beside_program(package: str, name: str) -> "Any":
+    """Load a module of the letgo in this folder, while the program's threads run."""
+    # Each of a thousand file operations gives up the GIL, and would wait 5 ms to get it back from a busy thread.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _BRIEF_TURN_SECONDS))
+    brief = sys.getswitchinterval()
+    _imp.acquire_lock()  # a fork, or a first import, waits for it
+    try:
+        return _LateImporter(package).load_exclusively(name)
+    finally:
+        _imp.release_lock()
+        if sys.getswitchinterval() == brief:
+            sys.setswitchinterval(usual + 1e-9)  # it is cut down to whole microseconds
 
 
 class _PublicFinder:
@@ -86,17 +110,22 @@ class _Importer:
         self._modules = {"builtins": private_builtins, "sys": private_sys}
         vars(private_sys).update(modules=self._modules, warnoptions=[], __getattr__=lambda name: getattr(sys, name))
 
-        for name in _COMMON:
-            self._import_public(name)
-        # What is loaded now is not yet patched.
-        for name in (*sys.builtin_module_names, *_RUN_ONCE):
-            if name in sys.modules and name not in (*self._modules, *_REFUSED):
-                self._modules[name] = _copy_of(sys.modules[name])
+        self._take_over()
         if MARKS in sys.modules:
             self._modules[MARKS] = sys.modules[MARKS]
         # Up to 3.12, a second `threading` would take over the lock by which the program's joins the main thread.
         vars(self._modules["_thread"])["_set_sentinel"] = _thread.allocate_lock
         vars(self.load("os"))["environ"] = os.environ
+
+    def _take_over(self) -> None:
+        for name in _COMMON:
+            self._import_public(name)
+        self._copy(*sys.builtin_module_names, *_RUN_ONCE)  # what is loaded now is not yet patched
+
+    def _copy(self, *names: str) -> None:
+        for name in names:
+            if name in sys.modules and name not in (*self._modules, *_REFUSED):
+                self._modules[name] = _copy_of(sys.modules[name])
 
     def load(self, name: str) -> "Any":
         with self._lock:
@@ -110,18 +139,23 @@ class _Importer:
 
     def load_exclusively(self, name: str) -> "Any":
         """Answer every import meanwhile: C code that is called from a shared module, such as abc, imports too."""
-        vars(builtins)["__import__"] = self._import
+        vars(builtins)["__import__"] = answer = self._answer_all()
         try:
             self.load("re").sub("", r"\g<0>", "")  # _sre ties itself to the `re` that it finds at its first template
             return self.load(name)
         finally:
-            vars(builtins)["__import__"] = self._import_public
+            self.end_loans()
+            if builtins.__import__ is answer:
+                vars(builtins)["__import__"] = self._import_public
+
+    def _answer_all(self) -> "Any":
+        return self._import
 
     def end_loans(self) -> None:
         loans, self._loans = self._loans or {}, None
         for name, displaced in loans.items():
             if displaced is None:
-                del sys.modules[name]
+                sys.modules.pop(name, None)
             else:
                 sys.modules[name] = displaced
 
@@ -162,10 +196,13 @@ class _Importer:
 
     def _find(self, name: str, package: ModuleType | None) -> ModuleSpec:
         path = self._paths.get(name, self._paths[""]) if package is None else getattr(package, "__path__", [])
-        spec = None if name in _REFUSED else BuiltinImporter.find_spec(name) or PathFinder.find_spec(name, path)
+        spec = None if name in _REFUSED else BuiltinImporter.find_spec(name) or self._find_file(name, path)
         if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return spec
+
+    def _find_file(self, name: str, path: "Sequence[str]") -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path)
 
     def _execute(self, spec: ModuleSpec, package: ModuleType | None) -> None:
         loader: Any = spec.loader
@@ -184,6 +221,61 @@ class _Importer:
             raise
         if siblings[child] is module:
             siblings[child] = self._modules[name]  # it may have put another module in its place
+
+
+class _LateImporter(_Importer):
+    """For a program that is under way. Its threads must never be given a private module."""
+
+    def __init__(self, package: str) -> None:
+        self._thread = _get_ident()
+        self._finders: dict[str, FileFinder] = {}
+        super().__init__(package)
+
+    def _take_over(self) -> None:
+        for name in _MADE_ANEW:
+            module = self._modules[name] = _imp.create_builtin(ModuleSpec(name, None))
+            _imp.exec_builtin(module)
+        self._copy(*sys.builtin_module_names, *_RUN_ONCE, "typing")  # C code calls the `typing` that the program has
+        self._builtins["open"] = vars(self._modules["_io"])["open"]
+
+    def load_exclusively(self, name: str) -> "Any":
+        private_os = vars(self.load("os"))
+        # `random` and `threading` would leave fork hooks behind, for the sake of copies that no child uses.
+        register, private_os["register_at_fork"] = private_os["register_at_fork"], lambda **hooks: None
+        try:
+            return super().load_exclusively(name)
+        finally:
+            private_os["register_at_fork"] = register
+
+    def _answer_all(self) -> "Any":
+        def answer(name: str, *arguments: "Any", **keywords: "Any") -> "Any":
+            if _get_ident() == self._thread:
+                return self._import(name, *arguments, **keywords)
+            if name in (self._loans or ()):
+                _imp.acquire_lock()  # the loan has ended once this is free
+                _imp.release_lock()
+            return self._import_public(name, *arguments, **keywords)
+
+        return answer
+
+    def _import_for_c(self, name: str) -> object:
+        if self._loans is not None and name not in self._loans and name in sys.modules:
+            return sys.modules[name]
+        return super()._import_for_c(name)
+
+    def _find_file(self, name: str, path: "Sequence[str]") -> ModuleSpec | None:
+        """PathFinder would call the program's path hooks, and fill its cache."""
+        for folder in path:
+            if folder not in self._finders:
+                self._finders[folder] = FileFinder(folder, *_get_supported_file_loaders())
+            if spec := self._finders[folder].find_spec(name):
+                return spec
+        return None
+
+
+def _get_ident() -> int:
+    """gevent replaces the module's function with one that tells greenlets apart."""
+    return int(_thread.get_native_id())
 
 
 def _load_native(spec: ModuleSpec) -> ModuleType:

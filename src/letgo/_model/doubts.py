@@ -74,6 +74,13 @@ class TooFewSteps:
 
 
 @dataclass(frozen=True)
+class Glimpse:
+    """letgo was attached too briefly to see growth."""
+
+    captures: int  # taken by time; 0 if it was not asked to stay
+
+
+@dataclass(frozen=True)
 class TooLittleHistory:
     """Snapshots cannot show whether anything grows."""
 
@@ -92,4 +99,5 @@ Doubt = (
     | TooFewReadings
     | BudgetSpent
     | TooFewSteps
+    | Glimpse
 )

@@ -10,7 +10,8 @@ from letgo._model.report import Culprit
 AT_STEP, BY_TIME = "step", "time"
 AT_STAIR = "stair"  # in a new trial, or after memory has jumped
 ON_REQUEST, AT_OOM, AT_SIGTERM, AT_EXIT = "request", "oom", "sigterm", "exit"
-CLOSING = (AT_EXIT, AT_SIGTERM)  # a process that leaves one of these was watched to its end
+AT_DETACH = "detach"  # as `attach` leaves
+CLOSING = (AT_EXIT, AT_SIGTERM, AT_DETACH)  # a process that leaves one of these was watched to the end
 AT_START, AT_GAP = "start", "gap"  # these have no heap
 OUTCOME = "outcome"  # of the whole command; it has no heap
 

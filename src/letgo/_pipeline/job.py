@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from letgo._judge.evidence import doubts_about_steps, is_too_short
+from letgo._judge.evidence import doubts_about_steps, doubts_about_visit, is_too_short
 from letgo._judge.policy import Policy
 from letgo._judge.rules import is_leaking, is_worth_reporting, judge
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
 from letgo._model.facts import Forecast, Sampled
 from letgo._model.judgement import Judged
-from letgo._model.logbook import AT_EXIT, AT_OOM, AT_STEP, BY_TIME, CLOSING, Logbook, Refusal
+from letgo._model.logbook import AT_DETACH, AT_EXIT, AT_OOM, AT_STEP, BY_TIME, CLOSING, Logbook, Refusal
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
@@ -84,7 +84,7 @@ class Examination:
         culprits = {name: lines for name, lines in culprits.items() if name not in named or _is_observed(lines)}
         holders = list(largest_holders(self._last_heap, self._refusal.device if self._refusal else None))
         exhibits, observations = analysis.base.exhibits, list(analysis.observations)
-        if self._shown.reason in (AT_STEP, BY_TIME):
+        if self._shown.reason in (AT_STEP, BY_TIME) and self._latest.reason != AT_DETACH:
             exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
             shown = self._blame.shown if self._refusal else ()
@@ -134,7 +134,8 @@ class Examination:
         if self._refusal and (log.fatal or self._refusal.step == log.steps):
             return []
         if not log.steps:
-            return [NO_STEPS]
+            brief = doubts_about_visit(len(self._series)) if self._latest.reason == AT_DETACH else ()
+            return limits_for(brief) or [NO_STEPS]
         climbs = list(late_climbs(log, compared_logs(self._series)))
         return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, log, climbs))
 

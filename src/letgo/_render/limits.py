@@ -2,7 +2,7 @@
 
 import signal
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from letgo._judge.policy import INTERVALS, LONGEST_PERIOD
 from letgo._model.doubts import (
@@ -11,6 +11,7 @@ from letgo._model.doubts import (
     Climb,
     Crashed,
     Doubt,
+    Glimpse,
     Missed,
     NoStatus,
     TooFewReadings,
@@ -24,6 +25,7 @@ from letgo._model.units import format_bytes
 from letgo._render.snapshot_limits import history_words
 
 _MAX_ALIKE = 3  # a thousand ranks may end in the same way
+_MAX_PIDS = 8
 NO_STEPS = Limit(
     "no_steps",
     "No steps were seen, so only growth of several MiB could be found. Call letgo.step() once for each request or "
@@ -42,6 +44,13 @@ def limits_for(doubts: Iterable[Doubt]) -> tuple[Limit, ...]:
         if (more := counts.pop(limit.code, 0) - _MAX_ALIKE) > 0:
             limits[index] = Limit(limit.code, f"{limit.message} ({more:,} more like this are not listed.)", True)
     return tuple(limits)
+
+
+def unwatched_children(pids: Sequence[int]) -> tuple[Limit, ...]:
+    """Of `attach`, which is easily given the master of a server in place of a worker."""
+    listed = ", ".join(map(str, pids[:_MAX_PIDS])) + ", ..." * (len(pids) > _MAX_PIDS)
+    message = f"Its Python children were not read. If they do the work, attach to one of them: {listed}."
+    return (Limit("children_not_read", message),) if pids else ()
 
 
 def _words(doubt: Doubt) -> tuple[str, str]:
@@ -80,6 +89,10 @@ def _words(doubt: Doubt) -> tuple[str, str]:
             return "too_few_steps", (
                 f"Memory was rising, but it takes {LONGEST_PERIOD + INTERVALS} steps to tell growth from warm-up."
             )
+        case Glimpse(0):
+            return "too_brief", "One capture shows what is held, but not whether it grows. Add --for 60 to see that."
+        case Glimpse():
+            return "too_brief", "The watch ended early, with too few captures to show whether anything grows."
         case TooFewReadings(unit):
             need = f"at least three {unit}s" if unit else "three or more captures"
             return "too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up."

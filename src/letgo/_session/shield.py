@@ -8,13 +8,15 @@ from letgo._capture.handlers import suppress_own
 from letgo._capture.identity import this_process
 from letgo._render.terminal import printable
 
+is_silent = False  # in a process that letgo is attached to, whose stderr is not the user's terminal
+
 
 def say(*lines: str) -> None:
     """Write to stderr in one piece, past whatever the program has put in place of sys.stderr."""
     process = this_process()
     rank = f"rank {process.rank}: " if process.world_size > 1 else ""
     text = f"letgo: {rank}" + "\n       ".join(map(printable, lines))
-    if sys.__stderr__ is not None:
+    if sys.__stderr__ is not None and not is_silent:
         with suppress_own(OSError):
             # If the program closed stderr, the next file that it opened has that number, but is not inheritable.
             if os.get_inheritable(2):

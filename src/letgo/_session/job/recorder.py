@@ -12,6 +12,7 @@ from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.graph import Graph
 from letgo._model.logbook import (
+    AT_DETACH,
     AT_EXIT,
     AT_GAP,
     AT_OOM,
@@ -62,6 +63,7 @@ class JobRecorder:
         self._alerts, self._piles = Alerts(), PileMemory()
         self._began = _clock.time()
         self._has_closed = False
+        self._last_reason = ""  # of the series that was last extended
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
         self._ceilings: dict[str, int] = {}
@@ -86,7 +88,7 @@ class JobRecorder:
         collections = full_collections()
         capture = self._take(reason, replace(log, suspects=tuple(self._growing)))
         capture = replace(capture, collected=self._collections.get(reason, collections) != collections)
-        self._collections[reason] = collections
+        self._collections[reason], self._last_reason = collections, reason
         self.store.save(capture)  # before the analysis, during which the job may be killed
         captures = self.store.load(but=capture)
         series = [
@@ -154,6 +156,8 @@ class JobRecorder:
         log, limits = self._vitals.state(step), self.closing_limits
         # At exit main()'s locals are gone, so earlier captures say more, except of what piled up after them.
         heap = reason != AT_EXIT or not self.store or any(late_climbs(log, self._compared)) or has_gathered(log)
+        if reason == AT_DETACH and self._last_reason == BY_TIME and not step:  # that one was taken just now
+            heap = False
         try:
             capture = self._take(reason, log, heap)
         except MemoryError:

@@ -50,9 +50,7 @@ class JobWatcher:
                 on_step(self._steps.on_step),
                 on_import("torch", self._on_torch),
                 on_worker_failure(self._on_worker_failure),
-                on_fork("before", self._before_fork),
-                on_fork("after_in_parent", self._after_fork),
-                on_fork("after_in_child", self.stop),
+                *self._fork_triggers(),
                 *([] if from_first_step else [self.session.worker]),
             ]
         )
@@ -76,6 +74,10 @@ class JobWatcher:
         """Remove every hook, and take no closing record."""
         self._is_stopped = True
         self.session.stop()
+
+    def _fork_triggers(self) -> list[Trigger]:
+        moments = {"before": self._before_fork, "after_in_parent": self._after_fork, "after_in_child": self.stop}
+        return [on_fork(moment, callback) for moment, callback in moments.items()]
 
     def _on_torch(self, torch: Any) -> Trigger:
         for function in Sweeps.on_collection, Listeners.__call__:
