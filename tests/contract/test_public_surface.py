@@ -29,6 +29,7 @@ FLAGS = {
     "run": f"{PYTHONS} {WATCHING}",
     "exec": WATCHING,
     "peak": f"{PYTHONS} --limit --steps --step --folder {OUTPUT}",
+    "attach": f"--for --step --max-pause --timeout --debugger {OUTPUT}",
     "report": OUTPUT,
     "lint": f"--fix {OUTPUT}",
     "bisect": f"--package --git --from --to --every {OUTPUT}",

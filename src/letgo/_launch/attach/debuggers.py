@@ -219,7 +219,7 @@ class Lldb(Debugger):
         return answer
 
 
-DEBUGGERS = {"gdb": Gdb, "lldb": Lldb}
+DEBUGGERS: dict[str, type[Gdb | Lldb]] = {"gdb": Gdb, "lldb": Lldb}
 
 
 def find_debugger(chosen: str | None) -> tuple[type[Gdb | Lldb], str] | None:
