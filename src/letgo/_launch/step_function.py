@@ -104,7 +104,7 @@ class _Follower:
     """Of a function and its decorators, calls may reach any. The outermost that is called marks the steps."""
 
     def __init__(self) -> None:
-        self._outermost = _MAX_WRAPPERS
+        self.outermost = _MAX_WRAPPERS
         self._changed: list[tuple[FunctionType, CodeType, CodeType]] = []
 
     def follow(self, namespace: dict[str, Any], name: str) -> bool:
@@ -155,17 +155,29 @@ class _Follower:
         """The step is marked on the way in, when the last call's result has been dropped."""
         if code.co_names and code.co_names[-1].startswith(_HOOK.partition("{")[0]):  # a module may be run and imported
             return code
-
-        def announce() -> None:
-            if not marks.is_compiling() and depth <= self._outermost:
-                self._outermost = depth
-                marks.step()
-
         name = next(name for name in map(_HOOK.format, count()) if name not in namespace)
-        namespace[name], code = announce, with_call_of(name, code)
+        namespace[name] = hook = _Hook(self, depth)
+        code = with_call_of(name, code)
         # A coroutine that has yet to start needs the name, so that goes only with the last use of the code.
-        vars(announce)["end"] = weakref.ref(code, lambda _: namespace.pop(name, None))
+        hook.end = weakref.ref(code, lambda _: namespace.pop(name, None))
         return code
+
+
+class _Hook:
+    """What a followed function calls first."""
+
+    def __init__(self, follower: _Follower, depth: int) -> None:
+        self._follower, self._depth = follower, depth
+        self.end: object = None
+
+    def __call__(self) -> None:
+        if not marks.is_compiling() and self._depth <= self._follower.outermost:
+            self._follower.outermost = self._depth
+            marks.step()
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        """cloudpickle sends a function with its globals. There it calls `tuple`, which does nothing."""
+        return type, ((),)
 
 
 def _look_up(namespace: dict[str, Any], name: str) -> tuple[object, list[str]]:

@@ -68,6 +68,10 @@ class Search:
                 self._seen[key] = found
             watch.close()
 
+    def close(self) -> None:
+        """Let go of the program's code now, and not when this search is collected."""
+        self._executed.clear()
+
     def culprits(self) -> dict[str, tuple[Culprit, ...]]:
         """By fingerprint."""
         found = {}

@@ -118,7 +118,7 @@ class Gdb(Debugger):
         if thread not in self._numbers:
             raise DebuggerError(f"it does not know thread {thread}")
         answer = self._ask(f'-data-evaluate-expression --thread {self._numbers[thread]} "(long) ({expression})"')
-        return int(re.findall(r'\^done,value="(-?\d+)"', answer)[-1])
+        return int(re.findall(r'\^done,.*\bvalue="(-?\d+)"', answer)[-1])
 
     def run_to(self, addresses: Iterable[int], seconds: float) -> int:
         for address in addresses:

@@ -51,8 +51,11 @@ class LineSearch:
         if search.open and self._rounds and not last:
             self._search, self._steps_left = search, self._rounds.pop(0)
             search.start()
+        else:
+            search.close()
 
     def abandon(self) -> None:
         search, self._search = self._search, None
         if search is not None:
             search.stop()
+            search.close()
