@@ -69,7 +69,7 @@ static uint64_t sort_of(const Heap *heap, uint32_t vertex) {
     PyObject *object = object_at(heap, vertex);
     Flags flags = heap->flags[vertex];
     if (flags & (ANCHOR | TARGET) || (object && PyType_Check(object))) return mix(1, vertex);
-    uint64_t sort = mix(object ? (uintptr_t)Py_TYPE(object) : 0, flags & ~FOLDED);
+    uint64_t sort = mix(object ? (uintptr_t)Py_TYPE(object) : 0, flags & ~(FOLDED | OPENED));
     sort = mix(sort, 2 * is_new(heap, vertex) + (heap->refcount[vertex] > (int64_t)heap->indegree[vertex]));
     if (flags & FAMILY) sort = mix(sort, (flags & FAMILY) >= TENSOR ? torch_form(heap, vertex) : numpy_form(heap, vertex));
     if (flags & (OWNER | BLOB)) {

@@ -8,7 +8,7 @@ enum { VERTEX_FIELDS = 10, EDGE_FIELDS = 4, HIDDEN_FIELDS = 5 };
 typedef struct {
     uint32_t example, members; /* the example is the newest member */
     uint32_t exported;         /* how many of the references to the example come from kept vertices */
-    uint64_t bytes;
+    uint64_t bytes, bulk, entries;
     PyObject *readings; /* a list, with those of each member */
 } Row;
 
@@ -156,12 +156,14 @@ static void export_row(Export *export, Row *row) {
         PyLong_FromUnsignedLong(row->members), PyLong_FromSize_t(span_of(heap, vertex).start), PyLong_FromUnsignedLongLong(row->bytes),
     };
     add_row(export, export->vertices, fields);
+    if (heap->flags[vertex] & BULK) append(export, heap->bulks, describe_bulk(heap, vertex, export->number[vertex], row->bulk, row->entries));
 }
 
 static void add_member(Export *export, Row *row, uint32_t vertex) {
     Heap *heap = export->heap;
     Flags flags = heap->flags[vertex];
     if (row->members == 1 || !(flags & COVERED)) row->bytes += span_of(heap, vertex).bytes;
+    if (flags & BULK) row->bulk += heap->weight[vertex], row->entries += bulk_entries(heap, vertex);
     PyObject *object = flags & FAMILY ? NULL : heap->objects[vertex];
     if (!object || (!(flags & OWNER) && vertex != row->example)) return;
     PyObject *readings = readings_for(Py_TYPE(object), flags & OWNER ? heap->owners : heap->described);
@@ -194,7 +196,7 @@ static uint32_t number_rows(Export *export, const uint32_t *kept, uint32_t count
 
 /* A link has one referrer and leads to one chosen vertex. Returns that vertex, or NOWHERE if this is no link. */
 static uint32_t next_in_chain(const Heap *heap, uint32_t vertex) {
-    if (heap->flags[vertex] & (SEED | ANCHOR) || heap->refcount[vertex] != 1 || heap->indegree[vertex] != 1) return NOWHERE;
+    if (heap->flags[vertex] & (SEED | BULK | ANCHOR) || heap->refcount[vertex] != 1 || heap->indegree[vertex] != 1) return NOWHERE;
     uint32_t next = NOWHERE;
     EACH_TARGET(heap, vertex, target) {
         if (!(heap->flags[*target] & CHOSEN) || (object_at(heap, *target) && PyType_Check(heap->objects[*target]))) continue;
@@ -233,7 +235,7 @@ PyObject *export_graph(Heap *heap, uint32_t fold_above, uint32_t refuse_above) {
     Export export = {{name_edge}, {name_native_edge}, heap, heap->parent, array_new(heap->count, sizeof(uint32_t)),
                      .vertices = new_table(VERTEX_FIELDS), .edges = new_table(EDGE_FIELDS), .native_edges = new_table(HIDDEN_FIELDS)};
     PyObject *folds = export.unnamed && export.vertices && export.edges && export.native_edges ? fold_chains(&export) : NULL;
-    export.failed |= !folds;
+    export.failed |= !folds || !(heap->bulks = PyList_New(0));
     uint32_t *kept = heap->chosen, count = 0;
     for (uint32_t at = 0; at < heap->chosen_count; at++) {
         if (is_kept(heap, heap->chosen[at])) kept[count++] = heap->chosen[at];

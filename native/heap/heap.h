@@ -257,6 +257,11 @@ enum {
     /* The owners that are read in place. These are values of one field, and not bits. */
     NDARRAY = 1 << 16, ARRAY_PART = 2 << 16, TENSOR = 3 << 16, TORCH_STORAGE = 4 << 16, NODE = 5 << 16, FUNCTION_CONTEXT = 6 << 16,
     FAMILY = 7 << 16,
+    BULK = 1 << 19,   /* it holds enough ordinary objects to be exported for their sake */
+    OURS = 1 << 20,   /* an instance of one of letgo's classes */
+    OPENED = 1 << 21, /* bulk.c has been here */
+    /* The containers that their type's flags do not tell. These too are values of one field. */
+    AS_SET = 1 << 22, AS_DEQUE = 2 << 22, AS_ORDERED_DICT = 3 << 22, AS_CACHE = 4 << 22, LAYOUT = 7 << 22,
 };
 typedef uint32_t Flags;
 #define SEED (FINALIZER | TARGET | OWNER | BLOB)
@@ -302,6 +307,7 @@ typedef struct {
     int32_t *refcount;
     Flags *flags;
     uint32_t *hidden; /* how many of the edges to a vertex the collector does not see */
+    uint64_t *weight; /* its bytes and its share of the numbers and strings that it refers to; later, its bulk */
     uint32_t *edges;
     size_t edge_count, edge_capacity;
     PyObject *plain_target; /* a target of a kind that is otherwise passed over, such as a short str */
@@ -311,6 +317,10 @@ typedef struct {
     uint32_t *indegree, *parent, *chosen;
     uint32_t chosen_count;
     size_t garbage_bytes;
+    uint64_t min_bulk;                   /* 0 if none is wanted */
+    uint64_t object_bytes, malloc_bytes; /* of all ordinary objects, and the part of that which malloc gave */
+    Table entries;                       /* by vertex, those of all the collections that it stands for */
+    PyObject *bulks;                     /* the export's table of them */
     bool has_garbage;
     bool truncated, failed;
     PyObject *owners, *described; /* tuples of (type, readings); see _heap.pyi */
@@ -356,6 +366,16 @@ static inline Flags flags_of_type(Heap *heap, PyTypeObject *type) {
 static inline bool is_large(PyObject *blob) {
     return (PyUnicode_CheckExact(blob) ? ((PyASCIIObject *)blob)->length : Py_SIZE(blob)) >= 64 * 1024;
 }
+
+/* ---- sizes.c and bulk.c: ordinary Python objects ---- */
+
+#define MOST_SHARERS 1024 /* a value with more references is a constant of the program's */
+
+size_t own_size(Heap *heap, PyObject *object, Flags flags);
+size_t share_of_leaf(Heap *heap, PyObject *object);
+void find_bulk(Heap *heap, uint32_t *order, uint32_t reached);
+uint64_t bulk_entries(const Heap *heap, uint32_t vertex);
+PyObject *describe_bulk(Heap *heap, uint32_t vertex, uint32_t row, uint64_t bytes, uint64_t entries);
 
 /* ---- census.c: which objects are new ---- */
 

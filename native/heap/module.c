@@ -18,14 +18,14 @@ static bool parse_numpy(PyObject *types, NumPy *numpy) {
 
 static PyObject *walk(PyObject *module, PyObject *args, PyObject *keywords) {
     static char *names[] = {"owners",   "described",    "numpy",  "torch",      "targets",      "finalizers",
-                            "baseline", "wants_census", "budget", "fold_above", "refuse_above", NULL};
+                            "baseline", "wants_census", "budget", "fold_above", "refuse_above", "min_bulk", NULL};
     PyObject *owners, *described, *numpy, *torch, *targets, *finalizers, *census;
     int wants_census;
     Py_ssize_t budget;
-    unsigned fold_above, refuse_above;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!OOO!O!OpnII", names, &PyTuple_Type, &owners, &PyTuple_Type, &described,
+    unsigned fold_above, refuse_above, min_bulk = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!OOO!O!OpnII|I", names, &PyTuple_Type, &owners, &PyTuple_Type, &described,
                                      &numpy, &torch, &PyList_Type, &targets, &PyDict_Type, &finalizers, &census, &wants_census,
-                                     &budget, &fold_above, &refuse_above)) {
+                                     &budget, &fold_above, &refuse_above, &min_bulk)) {
         return NULL;
     }
     if (!check_wanted(owners) || !check_wanted(described)) return NULL;
@@ -36,6 +36,7 @@ static PyObject *walk(PyObject *module, PyObject *args, PyObject *keywords) {
     heap->owners = owners;
     heap->described = described;
     heap->baseline = baseline;
+    heap->min_bulk = min_bulk;
 
     int enabled = PyGC_Disable(); /* a collection would free objects that the walk points to */
     set_budget((size_t)Py_MAX(0, budget));
@@ -46,8 +47,9 @@ static PyObject *walk(PyObject *module, PyObject *args, PyObject *keywords) {
     }
     end_fetching();
     if (graph) {
-        result = Py_BuildValue("NOnON", graph, heap->has_garbage ? Py_True : Py_False, (Py_ssize_t)heap->garbage_bytes,
-                               heap->truncated ? Py_True : Py_False, wants_census ? take_census(heap) : Py_NewRef(Py_None));
+        result = Py_BuildValue("NOnONO(KK)", graph, heap->has_garbage ? Py_True : Py_False, (Py_ssize_t)heap->garbage_bytes,
+                               heap->truncated ? Py_True : Py_False, wants_census ? take_census(heap) : Py_NewRef(Py_None),
+                               heap->bulks, (unsigned long long)heap->object_bytes, (unsigned long long)heap->malloc_bytes);
     }
     close_heap(heap);
     set_budget(SIZE_MAX);

@@ -6,6 +6,7 @@
 #define ROOTED_BUDGET 2048    /* referrers that are looked at, beside */
 #define BUDGET_PER_SEED 16    /* this many for each seed */
 #define UNROOTED_BUDGET (1 << 22)
+#define BULK_BUDGET 4096      /* referrers that are looked at for all holders of ordinary objects */
 
 static int ascending(const void *left, const void *right) {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
@@ -54,8 +55,8 @@ static bool find_reachable(Heap *heap, uint32_t *queue) {
         heap->flags[vertex] |= HELD;
         queue[tail++] = vertex;
     }
-    spread(heap, queue, rooted, tail, HELD);
-    return true;
+    find_bulk(heap, queue, spread(heap, queue, rooted, tail, HELD));
+    return !heap->failed;
 }
 
 /* Roughly what the object has from malloc. Blocks up to 512 bytes come from Python's own arenas. */
@@ -91,7 +92,7 @@ static uint32_t choose_seeds(Heap *heap) {
             heap->garbage_bytes += malloc_size(heap->objects[vertex]);
             heap->has_garbage = true;
         }
-        if (flags & SEED ? !is_fixture(heap, vertex) : garbage && flags & OPAQUE) choose(heap, vertex);
+        if (flags & SEED ? !is_fixture(heap, vertex) : garbage && flags & (OPAQUE | BULK)) choose(heap, vertex);
     }
     return heap->chosen_count - unboxed;
 }
@@ -100,6 +101,31 @@ static bool needs_referrers(const Heap *heap, uint32_t vertex) {
     if (!(heap->flags[vertex] & ROOTED)) return true;
     if (heap->flags[vertex] & ANCHOR) return false;
     return heap->indegree[vertex] > 1 && (heap->indegree[vertex] <= HUB_INDEGREE || heap->flags[vertex] & TARGET);
+}
+
+typedef struct {
+    const uint32_t *ends, *referrers;
+} Referrers;
+
+/* A few other ways to each holder of ordinary objects: the shortest may run through a frame that happens to have it. */
+static void choose_bulk(Heap *heap, Referrers all) {
+    int budget = BULK_BUDGET;
+    for (uint32_t holder = 0; holder < heap->count; holder++) {
+        if (!(heap->flags[holder] & BULK) || !(heap->flags[holder] & (ROOTED | HELD))) continue;
+        uint32_t at = heap->chosen_count;
+        choose(heap, holder);
+        for (int others = 0; at < heap->chosen_count; at++) {
+            uint32_t vertex = heap->chosen[at];
+            if (heap->parent[vertex] != NOWHERE) choose(heap, heap->parent[vertex]);
+            for (uint32_t back = 1; all.ends[vertex] != NOWHERE && back <= heap->indegree[vertex] && others < BUDGET_PER_SEED && budget > 0; back++) {
+                uint32_t referrer = all.referrers[all.ends[vertex] - back];
+                bool leads_on = heap->flags[referrer] & (ROOTED | HELD) && heap->parent[referrer] != vertex;
+                if (!leads_on || heap->flags[referrer] & CHOSEN) continue;
+                choose(heap, referrer);
+                others++, budget--;
+            }
+        }
+    }
 }
 
 static bool choose_referrers(Heap *heap, uint32_t seeds) {
@@ -135,6 +161,7 @@ static bool choose_referrers(Heap *heap, uint32_t seeds) {
         }
         budgets[rooted] -= heap->chosen_count - before;
     }
+    choose_bulk(heap, (Referrers){ends, referrers});
     array_free(ends);
     array_free(referrers);
     return true;

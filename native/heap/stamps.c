@@ -1,7 +1,7 @@
 /* Stamps objects with a number as they are allocated. No other way dates those that the collector does not track. */
 #include "heap.h"
 
-#define SMALLEST 48  /* numbers and short strings own no buffer, and are most of what is allocated */
+#define SMALLEST 48  /* that may have anything before it; numbers, which are most of what is allocated, have not */
 #define PREHEADER 32 /* the most that lies between a block and its object: the collector's links, and a managed dict */
 
 #if !PY_AT_LEAST(13)
@@ -15,18 +15,19 @@ static uint32_t current;
 static size_t seen;
 
 static inline void *stamped(void *block, size_t size) {
-    if (size < SMALLEST || !block || !stamps.pages) return block;
+    if (!block || !stamps.pages) return block;
 #if PY_AT_LEAST(12)
     PyThreadState *thread = PyThreadState_GetUnchecked();
     if (!thread || thread->interp != home) return block; /* another interpreter may have a GIL of its own */
 #endif
     seen++;
     uint32_t *slots = index_page(&stamps, block)->slots;
+    if (slots && size < SMALLEST) return slots[slot_of(block)] = current, block;
     if (slots && slot_of(block) + PREHEADER / sizeof(PyObject) < PAGE_SLOTS) {
         for (size_t at = 0; at <= PREHEADER / sizeof(PyObject); at++) slots[slot_of(block) + at] = current;
         return block;
     }
-    for (char *at = block; at <= (char *)block + PREHEADER; at += sizeof(PyObject)) {
+    for (char *at = block; at <= (char *)block + (size < SMALLEST ? 0 : PREHEADER); at += sizeof(PyObject)) {
         if (index_get_set(&stamps, at) != current) index_set(&stamps, at, current); /* stamp 0 takes no memory */
     }
     return block;

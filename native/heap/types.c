@@ -39,10 +39,29 @@ static bool has_finalizer(PyTypeObject *type) {
     return false;
 }
 
+static Flags layout_of(PyTypeObject *type) {
+    if (is_a(type, &PySet_Type) || is_a(type, &PyFrozenSet_Type)) return AS_SET;
+    if (is_a(type, &PyODict_Type)) return AS_ORDERED_DICT;
+    while (type->tp_base && type->tp_base != &PyBaseObject_Type) type = type->tp_base;
+    if (!PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)) return 0; /* a class may call itself anything */
+    return !strcmp(type->tp_name, "collections.deque") ? AS_DEQUE : !strcmp(type->tp_name, "functools._lru_cache_wrapper") ? AS_CACHE : 0;
+}
+
+/* Captures and their analyses are on the heap too. */
+static bool is_ours(PyTypeObject *type) {
+    static const char prefix[] = "letgo._";
+    PyObject *key, *module = NULL;
+    for (Py_ssize_t at = 0; PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) && type->tp_dict && PyDict_Next(type->tp_dict, &at, &key, &module);) {
+        if (!PyUnicode_CheckExact(key) || PyUnicode_CompareWithASCIIString(key, "__module__")) continue;
+        return PyUnicode_CheckExact(module) && PyUnicode_IS_COMPACT_ASCII(module) && !strncmp(PyUnicode_DATA(module), prefix, sizeof prefix - 1);
+    }
+    return false;
+}
+
 static Flags classify(Heap *heap, PyTypeObject *type) {
     Flags flags = family_of(heap, type);
     flags |= flags || readings_for(type, heap->owners) ? OWNER : has_finalizer(type) ? FINALIZER : 0;
-    if (PyType_IS_GC(type)) return flags;
+    if (PyType_IS_GC(type)) return flags | layout_of(type) | (is_ours(type) ? OURS : 0);
     if (type == &PyBytes_Type || type == &PyByteArray_Type || type == &PyUnicode_Type) return flags | LEAF | BLOB;
     bool extension = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) || strchr(type->tp_name, '.') || type == &PyCapsule_Type;
     return LEAF | (flags ? flags : extension ? OPAQUE : 0);

@@ -11,6 +11,7 @@ bool make_room(Heap *heap, size_t capacity) {
     heap->refcount = array_grow(heap->refcount, capacity, sizeof(int32_t), &heap->failed);
     heap->flags = array_grow(heap->flags, capacity, sizeof(Flags), &heap->failed);
     heap->hidden = array_grow(heap->hidden, capacity, sizeof(uint32_t), &heap->failed);
+    heap->weight = array_grow(heap->weight, capacity, sizeof(uint64_t), &heap->failed);
     if (!heap->failed) heap->capacity = (uint32_t)capacity;
     return !heap->failed;
 }
@@ -64,6 +65,7 @@ static void flush(Heap *heap) {
         uint32_t target = targets[at] || !children[at] ? targets[at] : discover(heap, children[at]);
         if (target) heap->edges[heap->edge_count++] = target;
         else if (!children[at]) heap->first[++heap->reading] = (uint32_t)heap->edge_count;
+        else if (!PyType_Check(children[at])) heap->weight[heap->reading] += share_of_leaf(heap, children[at]);
     }
 }
 
@@ -106,6 +108,7 @@ static void add_hidden_edge(Linker *linker, void *child, Flags unboxed, Via via,
     uint32_t target = vertex_of(heap, child, unboxed);
     if (!target && unboxed) target = add_untracked(heap, child, unboxed);
     else if (!target && !(flags_of_type(heap, Py_TYPE((PyObject *)child)) & OPAQUE)) target = discover(heap, child);
+    if (!target && !unboxed && via == ITEM && !PyType_Check((PyObject *)child)) heap->weight[heap->reading] += share_of_leaf(heap, child);
     if (!target || !is_hidden(heap, heap->reading, target) || !reserve_edges(heap, 1)) return;
     heap->edges[heap->edge_count++] = target;
     heap->hidden[target]++;
@@ -122,8 +125,13 @@ static inline void record(Heap *heap, uint32_t vertex) {
     Flags flags = flags_of_type(heap, Py_TYPE(object));
     if (flags & BLOB && !is_large(object)) flags &= ~BLOB;
     heap->refcount[vertex] += (int32_t)Py_MIN(Py_REFCNT(object), 1 << 30);
-    if ((heap->flags[vertex] |= flags) & LEAF || !Py_TYPE(object)->tp_traverse) return;
-    if (vertex >= heap->tracked_end && !is_safe_untracked(object)) return;
+    heap->flags[vertex] |= flags;
+    if (!(flags & LEAF) && vertex >= heap->tracked_end && !is_safe_untracked(object)) {
+        heap->flags[vertex] &= ~LAYOUT;
+        return;
+    }
+    heap->weight[vertex] += own_size(heap, object, flags);
+    if (heap->flags[vertex] & LEAF || !Py_TYPE(object)->tp_traverse) return;
     Py_TYPE(object)->tp_traverse(object, add_edge, heap);
     if (PY_AT_LEAST(14) && is_generator(object)) read_borrowed(object, &(EdgeReader){{drop_edge}, heap}.reader);
 }
@@ -202,8 +210,10 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalizers) {
 void close_heap(Heap *heap) {
     index_close(&heap->index);
     table_close(&heap->unboxed);
+    table_close(&heap->entries);
+    Py_XDECREF(heap->bulks);
     void *arrays[] = {heap->objects, heap->first,    heap->age,    heap->refcount, heap->flags,
-                      heap->edges,   heap->indegree, heap->parent, heap->chosen,   heap->hidden};
+                      heap->edges,   heap->indegree, heap->parent, heap->chosen,   heap->hidden, heap->weight};
     for (size_t at = 0; at < Py_ARRAY_LENGTH(arrays); at++) array_free(arrays[at]);
     free(heap->roots);
     free(heap);

@@ -10,6 +10,8 @@ _T = TypeVar("_T")
 _Reading = tuple[object, ...]
 _Wanted = tuple[tuple[type, tuple[_Reading, ...]], ...]
 _Columns = tuple[list[Any], ...]
+# Holder, via, the type of an entry, bytes, entries, whether most have another holder too, the addresses of a few.
+_Bulk = tuple[int, int, type, int, int, bool, tuple[int, ...]]
 
 def walk(
     owners: _Wanted,
@@ -23,8 +25,10 @@ def walk(
     budget: int,
     fold_above: int,
     refuse_above: int,
-) -> tuple[tuple[_Columns, _Columns, _Columns], bool, int, bool, object]:
-    """((vertices, edges, native edges), whether there is garbage, its bytes, whether the graph was cut short, census).
+    min_bulk: int = 0,
+) -> tuple[tuple[_Columns, _Columns, _Columns], bool, int, bool, object, list[_Bulk], tuple[int, int]]:
+    """((vertices, edges, native edges), whether there is garbage, its bytes, whether the graph was cut short, census,
+    bulks, (the bytes of all ordinary objects, the part of those that malloc gave)).
 
     All `owners` are in the graph; the `described` are read if they are. Beyond `fold_above` vertices, each crowd
     becomes one. It raises MemoryError if it needs more than `budget` bytes, or would give more than `refuse_above`.
@@ -32,6 +36,8 @@ def walk(
     The vertices' columns are address, type, detail, references from outside the graph, unexplained references, flags,
     size, count, and the start and bytes of the buffer. The edges' are source, target, via and name, and for native ones
     whether they are hidden. See native/heap/export.c.
+
+    Each holder of `min_bulk` bytes of ordinary objects is in the graph too, and has a bulk. See native/heap/bulk.c.
     """
 
 def can_map(size: int, /) -> bool:

@@ -9,6 +9,7 @@ from weakref import ref
 from letgo._capture import _heap
 from letgo._capture.backends.base import Backend, Reading
 from letgo._capture.bounds import bound_readings, pass_bounds_down
+from letgo._capture.bulk import MIN_BULK_BYTES, Samples, add_bulks
 from letgo._capture.crowds import without_false_cycles
 from letgo._capture.draft import Draft, Owner
 from letgo._capture.headroom import NO_ROOM, memory_budget, require_headroom
@@ -19,7 +20,7 @@ from letgo._model.graph import NATIVE_HELD, OWN, REGISTRY, Edge, Label
 
 # Flags of native/heap/heap.h that stay in this layer.
 _SHARED_FLAGS, _OWNER, _BLOB, _ANCHOR, _REACHED, _CPP_HELD = 31, 1 << 5, 1 << 6, 1 << 8, 3 << 9, 1 << 14
-_FAMILY_SHIFT = 16
+_FAMILY_SHIFT, _FAMILY_MASK = 16, 7
 _UNTYPED = Label("object", "")  # a C++ object, which its backend labels
 
 
@@ -29,6 +30,9 @@ class Walk:
     has_garbage: bool
     garbage_bytes: int
     census: object
+    samples: Samples
+    object_bytes: int  # of all ordinary Python objects
+    object_malloc_bytes: int  # the part of those that malloc gave
 
 
 def walk(backends: Sequence[Backend], targets: list[object], since: object = None, wants_census: bool = False) -> Walk:
@@ -36,7 +40,7 @@ def walk(backends: Sequence[Backend], targets: list[object], since: object = Non
     finalize = loaded("weakref").get("finalize")
     budget = memory_budget()
     try:
-        (vertices, edges, native_edges), has_garbage, garbage_bytes, truncated, census = _heap.walk(
+        (vertices, edges, native_edges), has_garbage, garbage_bytes, truncated, census, bulks, objects = _heap.walk(
             owners=tuple((kind, _readings(backend, kind)) for backend in backends for kind in backend.owner_types),
             described=bound_readings(),
             numpy=in_place.get("numpy"),
@@ -48,6 +52,7 @@ def walk(backends: Sequence[Backend], targets: list[object], since: object = Non
             budget=budget.walk_bytes,
             fold_above=budget.unfolded_nodes,
             refuse_above=budget.nodes,
+            min_bulk=MIN_BULK_BYTES,
         )
     except MemoryError:
         raise MemoryError(NO_ROOM) from None
@@ -68,11 +73,12 @@ def walk(backends: Sequence[Backend], targets: list[object], since: object = Non
     draft.refcounts = [count + incoming[node] for node, count in enumerate(outside)]
     for node in registries:
         draft.flags[node] |= REGISTRY
+    samples = add_bulks(draft, bulks)
     pass_bounds_down(draft)
     for blob in blobs:
         draft.sizes[blob.node] = blob.bytes // draft.counts[blob.node]
         draft.add_host_buffer(draft.labels[blob.node].type, blob)
-    return Walk(draft, has_garbage, garbage_bytes, census)
+    return Walk(draft, has_garbage, garbage_bytes, census, samples, *objects)
 
 
 def _readings(backend: Backend, kind: type) -> tuple[Reading, ...]:
@@ -87,7 +93,8 @@ def _label(
     labeller, blobs = Labeller(), []
     for node, (kind, detail, flag) in enumerate(zip(kinds, details, flags, strict=True)):
         if flag & _OWNER:
-            draft.owners[flag >> _FAMILY_SHIFT].append(Owner(node, kind, detail, starts[node], extents[node]))
+            family = flag >> _FAMILY_SHIFT & _FAMILY_MASK
+            draft.owners[family].append(Owner(node, kind, detail, starts[node], extents[node]))
             details[node] = None  # it may hold the program's objects, which only the draft lets go safely
             label = _UNTYPED if kind is None else labeller.of_class(kind)
         elif flag & _BLOB:

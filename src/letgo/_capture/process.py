@@ -107,6 +107,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             step=step,
             reason=reason,
             garbage_bytes=heap.garbage_bytes,
+            samples=heap.samples,
             limits=tuple(draft.limits.values()),
         )
         return capture, heap

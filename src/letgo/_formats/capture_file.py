@@ -42,7 +42,7 @@ def encode(capture: Capture) -> bytes:
             for finding in capture.conclusion.findings
         ),
     )
-    data = to_plain(replace(capture, graph=Graph(), culprits=culprits, conclusion=conclusion))
+    data = to_plain(replace(capture, graph=Graph(), culprits=culprits, conclusion=conclusion, samples={}))
     data = {name: data[name] for name in (*_FRONT, "graph")} | data
     nodes, edges = _columns(capture.graph.nodes, Node._fields), _columns(capture.graph.edges, Edge._fields)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(nodes["label"]))}

@@ -15,6 +15,7 @@ Role = Literal[
     "array",  # a tensor or array
     "autograd",  # a node of an autograd graph
     "buffer",
+    "objects",  # a holder's bulk: the ordinary Python objects under it, labelled as one of its entries
 ]
 ROOT_ROLES = frozenset({"module", "running", "root"})
 
@@ -66,7 +67,7 @@ class Node(NamedTuple):
     refcount: int
     excess: int = 0  # references that nothing on the heap accounts for
     flags: int = 0
-    size: int = 0  # a container's length; an array's or buffer's bytes
+    size: int = 0  # a container's length; the bytes of an array, a buffer or a bulk
     bound: int = 0  # a container's maxlen or maxsize
     # In a large graph, one node stands for a crowd of like objects that are held in the same way. It describes the
     # newest of them, except that a buffer's size is their total.
