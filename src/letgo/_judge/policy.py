@@ -61,6 +61,18 @@ def noise_rate(libraries: Iterable[str]) -> int:
     return min((_HOST_DATA_RATES.get(library, 0) for library in libraries), default=0)
 
 
+# Ordinary Python objects. Every library keeps tables of them, and fills those as it warms up.
+
+MIN_OBJECT_RATE = KIB  # to be mentioned at all, unless MIN_OBJECT_BYTES come between two captures
+MIN_OBJECT_BYTES = MIB  # to be listed as held, or as having risen unsteadily
+MIN_LIBRARY_OBJECT_BYTES = 32 * MIB  # the same in a library's globals or a test suite; source caches take less
+MAX_OBJECT_RECORD_RATE = 4 * MAX_RECORD_RATE  # a float in a list takes four times what it does in an array
+MAX_OBJECT_RECORD_BYTES = 32 * MIB  # for a record that is kept faster than MAX_RECORD_RATE
+MAX_RECORD_BYTES = 64 * MIB  # for any record of objects; a million steps' losses take half of this
+MIN_JOB_OBJECT_BYTES = 4 * MIB  # over a job's intervals; tokenizers and compilers cache less as they meet new input
+MIN_OBJECT_CYCLE_RATE = MIB  # for garbage of objects alone, whose number makes the collector run
+MIN_NEW_OBJECT_SHARE = 0.5  # of a holder's gain, that all holders' total must show; with less it only shares old ones
+
 # Memory that only an allocator's total shows.
 
 MIN_HOST_RATE = 16 * KIB  # malloc's total drifts by a few hundred bytes a call in healthy loops

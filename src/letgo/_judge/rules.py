@@ -62,10 +62,15 @@ def _cycle_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         running = policy.collector_on or seen.has(facts.Sampled)
         tests = seen.fact(facts.LeftByTests)  # each worker of a suite has its own start-up
         small = (tests.most if tests else seen.bytes_held) < limit.MIN_CYCLE_BYTES
+        small |= seen.has(facts.PlainObjects) and seen.bytes_held < limit.MIN_LIBRARY_OBJECT_BYTES
         return Excuse.ONE_OFF if running or small or _is_left_by_import(seen) else None
     if policy.collector_on and seen.series is None:  # like loops in one capture: the layers of a dropped model
         return Excuse.ONE_OFF
     amount = _gross_rate(seen) or seen.bytes_held
+    if seen.has(facts.PlainObjects) and seen.freed_by_gc and policy.collector_on:
+        return Excuse.COLLECTED if seen.bytes_held < limit.MAX_RECORD_BYTES else None
+    if seen.has(facts.PlainObjects) and seen.freed_by_gc and not policy.whole_job:
+        return Excuse.SMALL if amount < limit.MIN_OBJECT_CYCLE_RATE else None
     if _is_noise(seen, amount):
         return Excuse.SMALL
     if not (policy.collector_on and seen.freed_by_gc):
@@ -102,7 +107,9 @@ def _retained_excuse(seen: Observation, policy: Policy) -> Excuse:
 
 def _is_record(seen: Observation, policy: Policy) -> bool:
     """Nobody means to keep an autograd graph or native memory, however small."""
-    arrays = seen.holder == "root" or seen.has(facts.KeptBlocks)
+    if seen.has(facts.PlainObjects) and _has_outgrown_record(seen):
+        return False
+    arrays = seen.holder == "root" or seen.has(facts.KeptBlocks, facts.PlainObjects)
     plain = arrays and not seen.has(facts.ThroughNative, facts.NativeShare, facts.ArrayOverhead)
     if stairs := seen.fact(facts.Stairs):  # long trials spread even a model thinly over their steps
         gained = seen.fact(facts.ObjectsGained)
@@ -115,7 +122,19 @@ def _is_record(seen: Observation, policy: Policy) -> bool:
     )
 
 
+def _gained(seen: Observation) -> int:
+    return sum(seen.series.gains) if seen.series else seen.bytes_held
+
+
+def _has_outgrown_record(seen: Observation) -> bool:
+    """A server's few hundred bytes for each request fill the host in the end."""
+    is_fast = _gross_rate(seen) > limit.MAX_RECORD_RATE
+    return _gained(seen) >= (limit.MAX_OBJECT_RECORD_BYTES if is_fast else limit.MAX_RECORD_BYTES)
+
+
 def _max_record_rate(seen: Observation) -> int:
+    if seen.has(facts.PlainObjects):
+        return limit.MAX_OBJECT_RECORD_RATE
     kept = seen.fact(facts.KeptBlocks)
     return limit.MAX_SCALAR_BLOCK_RATE if kept and kept.scalars else limit.MAX_RECORD_RATE
 
@@ -136,6 +155,9 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         if tests.count <= limit.LONGEST_PERIOD and seen.bytes_held < limit.MIN_FEW_TESTS_BYTES:
             return Excuse.FEW_TESTS
         return Excuse.SMALL if _is_noise(seen, seen.trend.rate) else None
+    is_open_ended = policy.whole_job or not seen.trend.counted
+    if seen.has(facts.PlainObjects) and is_open_ended and _gained(seen) < limit.MIN_JOB_OBJECT_BYTES:
+        return Excuse.WARMING_UP
     if not policy.whole_job:
         return None
     if (emptied := seen.fact(facts.EmptiedBefore)) and seen.bytes_held <= emptied.size * limit.MAX_REFILL_RATIO:
@@ -225,6 +247,8 @@ def is_leaking(judged: Judged) -> bool:
         return seen.bytes_held >= limit.MIN_CYCLE_BYTES
     if seen.cut is None:
         return seen.bytes_held >= limit.MIN_JOB_NATIVE_BYTES
+    if seen.has(facts.PlainObjects):
+        return judged.judgement.excuse != Excuse.RECORD or _gained(seen) >= limit.MIN_JOB_OBJECT_BYTES
     rate = seen.bytes_per_call or seen.trend.rate // limit.LONGEST_PERIOD
     return rate > (0 if seen.has(facts.ThroughNative) else limit.MAX_RECORD_RATE)
 
@@ -237,6 +261,8 @@ def is_worth_reporting(judged: Judged) -> bool:
     if seen.holder == "cycle":
         return seen.bytes_held >= limit.MIN_NOTED_CYCLE_BYTES
     if seen.has(facts.Replaced, facts.ModelState):
+        return False
+    if seen.has(facts.PlainObjects) and _gained(seen) < limit.MIN_OBJECT_BYTES:
         return False
     return seen.cut is not None and (seen.trend.lasting or seen.has(facts.Bounded))
 

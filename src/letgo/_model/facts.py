@@ -23,6 +23,11 @@ NODES = Buffers(frozenset({"autograd"}))  # the bytes are those of a graph itsel
 
 
 @dataclass(frozen=True)
+class PlainObjects(Fact):
+    """Most of the bytes are ordinary Python objects, and not buffers."""
+
+
+@dataclass(frozen=True)
 class ThroughNative(Fact):
     """The path runs through an autograd graph or other C++, which may hold more than letgo sees."""
 

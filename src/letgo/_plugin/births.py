@@ -1,10 +1,13 @@
 """Which test made each buffer. Asked after the fact, so that one capture can serve many tests."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from letgo._capture import _heap
 from letgo._graph.reachability import Reachability
-from letgo._model.graph import Node
+from letgo._model.capture import Capture
+from letgo._model.graph import Graph, Node
 
 Key = tuple[str, int, int]  # of a buffer: device, address, size
 
@@ -31,6 +34,22 @@ def makers_of(reach: Reachability, old: Collection[Key]) -> dict[Key, int]:
         if maker := min(filter(None, stamps), default=NOBODY) or next(filter(None, above), NOBODY):
             makers[key_of(node)] = maker
     return makers
+
+
+def with_bulks_dated(capture: Capture) -> tuple[Capture, dict[Key, int]]:
+    """Divide each bulk among the tests that made its samples. Also gives the maker of each part."""
+    nodes, edges, makers = list(capture.graph.nodes), list(capture.graph.edges), {}
+    for edge in capture.graph.edges:
+        bulk = nodes[edge.target]
+        samples = capture.samples.get(bulk.address, ()) if bulk.label.role == "objects" else ()
+        for test, count in Counter(filter(None, map(_heap.stamp_at, samples))).items():
+            size, members = bulk.size * count // len(samples), bulk.members * count // len(samples)
+            part, rest = bulk._replace(address=-len(nodes)), nodes[edge.target]
+            nodes[edge.target] = rest._replace(size=rest.size - size, members=rest.members - members)
+            edges.append(edge._replace(target=len(nodes)))
+            nodes.append(part._replace(size=size, members=members))
+            makers[key_of(nodes[-1])] = test
+    return replace(capture, graph=Graph(tuple(nodes), tuple(edges))), makers
 
 
 def _stamp(node: Node) -> int:

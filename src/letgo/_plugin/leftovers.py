@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from letgo._graph.garbage import Garbage
 from letgo._graph.reachability import Reachability
-from letgo._graph.tally import PoolSelection, largest_pools, tally_of
-from letgo._judge.policy import noise_rate
+from letgo._graph.tally import OBJECTS, PoolSelection, largest_pools, tally_of
+from letgo._judge.policy import MIN_LIBRARY_OBJECT_BYTES, noise_rate
 from letgo._model.graph import NEW
 from letgo._model.observation import Observation
 from letgo._observe.heap.cycles import fingerprint_of, observe_pile, separate_causes
@@ -57,7 +57,7 @@ def still_held(reach: Reachability, makers: Mapping[Key, int]) -> Iterator[Lefto
     # A container that several tests filled is the holder, although the first of them made it.
     new = {at for at, node in enumerate(nodes) if node.flags & NEW} - _shared(reach, dated)
     for cause, site in sites_of(reach, dated, new).items():
-        pools, made = _made(reach, site.held, makers)
+        pools, made = _made(reach, site.held, makers, ("buffer", "objects"))
         if pools:
             bounded = any(nodes[edge.source].bound for edge in reach.path_to(next(iter(made))))
             grows = keeps_growing(len(set(made.values())), bounded)
@@ -65,12 +65,14 @@ def still_held(reach: Reachability, makers: Mapping[Key, int]) -> Iterator[Lefto
 
 
 def _made(
-    reach: Reachability, held: Collection[int], makers: Mapping[Key, int]
+    reach: Reachability, held: Collection[int], makers: Mapping[Key, int], roles: Collection[str] = ("buffer",)
 ) -> tuple[PoolSelection | None, dict[int, int]]:
     """The buffers that tests made, on the device that has most of them. No selection if they are too small to count."""
     nodes = reach.links.nodes
-    made = {at: makers[key] for at in held if nodes[at].label.role == "buffer" and (key := key_of(nodes[at])) in makers}
+    made = {at: makers[key] for at in held if nodes[at].label.role in roles and (key := key_of(nodes[at])) in makers}
     tally = tally_of(nodes, made)
+    if tally[OBJECTS] < MIN_LIBRARY_OBJECT_BYTES:
+        del tally[OBJECTS]
     pools = largest_pools(tally)
     if pools is None or pools.of(tally) < noise_rate(pools.libraries):
         return None, {}

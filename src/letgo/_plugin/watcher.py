@@ -18,7 +18,7 @@ from letgo._model._clock import monotonic
 from letgo._model.report import Limit
 from letgo._model.units import KIB, MIB
 from letgo._observe.heap.origins import with_origins
-from letgo._plugin.births import NOBODY, Key, key_of, makers_of
+from letgo._plugin.births import NOBODY, Key, key_of, makers_of, with_bulks_dated
 from letgo._plugin.entries import Entry, entries_of
 from letgo._plugin.failures import Failures
 from letgo._plugin.gauge import Gauge
@@ -149,9 +149,11 @@ class Watcher:
 
     def _look(self, last: bool = False) -> None:
         capture = self._session.capture("manual")
+        capture, of_bulks = with_bulks_dated(capture) if last else (capture, {})
         reach = Reachability(GraphIndex(capture.graph))
         # What the running test has dropped, it has not left behind yet.
         makers = {key: test for key, test in makers_of(reach, self._old).items() if test != self._running}
+        makers |= of_bulks
         failed = self._failures.frames_in(capture.graph)
         self._limits |= {limit.code: limit for limit in capture.limits}
         self._pending, self._waiting, self._looked = False, 0, monotonic()

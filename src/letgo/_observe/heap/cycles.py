@@ -16,6 +16,7 @@ from letgo._model.series import Trend
 from letgo._model.suspect import Suspect
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.patterns import loop_pattern
+from letgo._observe.heap.sites import are_plain_objects
 
 _MAX_CAUSES, _MAX_LOOPS = 40, 6
 
@@ -139,6 +140,7 @@ def observe_pile(cause: Cause, pile: Pile, scene: Garbage, pools: PoolSelection,
         suspect=Suspect(name, "loop", path, rounds, loop_types=types),
     ).with_facts(
         facts.Buffers(pools.libraries),
+        facts.PlainObjects() if are_plain_objects(pile.tally, pools) else None,
         Uncollectable(stuck) if stuck else None,
         facts.ThroughNative() if any(reference.holder.label.role == "autograd" for reference in path) else None,
     )

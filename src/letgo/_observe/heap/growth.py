@@ -6,8 +6,19 @@ from dataclasses import replace
 
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import Occupancy, Slots, attribute_tables, namesakes
-from letgo._graph.tally import FINALIZERS, HANDLES, PoolSelection, Tally, largest_pools, population, tally_of, weight
-from letgo._judge.policy import MAX_VIEWED_SHARE, noise_rate
+from letgo._graph.tally import (
+    FINALIZERS,
+    HANDLES,
+    OBJECTS,
+    PoolSelection,
+    Tally,
+    largest_pools,
+    object_bytes,
+    population,
+    tally_of,
+    weight,
+)
+from letgo._judge.policy import MAX_VIEWED_SHARE, MIN_OBJECT_BYTES, noise_rate
 from letgo._model import facts
 from letgo._model.graph import VIEW, Edge, Node
 from letgo._model.observation import Observation
@@ -15,7 +26,7 @@ from letgo._model.series import Trend
 from letgo._model.suspect import Reference
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.renewal import renewal_facts
-from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, observe_site
+from letgo._observe.heap.sites import Cause, Site, are_plain_objects, cause_of, fingerprinted, observe_site
 from letgo._observe.trend import trend_of
 
 _MAX_CAUSES = 40
@@ -144,9 +155,10 @@ class Growth:
     def _sites(self) -> set[int]:
         """The slots to blame: above each that gained bytes in the last interval, the first that gained objects."""
         before, after = self._places[-2:]
-        sites = set()
+        sites, least = set(), min(policy.MIN_OBJECT_RATE * self._heaps.lengths[-1], MIN_OBJECT_BYTES)
         for slot, tally in after.weights.items():
-            if not tally - before.weights.get(slot, Tally()):
+            gain = tally - before.weights.get(slot, Tally())
+            if not gain or (gain.keys() == {OBJECTS} and gain[OBJECTS] < least):
                 continue
             way = [*self._slots.ancestry(slot)][::-1]
             more = (step for step in way if after.population(step) > before.population(step))
@@ -161,6 +173,11 @@ class Growth:
                 return step
         return slot
 
+    def _are_new_objects(self, tallies: Sequence[Tally]) -> bool:
+        """A holder also gains as others let go, or as it comes to share their strings and numbers."""
+        before, after = (object_bytes(place.reach.links.nodes) for place in self._places[-2:])
+        return after - before >= policy.MIN_NEW_OBJECT_SHARE * (tallies[-1][OBJECTS] - tallies[-2][OBJECTS])
+
     def _changed_hands(self, site: Site, pools: PoolSelection) -> bool:
         """Whether the buffers were all there at first, and no more memory is held than then."""
         first, last = self._places[0].reach, self._places[-1].reach
@@ -174,11 +191,15 @@ class Growth:
 
     def _measure(self, cause: Cause, tallies: list[Tally], site: Site, slots: Sequence[int]) -> Observation | None:
         gain = tallies[-1] - tallies[-2]
-        pools = largest_pools(gain)
+        if gain[OBJECTS] and not self._are_new_objects(tallies):
+            del gain[OBJECTS]
+        pools = largest_pools(gain, policy.MAX_OBJECT_RECORD_RATE * self._heaps.lengths[-1])
         measure = pools or PoolSelection("cpu", (FINALIZERS, HANDLES))
         series = self._heaps.series(map(measure.of, tallies))
         trend = trend_of(series, noise_rate(measure.libraries))
         if trend.state == "level" or (not pools and not trend.lasting):
+            return None
+        if pools and are_plain_objects(gain, pools) and not trend.lasting and gain[OBJECTS] < MIN_OBJECT_BYTES:
             return None
         if pools and self._changed_hands(site, pools):
             return observe_site(site, cause, pools, grows=False).with_facts(facts.ChangedHands())

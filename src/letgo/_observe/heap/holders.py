@@ -6,12 +6,12 @@ from itertools import chain, filterfalse
 
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import generalise, namesakes
-from letgo._graph.tally import PoolSelection, tally_of
+from letgo._graph.tally import PoolSelection
 from letgo._judge.policy import MIN_TEXT_BYTES
 from letgo._model.facts import SavedForBackward
 from letgo._model.graph import REGISTRY, ROOT_ROLES
 from letgo._model.observation import Observation
-from letgo._observe.heap.sites import Site, cause_of, fingerprinted, observe_site
+from letgo._observe.heap.sites import Site, cause_of, fingerprinted, listed_tally, observe_site
 
 _MAX_HOLDERS = 10
 _TEXT, _SEQUENCES = ("str", "bytes"), ("list", "tuple", "deque")
@@ -31,9 +31,11 @@ def largest_holders(
             buffers[place] += (
                 (at for at in members if nodes[at].size >= least and at not in without) if least or without else members
             )
+        elif role == "objects" and device in (None, "cpu"):
+            buffers["cpu"] += members
     names, saves = _name_givers(reach), _saved_for_backward(reach)
     sites = (each for place in sorted(buffers) for each in _sites(reach, buffers[place], names, saves))
-    weighed = [(tally_of(nodes, site.held), site, saved) for site, saved in sites]
+    weighed = [(listed_tally(site), site, saved) for site, saved in sites]
     weighed.sort(key=lambda each: -each[0].total())
     exact = namesakes(reach.links)
     causes = [cause_of(reach, site.entries[0], exact=exact) for _, site, _ in weighed[:_MAX_HOLDERS]]
@@ -41,7 +43,7 @@ def largest_holders(
     for cause, (tally, site, saved) in zip(causes, weighed, strict=False):
         if tally.total() < max(1, min(_NEGLIGIBLE, weighed[0][0].total() // 1000)):
             break
-        pools = PoolSelection(nodes[site.held[0]].label.name, tuple(tally))
+        pools = PoolSelection(next(iter(tally))[0], tuple(tally))
         seen = observe_site(site, (*parts[cause], *["saved"] * saved), pools, grows=False)
         yield seen.with_facts(SavedForBackward()) if saved else seen
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import namesakes
-from letgo._graph.tally import GRAPH, largest_pools, tally_of
-from letgo._judge.policy import MIN_TEXT_BYTES, noise_rate
+from letgo._graph.tally import GRAPH, largest_pools, object_bytes
+from letgo._judge.policy import MIN_OBJECT_BYTES, MIN_TEXT_BYTES, noise_rate
 from letgo._model.graph import NEW, Node
 from letgo._model.observation import Observation
-from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, observe_site
+from letgo._observe.heap.sites import Cause, Site, cause_of, fingerprinted, listed_tally, observe_site
 
 _MAX_NOTES = 20
 
@@ -20,11 +20,13 @@ def observe_retained(first: Reachability, reach: Reachability, claimed: Collecti
     old = {_identity(node) for at, node in enumerate(first.links.nodes) if at not in first.garbage}
     unseen = {at for at in reach.parent if _identity(nodes[at]) not in old}
     counted = {at for at, node in enumerate(nodes) if node.flags & NEW}
-    unseen -= {at for at in unseen if nodes[at].members > 1 and not _is_new_crowd(first, reach, at, counted)}
+    bulks = set(reach.links.having("objects"))
+    unseen -= {at for at in unseen - bulks if nodes[at].members > 1 and not _is_new_crowd(first, reach, at, counted)}
+    unseen = unseen - bulks | _new_bulks(first, reach, bulks)
     sites = sites_of(reach, {at for at in unseen if at not in claimed}, counted or unseen)
-    largest = sorted(sites.items(), key=lambda item: -sum(nodes[at].size for at in item[1].held))
+    largest = sorted(sites.items(), key=lambda item: -listed_tally(item[1]).total())
     for cause, site in largest[:_MAX_NOTES]:
-        pools = largest_pools(tally_of(nodes, site.held))
+        pools = largest_pools(listed_tally(site))
         if pools and pools.members != (GRAPH,):
             seen = observe_site(site, cause, pools, grows=False)
             if seen.bytes_held >= noise_rate(pools.libraries):
@@ -39,7 +41,7 @@ def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int])
     sites: dict[int, list[int]] = defaultdict(list)
     for at, edge in reach.parent.items():
         node = nodes[at]
-        is_buffer = node.label.role == "buffer"
+        is_buffer = node.label.role in ("buffer", "objects")
         if edge is None:
             entry_of[at], last_assigned[at] = None, at
         else:
@@ -48,7 +50,8 @@ def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int])
             if entry_of[at] is None and edge.via != "plumbing" and (at in new or is_buffer):
                 entry_of[at] = last_assigned[at]
         # Imports bring large strings with them, which are nobody's leak.
-        if is_buffer and at in wanted and (node.label.type not in ("str", "bytes") or node.size >= MIN_TEXT_BYTES):
+        is_text = node.label.role == "buffer" and node.label.type in ("str", "bytes")
+        if is_buffer and at in wanted and (not is_text or node.size >= MIN_TEXT_BYTES):
             entry = entry_of[at]
             sites[at if entry is None else entry].append(at)
 
@@ -60,6 +63,15 @@ def sites_of(reach: Reachability, wanted: Collection[int], new: Collection[int])
         all_held += held
     names = fingerprinted(causes, exact)
     return {names[cause]: Site(reach, entries, held) for cause, (entries, held) in causes.items()}
+
+
+def _new_bulks(first: Reachability, reach: Reachability, bulks: Collection[int]) -> set[int]:
+    """Those that are mostly new. A holder's first bulk is not, if there are no more objects in all."""
+    nodes, before = reach.links.nodes, first.links.nodes
+    sizes = {before[at].address: before[at].size for at in first.links.having("objects") if at not in first.garbage}
+    if object_bytes(nodes) - sum(sizes.values()) < MIN_OBJECT_BYTES:
+        return set()
+    return {at for at in bulks if at in reach.parent and nodes[at].size > 2 * sizes.get(nodes[at].address, 0)}
 
 
 def _is_new_crowd(first: Reachability, reach: Reachability, node: int, counted: Collection[int]) -> bool:

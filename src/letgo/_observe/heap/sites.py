@@ -8,11 +8,13 @@ from typing import Literal
 
 from letgo._graph.reachability import Reachability
 from letgo._graph.slots import generalise, spelling
-from letgo._graph.tally import GRAPH, PoolSelection, population, tally_of
+from letgo._graph.tally import GRAPH, OBJECTS, PoolSelection, Tally, largest_pools, population, tally_of
+from letgo._judge.policy import MIN_LIBRARY_OBJECT_BYTES, MIN_OBJECT_BYTES
 from letgo._model import facts
 from letgo._model.graph import NATIVE_HELD, ROOT_ROLES, Edge, Node
 from letgo._model.names import is_hidden
 from letgo._model.observation import Cut, Observation
+from letgo._model.places import library_of
 from letgo._model.report import fingerprint
 from letgo._model.series import Trend
 from letgo._model.suspect import Reference, Suspect
@@ -70,7 +72,9 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
     held, tally = site.held, tally_of(links.nodes, site.held)
     if not tally.keys() <= set(pools.members):
         held = [node for node in held if pools.holds(links.nodes[node])] or held
-    example = max(reversed(held), key=links.sizes.__getitem__)
+    plain = are_plain_objects(tally, pools)
+    like = [node for node in held if (links.nodes[node].label.role == "objects") == plain] if tally[OBJECTS] else held
+    example = max(reversed(like or held), key=links.sizes.__getitem__)
     edges = reach.path_to(example)
     entries, count = set(site.entries), population(links.nodes, site.entries)
     cut = [edge for entry in site.entries if (edge := reach.parent[entry]) is not None]
@@ -123,10 +127,30 @@ def observe_site(site: Site, cause: Sequence[str], pools: PoolSelection, grows: 
         suspect=Suspect(name, shape, traced, tuple(others), root, siblings=siblings, link=link, recurs=grows),
     ).with_facts(
         facts.Buffers(pools.libraries),
+        facts.PlainObjects() if plain else None,
         facts.ThroughNative() if native or pools.members == (GRAPH,) else None,
         facts.AwaitsBackward() if _saves_activation(reach, edges) else None,
         facts.HeldOtherwise() if cut and not threads and freed * 2 < size else None,
     )
+
+
+def listed_tally(site: Site) -> Tally:
+    """What the site holds, without its ordinary objects unless they are enough to be listed."""
+    nodes = site.reach.links.nodes
+    tally = tally_of(nodes, site.held)
+    if tally[OBJECTS] >= MIN_OBJECT_BYTES:
+        way = site.reach.path_to(site.held[0])
+        root = nodes[way[0].source if way else site.held[0]].label
+        is_programs = root.role == "running" or root.name == "__main__" or (root.file and not library_of(root.file))
+        pools = largest_pools(tally)
+        if pools and OBJECTS in pools.members and (is_programs or tally[OBJECTS] >= MIN_LIBRARY_OBJECT_BYTES):
+            return tally
+    del tally[OBJECTS]
+    return tally
+
+
+def are_plain_objects(tally: Tally, pools: PoolSelection) -> bool:
+    return OBJECTS in pools.members and 2 * tally[OBJECTS] > pools.of(tally)
 
 
 def _saves_activation(reach: Reachability, path: Sequence[Edge]) -> bool:

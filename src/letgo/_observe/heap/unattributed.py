@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from letgo._graph.reachability import Reachability
-from letgo._graph.tally import AUTOGRAD_NODE_BYTES
+from letgo._graph.tally import AUTOGRAD_NODE_BYTES, object_bytes
 from letgo._judge import policy
 from letgo._model import facts
 from letgo._model.capture import Capture, Counter
@@ -109,6 +109,8 @@ def _host_overhead(heaps: Heaps, observations: list[Observation]) -> float:
     overhead = _nodes_gained(heaps) * policy.AUTOGRAD_NODE_HOST_BYTES
     overhead += max(0, reserved[1] - reserved[0]) * policy.BOOKKEEPING_SHARE / sum(heaps.lengths[-2:])
     visible = sum(seen.bytes_per_call or 0 for seen in observations if seen.device == "cpu")
+    before, after = (object_bytes(capture.graph.nodes) for capture in _ends(heaps))
+    overhead += max(0, after - before) / sum(heaps.lengths[-2:])  # the larger ones come from malloc
     return max(policy.MIN_HOST_RATE + overhead, visible * policy.BOOKKEEPING_SHARE)
 
 

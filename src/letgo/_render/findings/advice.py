@@ -1,7 +1,7 @@
 """The fix for each pattern. `{name}` is the variable, attribute or container at the cut."""
 
 from letgo._catalogue.cures import cure_for
-from letgo._model.facts import AwaitsBackward, CellResults, InFlight, NativeOrigin, Unattributed
+from letgo._model.facts import AwaitsBackward, CellResults, InFlight, NativeOrigin, PlainObjects, Unattributed
 from letgo._model.observation import Observation
 
 _MAX_COMMANDS = 4
@@ -54,6 +54,7 @@ FIXES = {
     "key": "Key `{name}` on plain values (a shape, a dtype, a code object), or make it a WeakKeyDictionary.",
     "table": "Remove entries from `{name}` on every path, errors included, or bound it.",
     "sequence": "Keep plain values in `{name}`, empty it when done, or bound it (`deque(maxlen=...)`).",
+    "objects": "Empty `{name}` when done, bound it (`deque(maxlen=...)`), or write its entries to a file as they come.",
     "accumulator": "Reset `{name}` when its contents are no longer needed, or bound its size.",
     "waiting_local": "If it is not needed, `del {name}` before the function waits or goes on.",
     "slot": "If it is not needed, set `{name}` to None after use.",
@@ -84,10 +85,16 @@ def fix_for(seen: Observation) -> str:
         return f"If it is not needed, {commands}. A `del` is not enough: the notebook keeps {results} in `Out` too."
     if seen.cut and (cure := cure_for(seen.cut.path)):
         return cure
+    if seen.cut and seen.cut.pattern == "sequence" and seen.has(PlainObjects):
+        return _named(FIXES["objects"], seen.cut.name)
     if seen.cut and seen.cut.pattern:
         pending = seen.cut.pattern == "graph" and seen.has(AwaitsBackward)
         fix = FIXES[("pending_graphs" if seen.grows else "pending_graph") if pending else seen.cut.pattern]
-        return fix.format(name=seen.cut.name) if seen.cut.name else fix.replace("`{name}`", "the container")
+        return _named(fix, seen.cut.name)
     if seen.has(NativeOrigin) and seen.holder == "cycle":
         return FIXES["native_finalizer"]
     return FIXES["native_allocation"] if seen.has(NativeOrigin, Unattributed) and seen.grows else ""
+
+
+def _named(fix: str, name: str) -> str:
+    return fix.format(name=name) if name else fix.replace("`{name}`", "the container")

@@ -98,6 +98,8 @@ def _fact(fact: Fact, seen: Observation, unit: str) -> str:
             return "The program adds to it, and no line reads what it has gathered."
         case Use(reads="labels") if seen.grows and not seen.trend.counted:
             return "The program reads only its length or the best of each row, which each batch could give at once."
+        case facts.PlainObjects() if not seen.has(facts.Target):
+            return "The bytes are those of ordinary Python objects: strings, numbers, containers and instances."
         case facts.ChangedHands():
             return "It gains buffers that were there before, which others let go of. The total does not rise."
         case facts.NativeOrigin():

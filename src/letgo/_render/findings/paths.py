@@ -31,6 +31,8 @@ def name_of(node: Node) -> str:
         return name if role == "root" else f"{kind} {name}".strip()
     if role == "buffer":
         return f"buffer on {name}"
+    if role == "objects":
+        return kind
     if kind == "_lru_cache_wrapper":
         return "lru_cache"
     return f"{kind} of {node.size:,}" if kind in _SIZED and node.size > 1 else kind
