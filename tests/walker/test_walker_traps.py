@@ -239,7 +239,9 @@ def test_a_chain_a_million_long_is_folded(link):
     assert len(capture.graph.nodes) < 5000
     assert 999_900 < int(fold.name) < 1_000_000
     finding = letgo.analyze(capture).findings[0]
-    assert finding.bytes_held == finding.bytes_freed_by_cut == 64 * SIZE
+    assert finding.bytes_held == finding.bytes_freed_by_cut
+    # The links count too. An instance's size leaves out its attributes, and blocks are rounded to 16 bytes.
+    assert 0 <= (finding.bytes_held - 64 * SIZE) / 999_900 - sys.getsizeof(chain) < 48
 
 
 def test_a_holder_that_everything_shares_brings_little_with_it():
