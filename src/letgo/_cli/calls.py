@@ -17,7 +17,7 @@ from letgo._launch.witness import Witness, watch_as_inherited
 from letgo._model.errors import InputError
 from letgo._render.json import report_to_dict
 from letgo._session.check import check, most_traced_calls
-from letgo._session.peak import PeakSession
+from letgo._session.peak import PeakWatch
 
 _PEAK_CALLS = 2  # the second shows what the first has left
 
@@ -50,7 +50,7 @@ def main(target: str, calls: int, output: str) -> None:
         # Tracing makes more calls where there is a leak, and all runs have to make the same number.
         while call.count < report.steps + most_traced_calls(report.steps):
             call()
-        session = PeakSession(None)
+        session = PeakWatch(None)
         session.start()
         for _ in range(_PEAK_CALLS):
             call()

@@ -18,7 +18,8 @@ from letgo._graph.tally import (
     tally_of,
     weight,
 )
-from letgo._judge.policy import MAX_VIEWED_SHARE, MIN_OBJECT_BYTES, noise_rate
+from letgo._judge import policy
+from letgo._judge.policy import noise_rate
 from letgo._model import facts
 from letgo._model.graph import VIEW, Edge, Node
 from letgo._model.observation import Observation
@@ -155,7 +156,7 @@ class Growth:
     def _sites(self) -> set[int]:
         """The slots to blame: above each that gained bytes in the last interval, the first that gained objects."""
         before, after = self._places[-2:]
-        sites, least = set(), min(policy.MIN_OBJECT_RATE * self._heaps.lengths[-1], MIN_OBJECT_BYTES)
+        sites, least = set(), min(policy.MIN_OBJECT_RATE * self._heaps.lengths[-1], policy.MIN_OBJECT_BYTES)
         for slot, tally in after.weights.items():
             gain = tally - before.weights.get(slot, Tally())
             if not gain or (gain.keys() == {OBJECTS} and gain[OBJECTS] < least):
@@ -199,7 +200,7 @@ class Growth:
         trend = trend_of(series, noise_rate(measure.libraries))
         if trend.state == "level" or (not pools and not trend.lasting):
             return None
-        if pools and are_plain_objects(gain, pools) and not trend.lasting and gain[OBJECTS] < MIN_OBJECT_BYTES:
+        if pools and are_plain_objects(gain, pools) and not trend.lasting and gain[OBJECTS] < policy.MIN_OBJECT_BYTES:
             return None
         if pools and self._changed_hands(site, pools):
             return observe_site(site, cause, pools, grows=False).with_facts(facts.ChangedHands())
@@ -212,7 +213,7 @@ class Growth:
         if trend.lasting and pools and (cut := seen.cut):
             earlier = [place.reach for place in self._places[:-1]]
             seen = seen.with_facts(*renewal_facts(site, cut.path, pools, earlier, series.sizes[-2]))
-            if 0 < self._viewed_bytes(slots) < MAX_VIEWED_SHARE * seen.bytes_held and _has_view(cut.path):
+            if 0 < self._viewed_bytes(slots) < policy.MAX_VIEWED_SHARE * seen.bytes_held and _has_view(cut.path):
                 seen = seen.with_facts(facts.MostlyOutOfView())
         if not pools:  # objects were counted: they have bytes only if native memory is found to be theirs
             seen = replace(seen.with_freed(None), bytes_held=0, series=None, trend=Trend("lasting", 0, trend.counted))
