@@ -1,4 +1,4 @@
-"""The C extensions. Everything else is in pyproject.toml."""
+"""The C extensions and the start-up file. Everything else is in pyproject.toml."""
 
 import platform
 import sys
@@ -8,6 +8,16 @@ if "t" in getattr(sys, "abiflags", ""):
     sys.exit("letgo does not run on free-threaded Python: it needs the GIL to hold the heap still")
 
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithStartUp(build_py):
+    """Puts the file for LETGO_WATCH beside the package, where Python reads it at each start."""
+
+    def run(self):
+        super().run()
+        folder = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
+        self.copy_file("src/letgo/_launch/startup/letgo-watch.pth", folder)
 
 
 def extension(name, folder, flags=(), **options):
@@ -34,4 +44,4 @@ if sys.platform == "linux":
         # torch's C++ exceptions pass through its hooks, which stay in place once they are installed.
         modules.append(extension("letgo._tracing.lifetimes._lifetimes", "lifetimes", ["-fexceptions"], **linking))
 
-setup(ext_modules=modules)
+setup(ext_modules=modules, cmdclass={"build_py": BuildWithStartUp})

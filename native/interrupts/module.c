@@ -14,6 +14,8 @@
 #include <sys/syscall.h>
 #endif
 
+#include "last_command.h"
+
 static _Atomic pid_t doomed; /* the process that got SIGTERM, which a child that it forks is not */
 static pid_t owner;          /* a forked child inherits the handler, but not the thread that answers it */
 static int grace_seconds;
@@ -87,6 +89,7 @@ static PyObject *got_sigterm(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *die_of_sigterm(PyObject *module, PyObject *unused) {
+    run_last(-SIGTERM);
     die();
     Py_RETURN_NONE;
 }
@@ -112,6 +115,8 @@ static PyMethodDef functions[] = {
     {"release_sigterm", release_sigterm, METH_NOARGS, NULL},
     {"got_sigterm", got_sigterm, METH_NOARGS, NULL},
     {"die_of_sigterm", die_of_sigterm, METH_NOARGS, NULL},
+    {"set_last_command", set_last_command, METH_O, NULL},
+    {"run_last_command", run_last_command, METH_O, NULL},
     {"call_soon", call_soon, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

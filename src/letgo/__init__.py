@@ -18,6 +18,7 @@ __all__ = [
     "scope",
     "setup_worker",
     "step",
+    "watch",
     "why",
 ]
 
@@ -26,7 +27,7 @@ if "t" in getattr(sys, "abiflags", ""):
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from letgo._api import analyze, capture, check, guard, load, peak, save, scope, setup_worker, why
+    from letgo._api import analyze, capture, check, guard, load, peak, save, scope, setup_worker, watch, why
     from letgo._model.capture import Capture
     from letgo._model.version import __version__ as __version__
     from letgo._report import Report
@@ -51,6 +52,12 @@ else:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    from letgo.integrations.ipython import add_magic
+
+    add_magic(shell)
 
 
 del TYPE_CHECKING, sys

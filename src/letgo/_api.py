@@ -18,6 +18,7 @@ from letgo._report import Report
 from letgo._session import check as _check
 from letgo._session import why as _why
 from letgo._session.guard import DEFAULT_BUDGET, Guard
+from letgo._session.job.block import JobBlock
 from letgo._session.job.conclusion import explain_process, reports_to_merge
 from letgo._session.peak import PeakWatch, parse_limit
 from letgo._session.project import project_suppressions
@@ -53,7 +54,17 @@ def why(target: object) -> Report:
     return Report._of(_why.why(targets))
 
 
-class scope:
+class _Reporting:
+    _report: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        if self._report is None:
+            raise RuntimeError(f"the report is ready once the `with {type(self).__name__}()` block has ended")
+        return self._report
+
+
+class scope(_Reporting):
     """After `with scope() as s:`, `s.report` has what the block allocated and left behind.
 
     Automatic collection is off in the block. With `strict`, memory that is merely retained is an error.
@@ -62,7 +73,6 @@ class scope:
     def __init__(self, strict: bool = False) -> None:
         self._strict = strict
         self._blocks: list[Block] = []
-        self._report: Report | None = None
 
     def __enter__(self) -> Self:
         self._report = None
@@ -72,14 +82,8 @@ class scope:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._report = Report._of(self._blocks.pop().close())
 
-    @property
-    def report(self) -> Report:
-        if self._report is None:
-            raise RuntimeError("the report is ready once the `with scope()` block has ended")
-        return self._report
 
-
-class peak:
+class peak(_Reporting):
     """After `with peak() as p:`, `p.report` has the block's peak, its holders, and the edits that would lower it.
 
     The peak includes the tensors that were there before the block. Over `limit`, the verdict is `fail`.
@@ -88,7 +92,6 @@ class peak:
     def __init__(self, limit: int | str | None = None) -> None:
         self._limit = parse_limit(limit)
         self._watches: list[PeakWatch] = []
-        self._report: Report | None = None
 
     def __enter__(self) -> Self:
         self._report = None
@@ -100,11 +103,24 @@ class peak:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._report = Report._of(self._watches.pop().stop("early", error))
 
-    @property
-    def report(self) -> Report:
-        if self._report is None:
-            raise RuntimeError("the report is ready once the `with peak()` block has ended")
-        return self._report
+
+class watch(_Reporting):
+    """Watches the block as `letgo run` would watch a program. After `with watch() as w:`, `w.report` is the report.
+
+    The captures go to `folder`, $LETGO_FOLDER or a new folder in letgo-captures/.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self._folder = None if folder is None else os.fspath(folder)
+        self._blocks: list[JobBlock] = []
+
+    def __enter__(self) -> Self:
+        self._report = None
+        self._blocks.append(JobBlock(self._folder))
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._report = Report._of(self._blocks.pop().close(error))
 
 
 def guard(budget: int | str = DEFAULT_BUDGET, *, every: int | None = None) -> Guard:

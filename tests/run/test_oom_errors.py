@@ -13,13 +13,8 @@ GIB = 1 << 30
 LEVELS = {"cpu": 9 * GIB, "cuda:0": GIB, "cuda:1": MIB, "cuda:2": 2 * GIB}
 
 
-@pytest.fixture
-def refusal_of(monkeypatch):
-    def read(error, levels=LEVELS):
-        monkeypatch.setattr(sys, "last_value", error, raising=False)
-        return fatal_refusal(levels, 0)
-
-    return read
+def refusal_of(error, levels=LEVELS):
+    return fatal_refusal(error, levels, 0)
 
 
 def raised_by(function):
@@ -52,7 +47,7 @@ REJECTED = (
     ],
     ids=["native", "ROCm", "cudaMallocAsync", "rejected", "cut short", "another accelerator"],
 )
-def test_torchs_allocators(refusal_of, message, expected):
+def test_torchs_allocators(message, expected):
     import torch
 
     refusal = refusal_of(torch.OutOfMemoryError(message))
@@ -74,13 +69,13 @@ def test_torchs_allocators(refusal_of, message, expected):
         ("cudaErrorMemoryAllocation: out of memory", "cuda:2", 0),
     ],
 )
-def test_other_cuda_libraries(refusal_of, message, device, size):
+def test_other_cuda_libraries(message, device, size):
     refusal = refusal_of(RuntimeError(message))
     assert (refusal.device, refusal.requested) == (device, size)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems grant any size")
-def test_the_hosts_real_errors(refusal_of):
+def test_the_hosts_real_errors():
     import numpy as np
     import torch
 
@@ -104,8 +99,7 @@ def in_child(source, levels=LEVELS, **env):
 import sys
 from letgo._session.job.refusals import fatal_refusal
 def show(error):
-    sys.last_value = error
-    refusal = fatal_refusal({levels}, 0)
+    refusal = fatal_refusal(error, {levels}, 0)
     print(refusal and f"{{refusal.device}},{{refusal.requested}}")
 def attempt(function):
     try:
@@ -137,11 +131,11 @@ show(RayTaskError("f", {NATIVE!r}, ValueError(), "worker", 1, "localhost"))
     assert in_child(source) == ["cpu,0", "None", "None"]
 
 
-def test_a_class_of_the_same_name_is_no_oom(refusal_of):
+def test_a_class_of_the_same_name_is_no_oom():
     assert refusal_of(type("OutOfMemoryError", (Exception,), {})("the database is full")) is None
 
 
-def test_another_processs_gpu_is_not_this_ones(refusal_of):
+def test_another_processs_gpu_is_not_this_ones():
     import torch
     from torch._utils import ExceptionWrapper
 
@@ -190,7 +184,7 @@ print(torch._C._cuda_hasPrimaryContext(0))
 kept = torch.ones(8, device="cuda")
 torch.cuda.set_per_process_memory_fraction(0.5)
 show(torch.OutOfMemoryError({REJECTED!r}))
-refusal = fatal_refusal({{}}, 0)
+refusal = fatal_refusal(torch.OutOfMemoryError({REJECTED!r}), {{}}, 0)
 print(round(refusal.total / refusal.cap))
 """
     assert in_child(source, {}) == ["cuda:0,0", "False", f"cuda:0,{GIB}", "2"]

@@ -43,7 +43,7 @@ def leak(steps):
 leak(5)
 before = hooks()
 for attempt in "first", "second":
-    watcher = JobWatcher(Settings(attempt), "command")
+    watcher = JobWatcher(Settings(attempt), "command", is_main=True)
     watcher.start()
     leak(25)
     assert all(now != then for now, then in list(zip(hooks(), before))[:3])

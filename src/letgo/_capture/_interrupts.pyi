@@ -15,5 +15,14 @@ def got_sigterm() -> bool:
 def die_of_sigterm() -> None:
     """Whatever handler has been set since the signal came."""
 
+def set_last_command(words: list[str], /) -> None:
+    """Run this and wait for it when the process exits or dies in die_of_sigterm, with the status as its last word.
+
+    No words: run nothing. Only glibc tells of an exit's status, so elsewhere an exit runs nothing.
+    """
+
+def run_last_command(status: int, /) -> None:
+    """Run it now instead."""
+
 def call_soon(callback: Callable[[], object], /) -> bool:
     """Have the main thread call this between two bytecodes. False if too many calls are waiting."""

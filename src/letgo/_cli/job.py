@@ -7,8 +7,6 @@ import os
 import shlex
 import signal
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -28,6 +26,7 @@ from letgo._model.report import Limit, Report
 from letgo._pipeline.ranks import verdict_on_node
 from letgo._render.terminal import printable
 from letgo._session.guard import DEFAULT_BUDGET, parse_budget
+from letgo._session.job.folder import ask_for_captures, new_job, remove_if_empty
 from letgo._session.job.settings import DEFAULT_FOLDER, REQUEST_FILE, Settings
 from letgo._session.project import project_suppressions
 from letgo._session.shield import describe_fault
@@ -62,17 +61,25 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
             os.mkdir(settings.ledger_folder)
     try:
         with _request_file(settings.folder, is_own=not args.folder):
-            status = supervise(command, env, settings.signal, lambda: _ask_for_captures(settings.folder))
+            status = supervise(command, env, settings.signal, lambda: ask_for_captures(settings.folder))
     except InputError:
         closing.close()
-        unchosen = [] if args.folder else [settings.folder, os.path.dirname(settings.folder)]
-        for folder in settings.ledger_folder, *unchosen:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
+        with contextlib.suppress(OSError):
+            os.rmdir(settings.ledger_folder)
+        if not args.folder:
+            remove_if_empty(settings.folder)
         raise
+    checked = report_on_job(settings, closing, status, injection_limits() if inject else (), args)
+    return exit_as(checked if args.check and status == 0 else status)
+
+
+def report_on_job(
+    settings: Settings, closing: Closing, status: int, limits: tuple[Limit, ...], args: argparse.Namespace
+) -> int:
+    """Returns the verdict's exit status."""
     checked = STATUS["inconclusive"]
     try:
-        report = _report(settings, closing, status, injection_limits() if inject else ())
+        report = _report(settings, closing, status, limits)
         checked = STATUS[verdict_on_node(report, this_process())]
         emit_report(report, args, sys.stderr)
         if args.format == "text" or args.output:
@@ -83,7 +90,7 @@ def watch(command: Sequence[str], args: argparse.Namespace, inject: bool) -> int
         pass
     except Exception as error:  # the status is the program's, whatever happens here
         _say(f"a fault in letgo ({describe_fault(error)}); try `letgo report {short_path(settings.folder)}`")
-    return exit_as(checked if args.check and status == 0 else status)
+    return checked
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -98,25 +105,8 @@ def _settings(args: argparse.Namespace) -> Settings:
     if not 0 <= args.max_pause <= 86_400:
         raise InputError(f"--max-pause takes seconds, from 0 to a day, not {args.max_pause}")
     number = 0 if name == "NONE" else int(getattr(signal, f"SIG{name}"))
-    job = os.urandom(4).hex()
-    folder = _make_folder(args.folder, job)
-    return Settings(folder, job, os.getpid(), args.step, budget, args.every or 0, number, args.max_pause)
-
-
-def _make_folder(chosen: str | None, job: str) -> str:
-    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{job}"
-    try:
-        folder = os.path.abspath(chosen or os.path.join(DEFAULT_FOLDER, name))
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        if chosen:
-            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise InputError(f"cannot keep captures in {chosen}: {cause}") from None
-        folder = os.path.join(tempfile.gettempdir(), f"letgo-{name}")
-        _say(f"cannot make {DEFAULT_FOLDER}/ here ({error.strerror}); the captures go to {folder}")
-        with contextlib.suppress(OSError):
-            os.mkdir(folder, 0o700)
-    return folder
+    settings = replace(new_job(args.folder), supervisor=os.getpid(), step=args.step, signal=number)
+    return replace(settings, guard=budget, guard_every=args.every or 0, max_pause=args.max_pause)
 
 
 @contextlib.contextmanager
@@ -127,7 +117,7 @@ def _request_file(folder: str, is_own: bool) -> Iterator[None]:
     """
     path = os.path.join(folder, REQUEST_FILE)
     if is_own:
-        _ask_for_captures(folder)
+        ask_for_captures(folder)
     with contextlib.suppress(OSError):
         if os.tcgetpgrp(2) == os.getpgrp():  # someone is at the terminal
             _say(f"for a capture at any time: touch {shlex.quote(short_path(path))}")
@@ -137,11 +127,6 @@ def _request_file(folder: str, is_own: bool) -> Iterator[None]:
         if is_own:
             with contextlib.suppress(OSError):
                 os.unlink(path)
-
-
-def _ask_for_captures(folder: str) -> None:
-    with contextlib.suppress(OSError), open(os.path.join(folder, REQUEST_FILE), "w"):
-        os.utime(os.path.join(folder, REQUEST_FILE))
 
 
 def _report(settings: Settings, closing: Closing, status: int, limits: tuple[Limit, ...]) -> Report:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    os.environ.pop("LETGO_WATCH", None)  # each command starts its own kind of watching in what it runs
     try:
         args = _parser(words[0] if words else "").parse_args(words)
         from letgo._cli.output import chosen_format  # after --help and --version, which need none of it

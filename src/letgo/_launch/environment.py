@@ -13,7 +13,11 @@ STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "start
 
 def watching_environment(settings: Settings) -> dict[str, str]:
     path = os.pathsep.join(filter(None, [STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
-    return {VARIABLE: json.dumps(asdict(settings)), "PYTHONPATH": path}
+    return {**job_environment(settings), "PYTHONPATH": path}
+
+
+def job_environment(settings: Settings) -> dict[str, str]:
+    return {VARIABLE: json.dumps(asdict(settings))}
 
 
 def inherited_settings() -> Settings | None:

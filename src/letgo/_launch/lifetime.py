@@ -10,6 +10,7 @@ from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.identity import DISTRIBUTED, follow_process_groups
 from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
+from letgo._launch import by_variable
 from letgo._launch.environment import inherited_settings
 from letgo._launch.step_function import follow_function
 from letgo._model.logbook import Role
@@ -17,6 +18,7 @@ from letgo._model.report import Limit
 from letgo._session import marks
 from letgo._session.guard import Guard
 from letgo._session.hooks import on_exit, on_fork
+from letgo._session.job.gaps import uncaught_error
 from letgo._session.job.settings import DEFAULT_FOLDER, Settings
 from letgo._session.job.watcher import FRAMEWORKS, JobWatcher
 from letgo._session.steps import on_step
@@ -25,9 +27,11 @@ _LAST = -1000  # a priority among multiprocessing's finalizers; its own go down 
 
 
 def watch_as_inherited() -> None:
-    """At the start of a Python process under `run` or `exec`."""
+    """At the start of a Python process under `run`, `exec` or LETGO_WATCH."""
     if settings := inherited_settings():
         _watch(settings)
+    elif os.environ.get("LETGO_WATCH", "") not in ("", "0"):
+        _watch(by_variable.lead_new_job())
 
 
 def watch_as_worker() -> None:
@@ -46,7 +50,9 @@ class _Lifetime:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._is_new_fork = settings, False
-        is_main = os.getppid() == settings.supervisor
+        is_main = self._leads or 0 < settings.supervisor == os.getppid()
+        if self._leads:
+            by_variable.report_at_exit(settings)
         if settings.signal and signal.getsignal(settings.signal) == signal.SIG_DFL:  # mpirun and srun reset it
             with contextlib.suppress(ValueError):  # not on the main thread
                 signal.signal(settings.signal, signal.SIG_IGN)
@@ -56,7 +62,7 @@ class _Lifetime:
         for name in FRAMEWORKS:
             when_imported(name, lambda _: start_ledger())
         when_imported(DISTRIBUTED, follow_process_groups)
-        self._watcher = JobWatcher(settings, "command" if is_main else self._role())
+        self._watcher = JobWatcher(settings, "command" if is_main else self._role(), is_main)
         self._watcher.start()
         self._guard = Guard(settings.guard, settings.guard_every or None, quiet=True) if settings.guard else None
         self._hooks = contextlib.ExitStack()
@@ -65,9 +71,13 @@ class _Lifetime:
         if is_main or INJECTION in os.environ:  # or the driver would start it, for a file and without Python's lines
             start_ledger()
 
+    @property
+    def _leads(self) -> bool:
+        return os.getpid() == self._settings.leader
+
     def _role(self) -> Role:
         """Of a process that is not the command. Ask at its start, since multiprocessing replaces sys.argv."""
-        if not self._settings.supervisor:
+        if not self._settings.supervisor and not self._settings.leader:
             return "unsupervised"
         return "helper" if sys.argv[:1] == ["-c"] else "child"
 
@@ -81,7 +91,12 @@ class _Lifetime:
         guard = self._guard
         if guard:
             guard.close()
-        self._watcher.finish((Limit("guarded", f"{guard}."),) if guard and guard.collections else ())
+        error = uncaught_error()
+        if self._leads and not self._watcher.has_news() and not by_variable.has_records(self._settings):
+            self._watcher.stop()
+            by_variable.leave_no_trace(self._settings)
+        self._watcher.finish(error, (Limit("guarded", f"{guard}."),) if guard and guard.collections else ())
+        by_variable.report_now_if_interrupted(error)
         self._hooks.close()
 
     def _renew(self) -> None:

@@ -31,6 +31,8 @@ NO_STEPS = Limit(
     "No steps were seen, so only growth of several MiB could be found. Call letgo.step() once for each request or "
     "iteration, or name the function with --step.",
 )
+ALREADY_WATCHED = Limit("already_watched", "The process is watched already, and that report covers this block.", True)
+NO_RECORD = Limit("capture_failed", "No capture of the block could be taken or read.", True)
 
 
 def limits_for(doubts: Iterable[Doubt]) -> tuple[Limit, ...]:

@@ -1,4 +1,4 @@
-"""Starts letgo in a Python process under `run` or `exec`, which put this folder on PYTHONPATH.
+"""Starts letgo in a Python process under `run` or `exec`, which put this folder on PYTHONPATH, or LETGO_WATCH.
 
 Any Python may run this, of any version and with or without letgo installed. It leaves sys.path as it would have been.
 """
@@ -10,6 +10,7 @@ from _frozen_importlib_external import SourceFileLoader
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = os.path.dirname(os.path.dirname(HERE))
+_PRIVATE_IMPORTS = "letgo_private_imports"
 
 
 def _find_letgo() -> "str | None":
@@ -26,7 +27,7 @@ def _start() -> None:
         package = _find_letgo()
         if package:
             # Run, not imported: nothing of letgo's may enter the program's sys.modules.
-            name, path = "letgo_private_imports", os.path.join(package, "_launch", "private_imports.py")
+            name, path = _PRIVATE_IMPORTS, os.path.join(package, "_launch", "private_imports.py")
             code, namespace = SourceFileLoader(name, path).get_code(name), {"__name__": name}
             assert code
             exec(code, namespace)
@@ -34,6 +35,20 @@ def _start() -> None:
     except Exception as error:
         if sys.stderr:
             sys.stderr.write(f"letgo: cannot watch this process of {sys.executable}: {error!r}\n")
+
+
+def start_by_variable() -> None:
+    """From letgo-watch.pth, which a virtual environment runs twice."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "letgo"]:
+        del sys.modules[name]
+    is_started = any(type(finder).__module__ == _PRIVATE_IMPORTS for finder in sys.meta_path)
+    if not is_started and not _is_own_command():
+        _start()
+
+
+def _is_own_command() -> bool:
+    words = [word for word in sys.orig_argv[1:] if not word.startswith("-")]
+    return bool(words) and (os.path.basename(words[0]) == "letgo" or words[0].startswith("letgo._"))
 
 
 def _hand_over() -> None:

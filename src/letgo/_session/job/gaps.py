@@ -2,7 +2,6 @@
 
 import sys
 
-from letgo._capture.labels import type_name
 from letgo._model.logbook import Gap
 from letgo._model.units import format_bytes
 from letgo._session import steps
@@ -38,8 +37,8 @@ def step_gaps(settings: Settings, count: int) -> list[Gap]:
     return [Gap("steps_unseen", detail=steps.unfollowed)] if steps.unfollowed else []
 
 
-def uncaught_error() -> str:
-    """The type of the exception that ended the program. Test runners and shells also store those that they catch."""
+def uncaught_error() -> BaseException | None:
+    """The exception that ended the program. Test runners and shells also store those that they catch."""
     error, traceback = vars(sys).get("last_value"), vars(sys).get("last_traceback")
     reached_top = traceback is not None and traceback.tb_frame.f_back is None
-    return type_name(type(error)) if reached_top else ""
+    return error if reached_top else None

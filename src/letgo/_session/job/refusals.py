@@ -31,9 +31,9 @@ def allocator_refusal(torch: Any, index: int, size: int, limit: int, free: int, 
     return Refusal(device, size, allocated, reserved, free, total, cap, _lines(calls), calls=calls)
 
 
-def fatal_refusal(levels: Mapping[str, int], host_room: int) -> Refusal | None:
+def fatal_refusal(ending: BaseException | None, levels: Mapping[str, int], host_room: int) -> Refusal | None:
     """The failed request behind the exception that ended the program, if there is one."""
-    for error in _chain(vars(sys).get("last_value")):
+    for error in _chain(ending):
         if (said := read_oom(error)) and (device := _device_of(said, levels)):
             allocated, reserved = _totals(device)
             calls, requested = _calls(_raised_through(error.__traceback__)), said.requested or 0

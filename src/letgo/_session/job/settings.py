@@ -12,6 +12,7 @@ class Settings:
     folder: str
     job: str = "job"  # begins the name of each file
     supervisor: int = 0  # its process id
+    leader: int = 0  # under LETGO_WATCH, the process that began the job
     step: str = ""  # MODULE:FUNCTION
     guard: int = 0  # the budget, if there is to be a guard
     guard_every: int = 0

@@ -8,11 +8,10 @@ from typing import Any
 from letgo._capture import _interrupts
 from letgo._capture.backends.torch_private import is_loader_worker, keep_from_compiler
 from letgo._capture.host import free_host_memory
-from letgo._capture.labels import loaded
+from letgo._capture.labels import loaded, type_name
 from letgo._model.logbook import AT_EXIT, AT_SIGTERM, Gap, Role
 from letgo._model.report import Limit
 from letgo._session.hooks import Listeners, Trigger, on_fork, on_import
-from letgo._session.job.gaps import uncaught_error
 from letgo._session.job.reserve import Reserve, soft_limits_lifted
 from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
@@ -31,9 +30,9 @@ _CLOSING_SECONDS = 60.0  # at exit, for a capture that went on in the background
 
 
 class JobWatcher:
-    def __init__(self, settings: Settings, role: Role) -> None:
-        """The process whose role is "command" is reported on even if it does nothing of note."""
-        self._is_main = role == "command"
+    def __init__(self, settings: Settings, role: Role, is_main: bool = False) -> None:
+        """The main process is reported on even if it does nothing of note."""
+        self._is_main = is_main
         self.session = session = JobSession(settings, role, self._tick)
         series = SeriesWork(session, self._catch_sigterm)
         self._steps = StepTrigger(session, series, self._on_steps_resumed)
@@ -58,14 +57,14 @@ class JobWatcher:
             self.session.recorder.announce()
             self._catch_sigterm()
 
-    def finish(self, limits: tuple[Limit, ...] = ()) -> None:
-        """Take the closing record, with these limits, and stop."""
+    def finish(self, error: BaseException | None, limits: tuple[Limit, ...] = ()) -> None:
+        """Take the closing record, with these limits, and stop. `error` is the exception that ended the job."""
         if self._is_stopped:
             return
         self.session.is_over = self._is_stopped = True
         if self.session.worker.is_running and self._is_of_note():
             # On the worker, since SIGTERM stops this thread, and a pool sends it to workers that are already exiting.
-            self.session.pause(partial(self._record_exit, limits), _CLOSING_SECONDS)
+            self.session.pause(partial(self._record_exit, error, limits), _CLOSING_SECONDS)
         self.stop()
         if _interrupts.got_sigterm():
             _interrupts.die_of_sigterm()
@@ -129,18 +128,21 @@ class JobWatcher:
             self.session.vitals.is_ending = True
             self.session.capture(AT_SIGTERM)
 
-    def _record_exit(self, limits: tuple[Limit, ...]) -> None:
+    def _record_exit(self, error: BaseException | None, limits: tuple[Limit, ...]) -> None:
         vitals = self.session.vitals
         released = self._reserve.release()
         host_room = max(0, free_host_memory() - released)
         with soft_limits_lifted():
-            vitals.is_ending, vitals.uncaught_error = True, uncaught_error()
-            self._oom.capture_fatal(host_room)
+            vitals.is_ending, vitals.uncaught_error = True, type_name(type(error)) if error else ""
+            self._oom.capture_fatal(error, host_room)
             self.session.recorder.closing_limits = limits
             self.session.capture(AT_EXIT)
 
     def _is_of_note(self) -> bool:
-        if self._is_main or self.session.recorder.store or self.session.recorder.gaps:
+        return self._is_main or self.has_news()
+
+    def has_news(self) -> bool:
+        if self.session.recorder.store or self.session.recorder.gaps:
             return True
         return any(map(loaded, FRAMEWORKS)) and not is_loader_worker()
 

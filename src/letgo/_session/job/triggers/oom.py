@@ -28,11 +28,11 @@ class OomTrigger:
     def observing(self, torch: Any) -> Trigger:
         return _allocator_listeners(torch).adding(self._on_failure)
 
-    def capture_fatal(self, host_room: int) -> None:
+    def capture_fatal(self, error: BaseException | None, host_room: int) -> None:
         """At exit, where an uncaught exception still holds the frames that it came through."""
         vitals, steps = self._session.vitals, self._session.steps
         vitals.meter.refresh()
-        if fatal := fatal_refusal(vitals.meter.read(forced=True), host_room):
+        if fatal := fatal_refusal(error, vitals.meter.read(forced=True), host_room):
             vitals.died_of_oom = True
             if not vitals.oom or not _is_same(vitals.oom, replace(fatal, step=steps)):
                 vitals.note_oom(fatal, steps)
