@@ -1,6 +1,6 @@
 """What `letgo run` and `guard` cost GPT-2 small on a GPU, and what `run` says of three OOMs.
 
-python benchmarks/run_gpt2.py [--steps 250] [--only cost|ooms]
+python benchmarks/run_gpt2.py [--steps 250] [--only cost|generate|ooms]
 """
 
 import argparse
@@ -53,6 +53,13 @@ def cost_jobs(steps, folder):
     }
 
 
+def generate_jobs(steps, folder):
+    runs = "run", "again"
+    Path(folder).mkdir()
+    plain = {name: start("generate", steps, 0) for name in ("plain", "plain again")}
+    return plain | {f"letgo {name}": start("generate", steps, 0, folder=f"{folder}/{name}") for name in runs}
+
+
 def measure_cost(jobs, folder):
     results = {}
     for name, output in take_turns(jobs).items():
@@ -90,14 +97,16 @@ def provoke_ooms(jobs, folder):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=250)
-    parser.add_argument("--only", choices=["cost", "ooms"])
+    parser.add_argument("--only", choices=["cost", "generate", "ooms"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         # All import at once, to save time.
-        timed = cost_jobs(args.steps, folder) if args.only != "ooms" else {}
-        provoke_ooms(oom_jobs(folder) if args.only != "cost" else {}, folder)
+        timed = cost_jobs(args.steps, folder) if args.only in (None, "cost") else {}
+        provoke_ooms(oom_jobs(folder) if args.only in (None, "ooms") else {}, folder)
         if timed:
             measure_cost(timed, folder)
+        if args.only in (None, "generate"):
+            measure_cost(generate_jobs(args.steps, f"{folder}/generate"), f"{folder}/generate")
 
 
 if __name__ == "__main__":

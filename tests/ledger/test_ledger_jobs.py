@@ -49,6 +49,29 @@ def test_run_does_not_blame_a_cycle_for_memory_that_it_has_given_back(machine, j
     assert (status, report["verdict"]) == (0, "pass")
 
 
+LATE = """
+import sys, letgo
+sys.path.insert(0, {folder!r})
+import cuda_calls
+from letgo._capture.backends.ledger.recording import current_ledger
+for step in range(400):
+    cuda_calls.launch_and_keep(1, 0)
+    letgo.step()
+print(current_ledger().now.launches, file=open(sys.argv[2], "w"))
+for step in range(1500):
+    getattr(cuda_calls, sys.argv[1])()
+    letgo.step()
+"""
+
+
+@pytest.mark.parametrize(("function", "status"), [("host_plan_for_each_shape", 0), ("host_leak_with_one_shape", 1)])
+def test_launches_are_skipped_until_they_could_excuse_a_rise(simulated, tmp_path, function, status):
+    (program := tmp_path / "late.py").write_text(LATE.format(folder=str(CUDA_CALLS.parent)))
+    _, report = simulated.watch("run", program, function, tmp_path / "launches")
+    assert int((tmp_path / "launches").read_text()) < 300
+    assert [finding["kind"] for finding in errors(report)] == ["unknown_holder"] * status
+
+
 @pytest.mark.parametrize(("program", "status", "kinds"), [("late_finalizer", 1, ["late_free"]), ("weights", 0, [])])
 def test_exec_watches_a_program_that_is_not_python(machine, program, status, kinds):
     ended, report = machine.watch("exec", "--", machine.built / "programs", program)

@@ -14,7 +14,7 @@ from letgo._model.capture import Counter
 from letgo._session.budget import TimeBudget
 
 _FIRST_SECONDS = 0.005  # of free readings, so that none of a job's first steps is skipped
-_EAGERNESS = 20  # times the share, while memory is moving
+_EAGERNESS = 50  # times the share, while memory is moving
 _FIRST_COST_SECONDS = 1e-4  # the most that the first reading counts for
 _REFRESH_PERIOD = 8  # calls; a library may have been half imported at the last refresh
 _PEAK_STEP = 4 << (20 if sys.platform == "darwin" else 10)  # 4 MiB, in the unit of ru_maxrss

@@ -10,6 +10,7 @@ from letgo._judge.policy import INTERVALS
 from letgo._judge.rules import is_leaking
 from letgo._model import _clock
 from letgo._model.capture import Capture
+from letgo._model.facts import Unattributed
 from letgo._model.graph import Graph
 from letgo._model.logbook import (
     AT_DETACH,
@@ -114,6 +115,7 @@ class JobRecorder:
             cycles=any(seen.holder == "cycle" for seen in leaking),
             traced=any(map(self.line_search.has_seen, rates)),
             creep=host_creep(series) if reason == AT_STEP else 0,
+            unowned=any(seen.has(Unattributed) for seen in analysis.observations),
             room=log.room,
         )
 

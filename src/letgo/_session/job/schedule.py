@@ -34,6 +34,7 @@ class ScheduleHints:
     cycles: bool = False  # some recur
     traced: bool = False  # a leak's line is known
     creep: int = 0  # bytes a beat that the host loses steadily, though too few so far to judge
+    unowned: bool = False  # memory rose that no object owns
     room: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -149,6 +150,10 @@ class Schedule:
         """Whether memory is on the move, so that each reading counts."""
         rose = (beat - track.rose_at < _WINDOW * _WINDOWS for track in self._tracks.values())
         return bool(self._owed) or self._pursuing or any(rose)
+
+    def wants_launches(self, beat: int) -> bool:
+        """New kernels and shapes excuse a rise that no object owns, so they are counted while there may be one."""
+        return self._hints.unowned or self.is_alert(beat)
 
     def is_due(self, beat: int, swept: int = 0) -> bool:
         """`swept` is the most that a collection has freed since the last capture."""

@@ -15,7 +15,7 @@ from letgo._session.job.stairs import Stairs
 from letgo._session.job.sweeps import Sweeps
 from letgo._session.meter import Meter
 
-_METER_SHARE = 0.01  # of the job's time, for each of the two meters
+_METER_SHARE = 0.004  # of the job's time, for each of the two meters
 
 
 class Vitals:

@@ -34,7 +34,7 @@ class JobWatcher:
         """The main process is reported on even if it does nothing of note."""
         self._is_main = is_main
         self.session = session = JobSession(settings, role, self._tick)
-        series = SeriesWork(session, self._catch_sigterm)
+        self._series = series = SeriesWork(session, self._catch_sigterm)
         self._steps = StepTrigger(session, series, self._on_steps_resumed)
         self._clock = ClockTrigger(session, series, self._is_main)
         self._requests = RequestTrigger(session, settings.folder)
@@ -73,6 +73,7 @@ class JobWatcher:
         """Remove every hook, and take no closing record."""
         self._is_stopped = True
         self.session.stop()
+        self._series.count_launches(True)
 
     def _fork_triggers(self) -> list[Trigger]:
         moments = {"before": self._before_fork, "after_in_parent": self._after_fork, "after_in_child": self.stop}
