@@ -20,6 +20,7 @@ SIGNATURES = {
     "guard": "budget=1073741824, *, every=None",
     "setup_worker": "",
     "peak": "limit=None",
+    "watch": "folder=None",
 }
 OUTPUT = "--format --output"
 WATCHING = f"--check --step --folder --guard --budget --every --signal --max-pause {OUTPUT}"
@@ -31,7 +32,8 @@ FLAGS = {
     "peak": f"{PYTHONS} --limit --steps --step --folder {OUTPUT}",
     "attach": f"--for --step --max-pause --timeout --debugger {OUTPUT}",
     "report": OUTPUT,
-    "lint": f"--fix {OUTPUT}",
+    "fix": f"{PYTHONS} --apply --test --steps --step --ignore --network --unfenced {OUTPUT}",
+    "lint": f"--fix --diff {OUTPUT}",
     "bisect": f"--package --git --from --to --every {OUTPUT}",
     "prove": f"--before {OUTPUT}",
 }

@@ -95,7 +95,12 @@ def test_a_job_gives_the_same_findings_without_its_stored_conclusion(folder, tmp
         text = json.dumps(capture_json(path) | {"conclusion": None}, separators=(",", ":"))
         (tmp_path / path.name).write_bytes(b"letgo capture 1\n" + gzip.compress(text.encode()))
     report = letgo.analyze(*map(letgo.load, tmp_path.iterdir()))
-    assert facts(report.to_dict()) == facts(REPORTS[folder])
+    verdict, expected = facts(REPORTS[folder])
+    for finding in expected:
+        if finding["kind"] == "oom":  # its total is the account's, and a line stands once
+            finding["bytes_held"] = REPORTS[folder]["account"][finding["device"]]["allocated"]
+            finding["lines"] = list(dict.fromkeys(finding["lines"]))
+    assert facts(report.to_dict()) == (verdict, expected)
 
 
 @pytest.mark.parametrize("folder", ["scope", "leak"], ids=["by fingerprint", "by file"])

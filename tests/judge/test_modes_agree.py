@@ -10,8 +10,8 @@ from support import run_python
 
 import letgo
 from letgo._model import ledger
-from letgo._model.capture import Capture
-from letgo._model.graph import Graph
+from letgo._model.capture import Capture, Counter
+from letgo._model.graph import Graph, Label, Node
 from letgo._model.logbook import AT_OOM, Logbook, Refusal
 from letgo._model.units import GIB, KIB, MIB
 from letgo._pipeline.ledgers import analyze_ledger
@@ -127,7 +127,9 @@ def test_a_job_and_a_ledger_give_an_oom_one_cause(foreign, cause):
     log = Logbook(refusal=Refusal("cuda:0", asked, own, own, free, total))
     site = ledger.Site(0, "plain", read_size=own, failures=1, failed_size=asked, failed_last=True)
     books = ledger.Ledger("recording", (site,), (ledger.Reading(0, total, total - free, own),), status=1)
-    for report in letgo.analyze(Capture(Graph(), reason=AT_OOM, logbook=log)), analyze_ledger(books):
+    heap = Graph((Node(Label("buffer", "torch", "cuda:0"), 1, 1, 1, size=own),), ())
+    counters = (Counter("torch", "cuda:0", own, own, own),)
+    for report in letgo.analyze(Capture(heap, counters=counters, reason=AT_OOM, logbook=log)), analyze_ledger(books):
         assert [finding.cause for finding in report.findings if finding.kind == "oom"] == [cause]
 
 

@@ -127,4 +127,4 @@ main()
     allocated = done.report["account"]["cpu"]["allocated"]
     assert allocated > 2 << 30 and f"{format_bytes(allocated)} was allocated" in done.oom["details"][0]
     (timeline,) = conclude([read_capture(path) for path in job.files("exit")]).exhibits.timelines
-    assert sum(band.sizes[-1] for band in timeline.series) == allocated
+    assert sum(band.values[-1] for band in timeline.series) == allocated

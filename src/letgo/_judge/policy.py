@@ -75,6 +75,7 @@ MIN_NEW_OBJECT_SHARE = 0.5  # of a holder's gain, that all holders' total must s
 
 # Memory that only an allocator's total shows.
 
+MAX_COPY_RATIO = 2  # to a growing array, of the copy that extends it; it may double
 MIN_HOST_RATE = 16 * KIB  # malloc's total drifts by a few hundred bytes a call in healthy loops
 MIN_DEVICE_RATE = 512  # one block of a GPU allocator
 MIN_UNCOUNTED_GAIN = 16 * MIB  # where calls are not counted, any amount of work may lie between captures

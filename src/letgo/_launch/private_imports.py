@@ -144,12 +144,15 @@ class _Importer:
             self.load("re").sub("", r"\g<0>", "")  # _sre ties itself to the `re` that it finds at its first template
             return self.load(name)
         finally:
-            self.end_loans()
+            self._after_load()
             if builtins.__import__ is answer:
                 vars(builtins)["__import__"] = self._import_public
 
     def _answer_all(self) -> "Any":
         return self._import
+
+    def _after_load(self) -> None:
+        """At start-up, the loans go on while the watcher starts."""
 
     def end_loans(self) -> None:
         loans, self._loans = self._loans or {}, None
@@ -246,6 +249,9 @@ class _LateImporter(_Importer):
             return super().load_exclusively(name)
         finally:
             private_os["register_at_fork"] = register
+
+    def _after_load(self) -> None:
+        self.end_loans()
 
     def _answer_all(self) -> "Any":
         def answer(name: str, *arguments: "Any", **keywords: "Any") -> "Any":

@@ -51,7 +51,8 @@ class Capture:
     ledger: Ledger | None = None  # None where CUDA is not in use
     graph_pools: Mapping[str, int] = field(default_factory=dict)  # by device, unused bytes that CUDA graphs keep
     logbook: Logbook | None = None  # where `run` or `exec` took it
-    samples: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # of bulks' objects, by address; never stored
+    # Of bulks' objects, by address. They are never stored.
+    samples: Mapping[int, tuple[int, ...]] = field(default_factory=dict, compare=False)
     conclusion: Report | None = None  # on this capture and those before it, so that merging ranks needs no analysis
 
     def __repr__(self) -> str:

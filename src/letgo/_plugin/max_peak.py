@@ -1,7 +1,5 @@
 """`@pytest.mark.max_peak`: `peak`, on the body of a test."""
 
-from functools import partial
-
 import pytest
 
 from letgo._model.errors import InputError
@@ -18,7 +16,7 @@ def arm(item: pytest.Item, mark: pytest.Mark) -> None:
         limit = parse_limit(sizes[0])
     except InputError as error:
         raise pytest.fail.Exception(f"letgo: {error}", pytrace=False) from None
-    wrap_body(item, partial(_measure, limit=limit))
+    wrap_body(item, lambda body: _measure(body, limit))
 
 
 def _measure(body: Body, limit: int | None) -> None:

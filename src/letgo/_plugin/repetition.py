@@ -32,7 +32,8 @@ def arm(item: pytest.Item, mark: pytest.Mark) -> None:
     if mark.args or not set(mark.kwargs) <= set(_OPTIONS):
         given = ", ".join([*map(repr, mark.args), *(name for name in mark.kwargs if name not in _OPTIONS)])
         pytest.fail(f"letgo: no_leaks takes the keywords {' and '.join(_OPTIONS)}, not {given}", pytrace=False)
-    wrap_body(item, partial(_check, item, options=dict(mark.kwargs)))
+    # A partial with keywords would hold the body from C, where it looks like a root of the test's own.
+    wrap_body(item, lambda body: _check(item, body, dict(mark.kwargs)))
 
 
 def _check(item: pytest.Item, body: Callable[[], object], options: dict[str, Any]) -> None:

@@ -34,7 +34,7 @@ class Events:
         self.listening = False
 
     def start(self) -> None:
-        self._lines.clear()
+        self._lines = {thread: _running_line(frame) for thread, frame in sys._current_frames().items()}
         self.listening = True
         if sys.version_info < (3, 12):
             keep_from_compiler(self._on_event.__code__)
@@ -101,7 +101,14 @@ def _is_own(frame: FrameType) -> bool:
     return type(file) is str and file.startswith(OWN_FOLDER)
 
 
+def _running_line(frame: FrameType) -> tuple[int, int]:
+    """A thread may be in the middle of a line when tracing begins."""
+    while frame.f_back and _is_own(frame):
+        frame = frame.f_back
+    return id(frame), frame.f_lineno or 0
+
+
 def _line_before(frame: FrameType) -> int:
-    """For a thread that was in the middle of a line, waiting in C, when tracing began."""
+    """For a frame whose last line is not known, as that of a thread that began unseen."""
     earlier = (line for start, _, line in frame.f_code.co_lines() if start < frame.f_lasti and line)
     return [frame.f_lineno or 0, *earlier][-1]

@@ -10,7 +10,7 @@ from _frozen_importlib_external import SourceFileLoader
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = os.path.dirname(os.path.dirname(HERE))
-_PRIVATE_IMPORTS = "letgo_private_imports"
+_PRIVATE_IMPORTS = "letgo._launch.private_imports"
 
 
 def _find_letgo() -> "str | None":

@@ -51,7 +51,7 @@ class Growth:
             return
         last = self._places[-1]
         sites = self._sites()
-        causes = {site: cause_of(last.reach, last.members[site][-1], self._tables, self._exact) for site in sites}
+        causes = {site: cause_of(last.reach, _example(last, site), self._tables, self._exact) for site in sites}
         beneath: dict[Cause, list[int]] = defaultdict(list)
         nearest: dict[int, int | None] = {-1: None}
         for number, slot in enumerate(self._slots.slots):  # parents come first
@@ -251,3 +251,9 @@ def _bound(site: Site) -> facts.Bounded | None:
         or population(links.nodes, (at for at in inner if links.nodes[at].label.type == kind))
     )
     return facts.Bounded(max(1, sum(bounds) / max(1, filled)))
+
+
+def _example(place: Occupancy, slot: int) -> int:
+    """The member that names the slot. A bulk appears only once its holder is large, so it must not change the name."""
+    members, nodes = place.members[slot], place.reach.links.nodes
+    return next((at for at in reversed(members) if nodes[at].label.role != "objects"), members[-1])

@@ -1,5 +1,6 @@
 """Observes a job's captures, and adds what its logbooks know."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,7 +34,16 @@ def observe_series(heaps: Heaps) -> list[Observation]:
     found = observe_changes(heaps, ignored=() if _host_memory_rises(window) else ("malloc",))
     timed = window[-1].reason == BY_TIME
     found = _with_history(found, list(map(logbook_of, window)), timed)
-    return found if timed else _with_swept(found, logs)
+    return _without_copies(found) if timed else _with_swept(found, logs)
+
+
+def _without_copies(observations: list[Observation]) -> list[Observation]:
+    """A capture by time may fall inside a call that copies a growing array, and the copy has no holder yet."""
+    copied = Counter[str]()
+    for seen in observations:
+        if seen.grows and seen.cut and seen.cut.entries <= 1:
+            copied[seen.device] += policy.MAX_COPY_RATIO * seen.bytes_held
+    return [seen for seen in observations if not seen.has(facts.Unattributed) or seen.bytes_held > copied[seen.device]]
 
 
 def observe_mid_step(series: Sequence[Capture], capture: Capture) -> tuple[list[Observation], list[int]]:

@@ -168,10 +168,13 @@ class _Graphs:
                 inside[site] = any(edit.statement.line <= at.line <= edit.statement.end_line for at, edit in pairs)
             return inside[site]
 
+        graph_deaths = {replay.buffers[n].died_at for n in numbers if is_inside(replay.buffers[n].used_at)}
+
         def is_kept(number: int) -> bool:
             buffer, claim = replay.buffers[number], self._holders.claim(number)
             is_cached = "autocast" in self._sites[buffer.died_at].function
-            is_result = self._holders.is_users(claim) and not is_inside(buffer.used_at)
+            is_held = self._holders.is_users(claim) or buffer.died_at not in graph_deaths
+            is_result = is_held and not is_inside(buffer.used_at)
             return is_cached or is_result or claim.category == "parameters" or not is_inside(buffer.born_at)
 
         return tuple(replay.freed_from(n, replay.last_uses[n]) for n in numbers if not is_kept(n))

@@ -7,7 +7,8 @@ from letgo._judge.policy import INTERVALS
 from letgo._model import _clock
 from letgo._model.logbook import AT_DETACH, BY_TIME
 from letgo._session.hooks import Trigger
-from letgo._session.job.schedule import Schedule, ScheduleHints, capture_budget
+from letgo._session.job.clock_schedule import ClockSchedule
+from letgo._session.job.schedule import ScheduleHints, capture_budget
 from letgo._session.job.settings import Settings
 from letgo._session.job.triggers.clock import TICK_SECONDS
 from letgo._session.job.watcher import JobWatcher
@@ -77,11 +78,11 @@ class Visit(JobWatcher):
             self.has_ended = True
 
 
-class _Timetable(Schedule):
+class _Timetable(ClockSchedule):
     """Captures with equal spells of the program's running between them."""
 
     def __init__(self, seconds: float) -> None:
-        super().__init__(capture_budget(), None, opening=False)
+        super().__init__(capture_budget(), None, {})
         self.left, self._spell, self._due_at = _INTERVALS + 1 if seconds else 0, seconds / _INTERVALS, 0.0
 
     def is_due(self, beat: int, swept: int = 0) -> bool:

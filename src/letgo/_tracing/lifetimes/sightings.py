@@ -1,7 +1,7 @@
 """Captures the heap near peaks, to learn who holds each buffer.
 
 A peak is known to be one only afterwards, and a capture is slow. So there is one for each line that sets a new high,
-one when the level comes back higher after a fall, and one when the peak recurs, as it does in any loop.
+one when the level has tripled or comes back higher after a fall, and one when the peak recurs, as in any loop.
 """
 
 from collections import deque
@@ -26,6 +26,7 @@ _KEPT = 6
 _FIRST_BYTES = 4 * MIB  # a lower peak is captured only when it recurs
 _RISE, _LATE_RISE, _MANY = 1.05, 1.25, 12  # between captures; the second applies after so many, as under a leak
 _FALL = 0.2
+_PILE_RISE = 3  # for one line that goes on adding, whose results have another holder by then
 _CHECK_RISE = 1.01  # between looks at the running line
 _MIN_UNSIGHTED_SHARE = 0.02  # of the peak, for a last capture
 
@@ -59,7 +60,8 @@ class Sightings:
             is_due = False
             if reasons & _HIGH and not is_minor and high >= max(_FIRST_BYTES, rise * state.captured):
                 lines = _users_lines(frame)
-                is_due = lines not in state.lines or (fall >= _FALL * high and high >= rise * rise * state.captured)
+                needed = rise * rise if fall >= _FALL * high else _PILE_RISE
+                is_due = lines not in state.lines or high >= needed * state.captured
                 state.lines.add(lines)
             if reasons & _REPEAT and not is_minor and high > rise * state.repeated:
                 is_due, state.repeated = True, high
