@@ -90,6 +90,11 @@ static void split_off_parts(Heap *heap, uint32_t container) {
 
 /* ---- holders ---- */
 
+static bool is_globals(const Heap *heap, uint32_t vertex) {
+    PyObject *object = object_at(heap, vertex), *holder = object_at(heap, heap->parent[vertex]);
+    return object && holder && (PyModule_Check(holder) || (PyFunction_Check(holder) && PyFunction_GET_GLOBALS(holder) == object));
+}
+
 /* Modules, classes and their dicts hold the program's code, which is nobody's data. */
 static bool is_namespace(const Heap *heap, uint32_t vertex) {
     PyObject *object = heap->objects[vertex];
@@ -115,7 +120,7 @@ static void sum_up(Heap *heap, const uint32_t *order, uint32_t count, uint64_t l
         if ((bytes >= least || (bytes >= MIN_OPENED && heap->flags[vertex] & TARGET)) && may_hold_bulk(heap, vertex)) {
             heap->flags[vertex] |= BULK;
             if (least == heap->min_bulk && is_collection(heap, vertex)) split_off_parts(heap, vertex);
-        } else if (parent != NOWHERE) {
+        } else if (parent != NOWHERE && !(bytes >= MIN_OPENED && is_globals(heap, vertex))) { /* or an instance gets its library */
             heap->weight[parent] += bytes;
         }
     }
