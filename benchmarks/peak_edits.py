@@ -92,7 +92,10 @@ CASES = {
     "TRL DPOTrainer": Case("dpo.py"),
     "nanoGPT before its fix": Case(
         NANOGPT + (" --batch_size=4" if ON_GPU else " --batch_size=2 --block_size=64 --device=cpu"),
-        (Edit("`del checkpoint, state_dict`", (("# compile the model", "del checkpoint, state_dict"),)),),
+        (
+            Edit("`del logits`", (("# immediately async", "del logits  # immediately async"),)),
+            Edit("`del checkpoint, state_dict`", (("# compile the model", "del checkpoint, state_dict"),), "public"),
+        ),
         "nanoGPT",
         "nanogpt_setup.py",
     ),

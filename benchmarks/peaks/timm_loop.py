@@ -1,6 +1,6 @@
 """timm's ViT-B with a moving average of its weights, trained and then validated."""
 
-import timm
+import timm.optim
 import torch
 from sizes import DEVICE, ON_GPU, batch
 from timm.utils import ModelEmaV3

@@ -99,7 +99,7 @@ def test_a_python_that_letgo_does_not_run_in_is_not_blamed_for_its_calls(machine
 @pytest.mark.parametrize("collector", ["on", "off"])
 def test_run_finds_cufft_plans(make_machine, job, collector):
     (finding,) = errors(make_machine(real=True).watch("run", job, "gpu_calls", "plans_wait", collector)[1])
-    assert (finding["kind"], finding["bytes_per_call"]) == ("cycle", pytest.approx(8 * MIB, rel=0.05))
+    assert (finding["kind"], finding["bytes_per_call"]) == ("cycle", pytest.approx(8 * MIB, rel=0.05)), finding
     assert line_of(GPU_CALLS, "FftPlan") in places(finding)
 
 

@@ -179,6 +179,26 @@ resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
     assert done.stderr.count("too little host memory") == 1
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_one_long_step_that_leaves_no_room_for_a_capture_spoils_no_pass(tmp_path):
+    source = """
+import time
+work(30)
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + (17 << 20), -1))
+parts = []
+while len(parts) < 15:
+    parts.append(bytearray(1 << 20))
+    time.sleep(0.1)
+print(sum(map(sum, parts)))
+del parts
+resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+work(30)
+"""
+    done = job_of(tmp_path, LATE_LEAK + source).run()
+    assert "too little host memory" in done.stderr and done.report["verdict"] == "pass"
+
+
 def test_a_fault_in_letgo_is_named(tmp_path):
     source = """
     work(3)

@@ -6,7 +6,7 @@ A RATE is in bytes per call or step, a GAIN in bytes between two captures, and a
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from letgo._model.units import KIB, MIB
+from letgo._model.units import GIB, KIB, MIB
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ MIN_STAIR_BYTES = MIB  # for each trial or epoch; their scores and curves take l
 MIN_PILE_BYTES = 32 * MIB  # for one that is wasted to be a leak even if it goes again; less harms no job
 MIN_PILE_ENTRIES = 8  # to call a container a pile from one capture; a few variants or splits make fewer
 MAX_GATHERED_BYTES = 256 * MIB  # of results that are gathered to be scored; labels and scores take less
+MAX_TRIMMED_BYTES = 64 * GIB  # for a limit in the source to count; most devices fill before they reach a higher one
 MAX_VIEWED_SHARE = 0.25  # of their buffers, that views cover if the rest is to count as waste
 
 # Cycles.
@@ -147,7 +148,8 @@ MIN_RELEVANT_LEVEL_SHARE = 0.25  # a buffer that lingers only below this level i
 MIN_GRAPH_PART_SHARE = 0.02  # of a needless graph, for one call to count as building part of it
 MIN_IDLE_SHARE = 0.9  # of a holder's bytes; it is offloaded whole, so nearly all must be waiting
 ROUTINE_USE_SHARE = 0.5  # of the steps; what is used more often would have to come back at each
-USABLE_ROOM_SHARE = 0.87  # of a device's room; rounding and fragmentation take up to a tenth
+USABLE_ROOM_SHARE = 0.8  # of the batch that would fill a device; fragmentation takes up to a fifth
+USABLE_LIMIT_SHARE = 0.97  # the same under a limit, for the allocator's rounding
 MIN_PROCESS_SHARE = 0.01  # of the largest process's peak; launchers and compile workers have less
 MAX_BIRTHS_AFTER_OOM = 8  # a program that allocates more after a refused request has survived it
 

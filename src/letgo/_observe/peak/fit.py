@@ -24,7 +24,8 @@ def find_fit(scene: Scene, holders: Holders, limit: int | None) -> Fit:
     if capacity and scaled[replay.top]:
         pairs = list(zip(replay.levels, scaled, strict=True))
         factor = max(min((capacity - level + part) / part for level, part in pairs if part), 0)
-        factor *= all(level - part <= capacity for level, part in pairs) * (1 if limit else policy.USABLE_ROOM_SHARE)
+        usable = policy.USABLE_LIMIT_SHARE if limit else policy.USABLE_ROOM_SHARE
+        factor *= all(level - part <= capacity for level, part in pairs) * usable
     block, changes = _checkpointed(scene, holders)
     saved = replay.saving(changes) if changes else 0
     return Fit(scaled[replay.top], _batch(scene, numbers), capacity, factor, block, saved)

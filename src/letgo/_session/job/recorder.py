@@ -1,7 +1,7 @@
 """A job's recorder: it stores each capture, analyses the series, starts the search for lines, and warns."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from letgo._capture.identity import this_process
@@ -142,6 +142,11 @@ class JobRecorder:
         if (self.line_search.culprits != known or not self.line_search.active) and (captures := self.store.load()):
             captures[-1] = replace(captures[-1], culprits=dict(self.line_search.culprits), conclusion=None)
             self._conclude(captures)
+
+    def forgive_stall(self, gaps_before: Collection[GapCause]) -> None:
+        """Steps have resumed, so what found no room in the stall was one step's peak or an evaluation, and has gone."""
+        if "capture_failed" not in gaps_before:
+            self.gaps.pop("capture_failed", None)
 
     def drop_series(self, reasons: Iterable[str]) -> None:
         self.line_search.abandon()

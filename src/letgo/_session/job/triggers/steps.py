@@ -7,7 +7,7 @@ from functools import partial
 
 from letgo._capture.handlers import is_the_programs
 from letgo._model import _clock
-from letgo._model.logbook import AT_STEP, BY_TIME
+from letgo._model.logbook import AT_STEP, BY_TIME, GapCause
 from letgo._session import marks
 from letgo._session.job.session import JobSession
 from letgo._session.job.triggers.series import SeriesWork
@@ -28,6 +28,7 @@ class StepTrigger:
         self._stepped_at = _clock.monotonic()
         self._durations: deque[float] = deque(maxlen=_TIMED_STEPS)
         self._is_marked = False
+        self._gaps: tuple[GapCause, ...] = ()  # as of the last step
 
     def are_steps_coming(self) -> bool:
         idle = _clock.monotonic() - self._stepped_at
@@ -71,6 +72,7 @@ class StepTrigger:
             work = work or self._capture_stair
         if work and session.may_pause():
             session.pause(work)
+        self._gaps = tuple(session.recorder.gaps)
 
     def _capture_stair(self) -> None:
         session = self._session
@@ -86,6 +88,8 @@ class StepTrigger:
         # The program's own marks fall elsewhere in the loop than its optimizer's steps did, so that series goes too.
         restart = marks.marked != self._is_marked and session.steps > 1
         self._is_marked = marks.marked
+        if timed:
+            session.recorder.forgive_stall(self._gaps)
         if restart:
             session.steps = 1
             session.vitals.restart_steps()
