@@ -103,7 +103,7 @@ def test_the_fix_ends_the_leak(code, tmp_path):
 
 def test_the_manual_lists_every_rule():
     manual = (ROOT / "docs" / "lint.md").read_text(encoding="utf-8")
-    assert re.findall(r"^\| \[(LG\d+)\]\(rules/\1\.md\)", manual, re.MULTILINE) == CODES
+    assert re.findall(r"^- \[(LG\d+)\]\(rules/\1\.md\)", manual, re.MULTILINE) == CODES
 
 
 @pytest.mark.parametrize("detach", [False, True])
