@@ -8,8 +8,11 @@
 #define ORDER_BYTES 48     /* for each entry of an OrderedDict */
 #define DEQUE_BLOCK 64     /* entries */
 
+/* As with tensors, a holder is charged what was asked for. The allocator's rounding shows only in the account. */
+static inline size_t rounding(size_t bytes) { return -bytes & 15; }
+
 static inline size_t block(Heap *heap, size_t bytes) {
-    bytes = (bytes + 15) & ~(size_t)15;
+    heap->object_bytes += rounding(bytes);
     if (bytes > LARGEST_POOLED) heap->malloc_bytes += bytes;
     return bytes;
 }
@@ -41,7 +44,8 @@ static inline size_t leaf_size(PyObject *object) {
 size_t share_of_leaf(Heap *heap, PyObject *object) {
     Py_ssize_t holders = Py_REFCNT(object);
     if (holders < 1 || holders > MOST_SHARERS || (PyUnicode_CheckExact(object) && PyUnicode_CHECK_INTERNED(object))) return 0;
-    size_t bytes = (leaf_size(object) + 15) & ~(size_t)15, share = holders == 1 ? bytes : (uint32_t)bytes / (uint32_t)holders;
+    size_t bytes = leaf_size(object), share = holders == 1 ? bytes : (uint32_t)bytes / (uint32_t)holders;
+    if (holders == 1) heap->object_bytes += rounding(bytes);
     if (bytes > LARGEST_POOLED) heap->malloc_bytes += share;
     return share;
 }

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from letgo._capture.handlers import suppress_own
-from letgo._model.files import is_folder, read_file
+from letgo._capture.procfs import read_fields, read_text
+from letgo._model.files import is_folder
 
 
 class _Version(NamedTuple):
@@ -35,7 +36,6 @@ _V1 = _Version(
 )
 _USUAL_MOUNTS = {_V2: "/sys/fs/cgroup", _V1: "/sys/fs/cgroup/memory"}
 _RLIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
-_FIELD = re.compile(r"^(\w+):?[ \t]+(\d+)( kB)?$", re.MULTILINE)
 _NO_LIMIT = 1 << 62
 
 
@@ -44,14 +44,14 @@ def free_host_memory(root: str = "") -> int:
 
     `root` is a folder that stands for `/`.
     """
-    machine = _fields(f"{root}/proc/meminfo")
+    machine = read_fields(f"{root}/proc/meminfo")
     rooms = [machine.get("MemAvailable", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)]
     if _number(f"{root}/proc/sys/vm/overcommit_memory") == 2 and "CommitLimit" in machine:
         rooms.append(machine["CommitLimit"] - machine.get("Committed_AS", 0))
     for kind, used in _RLIMITS.items():
         if 0 <= (limit := resource.getrlimit(kind)[0]) < _NO_LIMIT:
-            rooms.append(limit - _fields(f"{root}/proc/self/status").get(used, 0))
-    for version, folders in _cgroups(root, _text(f"{root}/proc/self/cgroup")):
+            rooms.append(limit - read_fields(f"{root}/proc/self/status").get(used, 0))
+    for version, folders in _cgroups(root, read_text(f"{root}/proc/self/cgroup")):
         for folder in folders:
             rooms += _rooms_in(folder, version, machine, is_own=folder == folders[0])
     return max(0, min(rooms))
@@ -64,7 +64,7 @@ def _rooms_in(folder: str, version: _Version, machine: dict[str, int], is_own: b
         return
     if legacy and not is_own and _number(f"{folder}/memory.use_hierarchy") == 0:
         return
-    stat = _fields(f"{folder}/memory.stat")
+    stat = read_fields(f"{folder}/memory.stat")
     reclaimable = sum(stat.get(name, 0) for name in version.reclaimable)
     if legacy:
         if "hierarchical_memory_limit" in stat:  # it may be set above what the mount shows
@@ -97,7 +97,7 @@ def _cgroups(root: str, membership: str) -> list[tuple[_Version, list[str]]]:
 def _mounts(root: str, version: _Version) -> Iterator[tuple[str, str]]:
     """The group at the top of each mount, and where it is mounted. A later mount in one place hides the earlier."""
     tops = {}
-    for line in _text(f"{root}/proc/self/mountinfo").split("\n"):
+    for line in read_text(f"{root}/proc/self/mountinfo").split("\n"):
         place, _, source = (half.split(" ") for half in line.partition(" - "))
         is_memory = source[0] == "cgroup" and "memory" in source[-1].split(",")
         if len(place) > 4 and (source[0] == "cgroup2" if version is _V2 else is_memory):
@@ -120,7 +120,7 @@ def _way_down(mount: str, top: list[str], group: list[str]) -> list[str] | None:
         ways = [[*way, name] for way in ways for name in _subfolders("/".join([mount, *way]))]
     ways = [way + group[group.count("..") :] for way in ways]
     pid = str(os.getpid())
-    return next((way for way in ways if pid in _text("/".join([mount, *way, "cgroup.procs"])).split()), None)
+    return next((way for way in ways if pid in read_text("/".join([mount, *way, "cgroup.procs"])).split()), None)
 
 
 def _parts(path: str) -> list[str]:
@@ -133,17 +133,7 @@ def _subfolders(folder: str) -> list[str]:
     return []
 
 
-def _fields(path: str) -> dict[str, int]:
-    return {name: int(value) << (10 if unit else 0) for name, value, unit in _FIELD.findall(_text(path))}
-
-
 def _number(path: str) -> int | None:
     """None for a missing file, and for each version's way of saying that there is no limit."""
-    text = _text(path).strip()
+    text = read_text(path).strip()
     return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None
-
-
-def _text(path: str) -> str:
-    with suppress_own(OSError):
-        return os.fsdecode(read_file(path))
-    return ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from letgo._capture import _heap
 from letgo._capture.backends.ledger.recording import current_ledger, start_ledger
@@ -11,6 +12,7 @@ from letgo._capture.headroom import require_headroom
 from letgo._capture.heap import Walk, walk
 from letgo._capture.identity import this_process
 from letgo._capture.redaction import redact
+from letgo._capture.resident import system_totals, with_arrays
 from letgo._capture.sharing import merge_shared_buffers
 from letgo._model import _clock
 from letgo._model.capture import Capture, Counter
@@ -59,7 +61,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
     require_headroom()
     with collector_off():
         backends = active_backends()
-        counters = read_counters()
+        counters, host = read_counters(), system_totals()
         heap = walk(backends, targets, since, census)
         draft = heap.draft
         try:
@@ -96,6 +98,13 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             if is_the_programs(error):
                 raise
             draft.limit("account_unreadable", f"Reading the GPU's account failed with {type(error).__name__}.")
+        if host:
+            host = replace(
+                with_arrays(host, graph), objects=heap.object_bytes, objects_in_malloc=heap.object_malloc_bytes
+            )
+            for backend in backends:
+                with suppress_own(Exception):  # as for the counters
+                    host = backend.with_host_figures(host)
         capture = Capture(
             graph=graph,
             ledger=ledger,
@@ -103,6 +112,7 @@ def _take(reason: str, step: int | None, since: object, targets: list[object], c
             origins=tuple(origins),
             process=this_process(),
             counters=counters,
+            host=host,
             time=_clock.time(),
             step=step,
             reason=reason,

@@ -1,11 +1,9 @@
 """Adds up the allocators' counters. No two allocators count the same bytes."""
 
-import os
 from collections.abc import Iterable, Sequence
 
-from letgo._capture.handlers import suppress_own
+from letgo._capture.procfs import process_sizes
 from letgo._model.capture import Counter
-from letgo._model.files import read_file
 
 Levels = dict[str, int]  # allocated bytes, by device
 
@@ -22,8 +20,6 @@ def levels_of(counters: Sequence[Counter]) -> Levels:
 
 
 def resident_memory() -> Levels:
-    """The host's level as the system tells it, for where jemalloc or tcmalloc has replaced malloc."""
-    with suppress_own(OSError):
-        _, resident, shared = read_file("/proc/self/statm").split()[:3]
-        return {"cpu": (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")}
-    return {}
+    """The host's level as the system tells it, for where malloc has no counters."""
+    anonymous = process_sizes()[2]
+    return {"cpu": anonymous} if anonymous else {}

@@ -86,6 +86,9 @@ AUTOGRAD_NODE_HOST_BYTES = 2 * KIB  # the most that malloc gives out for one nod
 ARRAY_HOST_BYTES = KIB  # the same for a tensor, which takes about 400 bytes wherever its data is
 MIN_JOB_HOST_BYTES = 64 * MIB  # over a job's intervals; libraries fill host caches for thousands of steps
 MIN_JOB_HOST_GAIN = 4 * MIB  # in each of them, so that one jump is no leak
+SIZE_CLASS_SHARE = 0.25  # of a block, that jemalloc and tcmalloc may add as they round it up
+MAX_EXPLAINED_SHARE = 0.5  # of a rise in resident size; where holders show more, the rest is their overhead
+MIN_HEAP_STEPS = 4 * LONGEST_PERIOD  # for malloc's free bytes to be judged; a heap takes dozens of steps to settle
 MIN_JOB_NATIVE_BYTES = 8 * MIB  # on a GPU, where kernels and workspaces are loaded as they are first needed
 
 # A rise in a job's last steps, which no capture has judged.

@@ -9,6 +9,7 @@ from letgo._judge import policy as limit
 from letgo._judge.oom import oom_cause
 from letgo._judge.policy import Policy
 from letgo._model import facts
+from letgo._model.host import MALLOC_FREE
 from letgo._model.judgement import Excuse, Judged, Judgement
 from letgo._model.observation import Observation
 from letgo._model.report import Finding, Kind
@@ -168,6 +169,8 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         if not _has_raised_low_water(seen):
             return Excuse.LOW_WATER_LEVEL
         return Excuse.SLOWING if use.reads != "never" and _is_slowing(seen) else None
+    if seen.has(facts.ResidentRise, facts.InChildren):
+        return None if _has_outlasted_warm_up(seen) else Excuse.HEAP_SETTLING
     rates = seen.series.rates if seen.series and seen.cut else []
     if rates and max(rates) > limit.MAX_EVEN_RATIO * min(rates) and not seen.has(facts.GrewBefore):
         return Excuse.UNEVEN
@@ -229,6 +232,16 @@ def _is_oversized(seen: Observation) -> bool:
     are_tensors = buffers is not None and not limit.noise_rate(buffers.libraries)  # loading gives arrays and bytes
     is_read = (seen.fact(Use) or Use()).reads in ("picks", "later")
     return are_tensors and not is_read and seen.bytes_held > limit.MAX_GATHERED_BYTES
+
+
+def _has_outlasted_warm_up(seen: Observation) -> bool:
+    """A healthy process's size rises too, but in jumps and ever more slowly."""
+    assert seen.series
+    rates, rise = seen.series.rates, seen.fact(facts.ResidentRise)
+    if rise and rise.line != MALLOC_FREE and max(rates) <= limit.MAX_EVEN_RATIO * min(rates):
+        return True
+    is_long = sum(seen.series.lengths) >= limit.MIN_HEAP_STEPS
+    return is_long and seen.has(facts.GrewBefore) and rates[-1] >= limit.MIN_SUSTAINED_SHARE * max(rates)
 
 
 def _gross_rate(seen: Observation) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from letgo._model.graph import Graph
 from letgo._model.history import Stack
+from letgo._model.host import HostMemory
 from letgo._model.ledger import Ledger
 from letgo._model.logbook import Logbook
 from letgo._model.report import Culprit, Limit, Process, Report
@@ -50,6 +51,7 @@ class Capture:
     origins: tuple[Origin, ...] = ()
     ledger: Ledger | None = None  # None where CUDA is not in use
     graph_pools: Mapping[str, int] = field(default_factory=dict)  # by device, unused bytes that CUDA graphs keep
+    host: HostMemory | None = None  # None where the system does not say
     logbook: Logbook | None = None  # where `run` or `exec` took it
     # Of bulks' objects, by address. They are never stored.
     samples: Mapping[int, tuple[int, ...]] = field(default_factory=dict, compare=False)

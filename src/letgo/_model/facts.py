@@ -137,6 +137,22 @@ class Unattributed(Fact):
 
 
 @dataclass(frozen=True)
+class ResidentRise(Fact):
+    """The host's resident size rises, and neither arrays nor Python objects account for that."""
+
+    line: str  # of the account, that gains the most
+    rate: int
+
+
+@dataclass(frozen=True)
+class InChildren(Fact):
+    """The bytes are those of processes that letgo does not run in."""
+
+    name: str  # of the executable
+    pids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class NativeOrigin(Fact):
     name: str  # of the allocating function and its library
     chain: tuple[str, ...]  # the named native calls, innermost first

@@ -33,6 +33,7 @@ class Excuse(Enum):
     EMPTIED_BEFORE = auto()
     LOW_WATER_LEVEL = auto()
     UNEVEN = auto()
+    HEAP_SETTLING = auto()
 
     @property
     def provisional(self) -> bool:

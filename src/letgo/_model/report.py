@@ -87,6 +87,7 @@ class Account:
     allocated: int
     reserved: int
     lines: Mapping[str, int] = field(default_factory=dict)
+    resident: int | None = None  # on the host, what the lines add up to without that of the children
 
 
 @dataclass(frozen=True)

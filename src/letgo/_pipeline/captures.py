@@ -8,10 +8,10 @@ from letgo._judge.policy import Policy
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
 from letgo._model.report import Culprit, Report
-from letgo._observe.heap.account import account_of
 from letgo._observe.heap.captures import observe
 from letgo._observe.heap.difference import differences
 from letgo._observe.heap.heaps import Heaps
+from letgo._observe.heap.host_account import whole_account
 from letgo._observe.heap.notebook import with_shell_named
 from letgo._observe.heap.origins import with_origins
 from letgo._observe.heap.timeline import timelines_of
@@ -53,5 +53,5 @@ def base_report(heaps: Heaps, unit: str) -> Report:
     last = heaps.captures[-1]
     limits = {limit.code: limit for capture in heaps.captures for limit in capture.limits}
     limits |= {limit.code: limit for limit in (ledger_limits(last.ledger) if last.ledger else ())}
-    account, exhibits = account_of(last, heaps.reaches[-1]), Exhibits(timelines_of(heaps, unit))
+    account, exhibits = whole_account(last, heaps.reaches[-1]), Exhibits(timelines_of(heaps, unit))
     return Report((), account, (last.process,), tuple(limits.values()), exhibits=exhibits)

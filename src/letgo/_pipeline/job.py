@@ -14,10 +14,10 @@ from letgo._model.logbook import AT_DETACH, AT_EXIT, AT_OOM, AT_STEP, BY_TIME, C
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
-from letgo._observe.heap.account import account_of
 from letgo._observe.heap.captures import observe_changes
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.holders import largest_holders
+from letgo._observe.heap.host_account import whole_account
 from letgo._observe.heap.timeline import timelines_of
 from letgo._observe.job.coverage import late_climbs
 from letgo._observe.job.forecast import steps_left
@@ -94,7 +94,7 @@ class Examination:
         steps = self._log.steps
         subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
         base = Report(
-            (), account_of(self._shown, self._reach), (process,), tuple(limits), subject, exhibits, steps=steps
+            (), whole_account(self._shown, self._reach), (process,), tuple(limits), subject, exhibits, steps=steps
         )
         judged = in_report_order(replace(analysis, base=base, observations=observations).with_lines(culprits))
         if self._refusal:

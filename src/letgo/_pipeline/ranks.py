@@ -158,7 +158,8 @@ def _account(reports: Sequence[Report]) -> dict[str, Account]:
         if accounts[device][1:]:
             del lines[OTHERS]  # each process counts the job's others there
         allocated, reserved = (sum(getattr(a, name) for a in accounts[device]) for name in ("allocated", "reserved"))
-        merged[device] = Account(allocated, reserved, dict(lines))
+        residents = [account.resident for account in accounts[device] if account.resident is not None]
+        merged[device] = Account(allocated, reserved, dict(lines), sum(residents) if residents else None)
     return merged
 
 

@@ -17,6 +17,7 @@ def report_to_dict(report: Report) -> dict[str, Any]:
         "findings": [finding_to_dict(finding) for finding in report.findings],
         "account": {
             device: {"allocated": account.allocated, "reserved": account.reserved, "lines": dict(account.lines)}
+            | ({} if account.resident is None else {"resident": account.resident})
             for device, account in report.account.items()
         },
         "holders": [

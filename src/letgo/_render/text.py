@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from letgo._model.exhibits import Breakdown
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Hop, Report
-from letgo._model.units import format_bytes
+from letgo._model.units import GIB, format_bytes
 from letgo._render.peak_text import peak_lines
 from letgo._render.terminal import Style, paint, printable
 from letgo._render.wording import cut_words, evidence_of, place_of
@@ -14,6 +14,8 @@ from letgo._render.wording import cut_words, evidence_of, place_of
 WIDTH = 110
 MAX_ERRORS, MAX_NOTES, MAX_CULPRITS, MAX_SHARES, MAX_INDENT = 10, 5, 4, 8, 14
 DRAWN_NOTE_BYTES = 64  # a counter or a loss needs no diagram
+LARGE_HOST_BYTES = GIB
+_ARRAY_LINES = ("reachable", "garbage", "held by C++")
 
 Line = list[tuple[str, Style | None]]
 
@@ -57,6 +59,8 @@ def _report(report: Report) -> Iterator[Line]:
     accounts = [(device, account) for device, account in report.account.items() if device != "cpu"]
     for device, account in accounts[:8]:
         yield from _account(device, account)
+    if (host := report.account.get("cpu")) and _is_host_in_question(report, host):
+        yield from _host_account(host)
     for limit in report.limits:
         yield from _wrapped("Limit: ", limit.message, "dim")
     if errors:
@@ -180,6 +184,21 @@ def _account(device: str, account: Account) -> Iterator[Line]:
     for name, size in account.lines.items():
         if size:
             yield [(f"  {format_bytes(size):>11}  {name}", None)]
+    yield []
+
+
+def _is_host_in_question(report: Report, host: Account) -> bool:
+    """In a job, whose process is all the user's: a leak is on the host, or the process is large and has no GPU."""
+    findings = [finding for finding in report.findings if finding.unit == "step" and finding.device == "cpu"]
+    is_job = bool(findings) or any(listing.of_holders for listing in report.exhibits.breakdowns)
+    is_large = is_job and len(report.account) == 1 and sum(host.lines.values()) >= LARGE_HOST_BYTES
+    return bool(host.resident) and (is_large or any(finding.severity == "error" for finding in findings))
+
+
+def _host_account(account: Account) -> Iterator[Line]:
+    yield [("cpu", "bold"), (f"  {format_bytes(account.resident or 0)} resident", None)]
+    for name, size in account.lines.items():
+        yield [(f"  {format_bytes(size):>11}  {'arrays, ' * (name in _ARRAY_LINES)}{name}", None)]
     yield []
 
 

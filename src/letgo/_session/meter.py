@@ -7,10 +7,13 @@ from collections.abc import Callable
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.malloc import MallocBackend
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.children import unwatched_bytes
 from letgo._capture.handlers import suppress_own
+from letgo._capture.procfs import process_sizes
 from letgo._capture.totals import Levels, levels_of, resident_memory
 from letgo._model import _clock
 from letgo._model.capture import Counter
+from letgo._model.host import CHILDREN, RESIDENT
 from letgo._session.budget import TimeBudget
 
 _FIRST_SECONDS = 0.005  # of free readings, so that none of a job's first steps is skipped
@@ -37,6 +40,21 @@ class _Gauge:
         if not forced and self._cost >= self._cheap_seconds:
             self._budget.spend(self._cost)
         return levels
+
+
+class _NewPages:
+    """The resident size, as far as it rises with the address space: filling a buffer that exists is no growth."""
+
+    def __init__(self) -> None:
+        self._mapped = self._resident = self._level = 0
+
+    def __call__(self) -> Levels:
+        mapped, resident, _ = process_sizes()
+        change = mapped - self._mapped
+        if change < 0:
+            change = max(change, min(0, resident - self._resident))
+        self._mapped, self._resident, self._level = mapped, resident, min(resident, self._level + change)
+        return {RESIDENT: self._level} if resident else {}
 
 
 class Meter:
@@ -76,3 +94,18 @@ class Meter:
             with suppress_own(Exception):  # a device in a failed state has no totals to give
                 counters += () if type(backend) is MallocBackend else backend.counters()
         return levels_of([counter for counter in counters if counter.device != "cpu"])
+
+
+class JobMeter(Meter):
+    """It adds the levels that only the system knows: the resident size, and that of children that nobody watches."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__(share)
+        self._resident = _Gauge(_NewPages(), share / 2, 0.0)
+        self._children = _Gauge(lambda: {CHILDREN: unwatched_bytes()}, share / 4, 0.0)
+
+    def read(self, forced: bool = False, eager: bool = False) -> Levels:
+        return super().read(forced, eager) | self._resident.read(forced, eager)
+
+    def read_children(self) -> Levels:
+        return self._children.read(forced=False, eager=False)

@@ -31,9 +31,9 @@ _running: set["Worker"] = set()
 class Worker:
     """A trigger: the thread runs from entry to exit."""
 
-    def __init__(self, tick: Callable[[], float], join_seconds: float = 1.0) -> None:
+    def __init__(self, tick: Callable[[], float], join_seconds: float = 1.0, on_start: Work = bool) -> None:
         """`tick` is called when there is no work, and returns the seconds until the next. Neither may raise."""
-        self._tick, self._join_seconds = tick, join_seconds
+        self._tick, self._join_seconds, self._on_start = tick, join_seconds, on_start
         self._orders: deque[tuple[Work, _thread.LockType] | None] = deque()
         self._wake, self._ended = _heap.new_event(), _locked()
         self._hooks = ExitStack()
@@ -72,6 +72,7 @@ class Worker:
 
     def _work(self) -> None:
         try:
+            self._on_start()
             self._serve()
         except Exception as error:
             say(f"a fault in letgo ({describe_fault(error)}). Its thread has stopped; the program goes on.")

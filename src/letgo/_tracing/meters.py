@@ -5,7 +5,9 @@ from types import FrameType
 
 from letgo._capture import _heap
 from letgo._capture.backends.registry import active_backends
+from letgo._capture.procfs import process_sizes
 from letgo._capture.totals import total_of
+from letgo._model.host import RESIDENT
 from letgo._model.report import Culprit
 from letgo._tracing.sightings import Stack, Watch, blame, stack_of
 
@@ -59,6 +61,8 @@ class AllocationWatch(Watch):
         return [culprit for stack in stacks for culprit in blame(stack, "allocation")]
 
     def _read(self) -> int:
+        if self._wanted[1] == RESIDENT:
+            return process_sizes()[1]
         counters = (counter for backend in self._backends for counter in backend.counters())
         return total_of(counters, *self._wanted).requested
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
 from letgo._model.graph import VIEW, Graph, Label
+from letgo._model.host import HostMemory
 
 Reading = tuple[object, ...]  # see _heap.pyi
 BORROWED_STORAGE = Label("object", "storage")  # its bytes are counted in another buffer
@@ -39,6 +40,10 @@ class Backend:
     def graph_pools(self) -> dict[str, int]:
         """By device, the reserved bytes that no block uses and that only CUDA graphs may use."""
         return {}
+
+    def with_host_figures(self, host: HostMemory) -> HostMemory:
+        """Add what the library knows of the host's memory."""
+        return host
 
     def origins(self, graph: Graph) -> list[Origin]:
         """The lines that allocated the graph's buffers, if the library is recording them."""

@@ -8,6 +8,7 @@ from letgo._capture.backends.cupy import CupyBackend
 from letgo._capture.backends.jax import JaxBackend
 from letgo._capture.backends.ledger.backend import LedgerBackend
 from letgo._capture.backends.malloc import MallocBackend
+from letgo._capture.backends.mmap import MmapBackend
 from letgo._capture.backends.numpy import NumpyBackend
 from letgo._capture.backends.torch import TorchBackend
 from letgo._capture.draft import Draft
@@ -18,6 +19,7 @@ BACKENDS: list[type[Backend]] = [
     LedgerBackend,
     MallocBackend,
     CtypesBackend,
+    MmapBackend,
     TorchBackend,
     NumpyBackend,
     CupyBackend,

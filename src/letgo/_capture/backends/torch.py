@@ -1,11 +1,12 @@
 """PyTorch: its tensors and their autograd graphs, and its CUDA allocator."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.backends.base import Backend
-from letgo._capture.backends.torch_cuda import cuda_totals, recorded_segments, segments
+from letgo._capture.backends.torch_cuda import cuda_totals, pinned_bytes, recorded_segments, segments
 from letgo._capture.backends.torch_layout import probe_layout
 from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.backends.torch_tensors import TensorLabels, ask_for_storages
@@ -13,6 +14,7 @@ from letgo._capture.draft import Draft
 from letgo._model.capture import Counter, Origin
 from letgo._model.graph import Graph
 from letgo._model.history import may_be_captured
+from letgo._model.host import HostMemory
 
 
 class TorchBackend(Backend):
@@ -55,6 +57,9 @@ class TorchBackend(Backend):
                 device = f"cuda:{segment['device']}"
                 idle[device] = idle.get(device, 0) + segment["total_size"] - segment["allocated_size"]
         return idle
+
+    def with_host_figures(self, host: HostMemory) -> HostMemory:
+        return replace(host, pinned=pinned_bytes(self.library))
 
     def origins(self, graph: Graph) -> list[Origin]:
         if not (recorded := recorded_segments(self.library)):

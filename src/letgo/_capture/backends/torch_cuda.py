@@ -62,6 +62,14 @@ def cuda_totals(torch: Any) -> Iterator[tuple[int, int, int, int]]:
         yield device, allocated, reserved, requested
 
 
+def pinned_bytes(torch: Any) -> int:
+    """The page-locked host memory that torch keeps, in use or cached. Releases before 2.7 do not say."""
+    if not _is_started(torch) or not hasattr(torch._C, "_cuda_hostMemoryStats"):
+        return 0
+    stats = torch._C._cuda_hostMemoryStats()
+    return int(max(stats.get(name, {}).get("current", 0) for name in ("reserved_bytes", "allocated_bytes")))
+
+
 def rejecting_devices(torch: Any) -> list[int]:
     """Where `throw_on_cudamalloc_oom` has rejected a request. Its error names no device."""
     return [device for device, stats in _statistics(torch) if stats.get("num_oom_rejections")]

@@ -9,6 +9,7 @@ from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.holders import largest_holders
 from letgo._observe.heap.notebook import with_shell_named
 from letgo._observe.heap.origins import with_origins
+from letgo._observe.heap.resident import observe_children, with_resident_rise
 from letgo._observe.heap.retained import observe_retained
 from letgo._observe.heap.unattributed import find_unattributed, with_unattributed
 from letgo._observe.lines import with_known_cycles
@@ -28,8 +29,9 @@ def observe(heaps: Heaps, strict: bool = False) -> list[Observation]:
 
 
 def observe_changes(heaps: Heaps, ignored: Collection[str] = ()) -> list[Observation]:
-    """Only what grows, and garbage. The totals of the `ignored` allocators are not read."""
-    return _completed(_with_allocators(heaps, Growth(heaps), False, ignored), heaps)
+    """Of a job: only what grows, and garbage. The totals of the `ignored` allocators are not read."""
+    found = with_resident_rise(_with_allocators(heaps, Growth(heaps), False, ignored), heaps)
+    return _completed([*found, *observe_children(heaps)], heaps)
 
 
 def observe_objects(heaps: Heaps) -> list[Observation]:

@@ -142,6 +142,10 @@ def listed_tally(site: Site) -> Tally:
         way = site.reach.path_to(site.held[0])
         root = nodes[way[0].source if way else site.held[0]].label
         is_programs = root.role == "running" or root.name == "__main__" or (root.file and not library_of(root.file))
+        # What a program has imported leads on to the libraries' own tables.
+        is_programs = is_programs and not any(
+            nodes[edge.target].label.role == "module" or edge.name == "__builtins__" for edge in way
+        )
         pools = largest_pools(tally)
         if pools and OBJECTS in pools.members and (is_programs or tally[OBJECTS] >= MIN_LIBRARY_OBJECT_BYTES):
             return tally

@@ -78,7 +78,7 @@ def with_unattributed(unseen: UnattributedBytes, observations: list[Observation]
     if unseen.collected.lasting:
         cycles = [at for at, seen in enumerate(observations) if seen.freed_by_gc]
         share = facts.NativeShare(unseen.device, unseen.freed, unseen.collected)
-        observations = _divided(share, cycles, observations) or observations
+        observations = divided(share, cycles, observations) or observations
     trend, on_host = unseen.kept, unseen.allocator == "malloc"
     if trend.state == "level":
         return observations
@@ -88,7 +88,7 @@ def with_unattributed(unseen: UnattributedBytes, observations: list[Observation]
         share = facts.NativeShare(unseen.device, unseen.held, trend)
         owners = [at for at, seen in enumerate(observations) if not (seen.freed_by_gc and unseen.freed)]
         overhead = _as_array_overhead(share, observations, heaps.lengths[-1]) if on_host else None
-        if owned := overhead or _divided(share, owners, observations):
+        if owned := overhead or divided(share, owners, observations):
             return owned
     name = fingerprint("unexplained", unseen.allocator, unseen.device.partition(":")[0])
     suspect = Suspect(
@@ -111,7 +111,9 @@ def _host_overhead(heaps: Heaps, observations: list[Observation]) -> float:
     visible = sum(seen.bytes_per_call or 0 for seen in observations if seen.device == "cpu")
     before, after = (object_bytes(capture.graph.nodes) for capture in _ends(heaps))
     overhead += max(0, after - before) / sum(heaps.lengths[-2:])  # the larger ones come from malloc
-    return max(policy.MIN_HOST_RATE + overhead, visible * policy.BOOKKEEPING_SHARE)
+    host = heaps.captures[-1].host
+    share = policy.BOOKKEEPING_SHARE + policy.SIZE_CLASS_SHARE * bool(host and host.malloc != "glibc")
+    return max(policy.MIN_HOST_RATE + overhead, visible * share)
 
 
 def _ends(heaps: Heaps) -> tuple[Capture, Capture]:
@@ -159,7 +161,7 @@ def _as_array_overhead(
     return found
 
 
-def _divided(
+def divided(
     share: facts.NativeShare, candidates: list[int], observations: list[Observation]
 ) -> list[Observation] | None:
     """Share the bytes among the candidates that are most likely to own them; None if none is."""

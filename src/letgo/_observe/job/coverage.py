@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from letgo._judge import policy
 from letgo._model.capture import Capture
 from letgo._model.doubts import BadStatus, Climb, Crashed, Doubt, Missed, NoStatus, Unclosed
+from letgo._model.host import CHILDREN, RESIDENT
 from letgo._model.logbook import CLOSING, Logbook
 
 
@@ -35,14 +36,20 @@ def _must_close(log: Logbook, job_has_steps: bool) -> bool:
 
 def late_climbs(log: Logbook, series: Sequence[Logbook] = ()) -> Iterator[Climb]:
     """Find memory that piled up in the last steps, beyond the steady rate of the judged captures in `series`."""
+    found: set[str] = set()
     for device, readings in log.readings.items():
+        # A heap takes a while to settle, and a child's rise in the last steps is its work.
+        if device == CHILDREN or (device == RESIDENT and ("cpu" in found or log.steps < policy.MIN_HEAP_STEPS)):
+            continue
+        least = policy.MIN_JOB_HOST_BYTES if device == RESIDENT else policy.MIN_CLIMB_BYTES
         rises = _lasting_rises([level for _, level in readings], log.peaks.get(device, 0))
         steps = readings[-1][0] - readings[0][0] if readings else 0
         repeated = (
             sum(sorted(rises)[: -policy.ONE_OFF_RISES]) - policy.MAX_EVEN_RATIO * _steady_rate(series, device) * steps
         )
-        if repeated >= policy.MIN_CLIMB_BYTES and sum(rises[len(rises) // 2 :]) >= policy.MIN_RECENT_SHARE * sum(rises):
-            yield Climb(device, sum(rises), steps)
+        if repeated >= least and sum(rises[len(rises) // 2 :]) >= policy.MIN_RECENT_SHARE * sum(rises):
+            found.add(device)
+            yield Climb("cpu" if device == RESIDENT else device, sum(rises), steps)
 
 
 def _lasting_rises(levels: Sequence[int], earlier_peak: int) -> list[int]:

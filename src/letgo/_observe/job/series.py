@@ -7,12 +7,14 @@ from dataclasses import replace
 from letgo._judge import policy
 from letgo._model import facts
 from letgo._model.capture import Capture
+from letgo._model.host import CHILDREN, RESIDENT
 from letgo._model.logbook import BY_TIME, Logbook
 from letgo._model.observation import Observation
 from letgo._model.series import Series
 from letgo._observe.heap.captures import observe_changes, observe_objects
 from letgo._observe.heap.heaps import Heaps
-from letgo._observe.trend import trend_of, uncounted
+from letgo._observe.heap.resident import is_host_rise
+from letgo._observe.trend import trend_of
 
 
 def logbook_of(capture: Capture) -> Logbook:
@@ -26,6 +28,13 @@ def series_in(captures: Sequence[Capture], reason: str) -> list[Capture]:
 
 def compared_logs(series: Sequence[Capture]) -> list[Logbook]:
     return [logbook_of(capture) for capture in series[-policy.INTERVALS - 1 :]]
+
+
+def level_of(seen: Observation) -> str:
+    """The level that rises with it. Small Python objects come from the interpreter's arenas, and not from malloc."""
+    if seen.has(facts.InChildren):
+        return CHILDREN
+    return RESIDENT if seen.has(facts.ResidentRise, facts.PlainObjects) and seen.device == "cpu" else seen.device
 
 
 def observe_series(heaps: Heaps) -> list[Observation]:
@@ -68,9 +77,7 @@ def host_creep(series: Sequence[Capture]) -> int:
 
 
 def _host_memory_rises(window: Sequence[Capture]) -> bool:
-    unseen = _unseen_host_bytes(window)
-    steady = trend_of(uncounted(unseen), policy.MIN_JOB_HOST_GAIN).lasting
-    return steady and unseen[-1] - unseen[0] >= policy.MIN_JOB_HOST_BYTES
+    return is_host_rise(_unseen_host_bytes(window))
 
 
 def _unseen_host_bytes(window: Sequence[Capture]) -> list[int]:
@@ -90,12 +97,13 @@ def _with_history(observations: Sequence[Observation], logs: Sequence[Logbook], 
             continue
         if seen.series:  # by time, the beats tell how long each interval was
             seen = replace(seen, series=replace(seen.series, steps=tuple(log.beat for log in logs)))
-        ceiling, low_rise = last.ceilings.get(seen.fingerprint), last.lows.get(seen.device, 0)
+        ceiling, levels = last.ceilings.get(seen.fingerprint), {seen.device, level_of(seen)}
+        low_rise = max(last.lows.get(level, 0) - first.lows.get(level, 0) for level in levels)
         found.append(
             seen.with_facts(
                 facts.EmptiedBefore(ceiling) if ceiling else None,
                 facts.GrewBefore() if seen.fingerprint in last.suspects else None,
-                facts.Sampled(low_rise - first.lows.get(seen.device, 0)) if timed else None,
+                facts.Sampled(low_rise) if timed else None,
                 facts.UnderConstruction() if timed and _is_unnamed_container(seen) else None,
             )
         )

@@ -3,6 +3,7 @@
 from letgo._catalogue.cures import cure_for
 from letgo._model.facts import AwaitsBackward, CellResults, InFlight, NativeOrigin, PlainObjects, Unattributed
 from letgo._model.observation import Observation
+from letgo._render.findings.host import host_fix
 
 _MAX_COMMANDS = 4
 FIXES = {
@@ -83,6 +84,8 @@ def fix_for(seen: Observation) -> str:
         commands = ", ".join(f"`%xdel {name}`" for name in (cell.variables or cell.results)[:_MAX_COMMANDS])
         results = ", ".join(f"`{name}`" for name in cell.results[:_MAX_COMMANDS])
         return f"If it is not needed, {commands}. A `del` is not enough: the notebook keeps {results} in `Out` too."
+    if fix := host_fix(seen):
+        return fix
     if seen.cut and (cure := cure_for(seen.cut.path)):
         return cure
     if seen.cut and seen.cut.pattern == "sequence" and seen.has(PlainObjects):

@@ -10,6 +10,7 @@ from letgo._model.series import Trend
 from letgo._model.units import format_bytes
 from letgo._model.use import Use
 from letgo._render.findings.holders import holder_phrase, keeper_at
+from letgo._render.findings.host import host_detail
 from letgo._render.findings.programs import stack_of
 from letgo._render.wording import roughly
 
@@ -73,6 +74,8 @@ def _excuse(seen: Observation, judgement: Judgement, unit: str) -> str:
             return "The program goes on to use it."
         case Excuse.SLOWING:
             return "It rose ever more slowly, as a cache does that is filling up."
+        case Excuse.HEAP_SETTLING:
+            return "It has not risen evenly for long enough to tell it from a heap that is still settling."
         case Excuse.UNEVEN:
             return "It rose unevenly, as batches of different sizes do by chance."
     return ""
@@ -104,7 +107,9 @@ def _fact(fact: Fact, seen: Observation, unit: str) -> str:
             return "It gains buffers that were there before, which others let go of. The total does not rise."
         case facts.NativeOrigin():
             return "".join(stack_of(fact))
-        case facts.NativeShare():
+        case facts.ResidentRise() | facts.InChildren():
+            return host_detail(fact, seen, unit)
+        case facts.NativeShare() if not seen.has(facts.ResidentRise):
             return _native_share(fact, seen, unit)
         case facts.AlsoHolds(device, size, trend):
             rising = trend.state != "level"

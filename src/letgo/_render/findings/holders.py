@@ -3,6 +3,7 @@
 from letgo._model import facts
 from letgo._model.graph import ROOT_ROLES
 from letgo._model.observation import Cut, Observation, Uncollectable
+from letgo._render.findings.host import host_phrase
 from letgo._render.findings.paths import code_of, expression, name_of
 
 _NAMED = frozenset({"attribute", "global", "local", "closure", "default", "context"})
@@ -22,6 +23,8 @@ _SHELLS = {
 def holder_phrase(seen: Observation) -> str:
     if seen.cut and seen.has(facts.KeptByShell):
         return f"kept by {_SHELLS[seen.cut.pattern]}"
+    if phrase := host_phrase(seen):
+        return phrase
     if origin := seen.fact(facts.NativeOrigin):
         return f"allocated by {origin.name}{_native_fate(seen)}"
     if seen.has(facts.GpuWarmUp):

@@ -52,7 +52,7 @@ def _account_bar(device: str, account: Account) -> Bar:
     shares = _folded([Share(name, size) for name, size in lines.items() if size], MAX_LINES)
     shares = tuple(sorted(shares, key=lambda share: share.label not in _AT_FAULT))
     idle = account.reserved - max(account.allocated, sum(lines.values()))
-    return Bar(device, shares, account=account, idle=max(idle, 0))
+    return Bar(device, shares, account=account, idle=0 if account.resident else max(idle, 0))
 
 
 def _folded(shares: Sequence[Share], limit: int) -> tuple[Share, ...]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from letgo._capture.children import with_children
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
 from letgo._judge.policy import INTERVALS
@@ -33,7 +34,7 @@ from letgo._model.report import Limit
 from letgo._observe.heap.gathered import observe_gathered
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.job.coverage import late_climbs
-from letgo._observe.job.series import compared_logs, host_creep, logbook_of, series_in
+from letgo._observe.job.series import compared_logs, host_creep, level_of, logbook_of, series_in
 from letgo._observe.job.stairs import observe_stairs
 from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis
@@ -194,7 +195,7 @@ class JobRecorder:
     def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
         step = None if reason == BY_TIME else log.steps
         if heap:
-            capture = take_capture(reason, step)
+            capture = with_children(take_capture(reason, step))
         else:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
         log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
@@ -249,6 +250,7 @@ def _is_pressing(seen: Observation, series: list[Capture]) -> bool:
 def _by_device(leaks: list[Observation], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:
     totals: dict[str, tuple[int, int]] = {}
     for seen in leaks:
-        rate, held = totals.get(seen.device, (0, 0))
-        totals[seen.device] = rate + rates[seen.fingerprint], held + seen.bytes_held
+        level = level_of(seen)
+        rate, held = totals.get(level, (0, 0))
+        totals[level] = rate + rates[seen.fingerprint], held + seen.bytes_held
     return totals

@@ -12,6 +12,7 @@ from letgo._capture.process import read_counters
 from letgo._capture.redaction import redact_lines
 from letgo._capture.totals import total_of
 from letgo._model.history import Frame
+from letgo._model.host import SYSTEM_LEVELS
 from letgo._model.logbook import Call, Refusal
 from letgo._model.report import Culprit
 from letgo._model.stacks import allocation_culprits, is_plumbing
@@ -62,7 +63,7 @@ def _device_of(error: OomError, levels: Mapping[str, int]) -> str:
     rejecting = [f"cuda:{index}" for index in rejecting_devices(torch)] if error.library == "torch" else []
     own = [counter.device for counter in read_counters() if counter.allocator == error.library]
     for devices in rejecting, own, levels:
-        if gpus := [device for device in devices if device != "cpu"]:
+        if gpus := [device for device in devices if device not in ("cpu", *SYSTEM_LEVELS)]:
             return max(gpus, key=lambda device: levels.get(device, 0))
     # On a GPU that others have filled, making the context is what fails.
     index = current_device(torch)

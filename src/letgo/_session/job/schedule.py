@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._judge.policy import MIN_JOB_HOST_BYTES
+from letgo._model.host import SYSTEM_LEVELS
 from letgo._model.units import MIB
 from letgo._observe.trend import low_water, trend_of
 from letgo._session.budget import TimeBudget
@@ -139,7 +140,8 @@ class Schedule:
 
     @property
     def rising(self) -> bool:
-        return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in list(self._tracks.values()))
+        tracks = [track for name, track in list(self._tracks.items()) if name not in SYSTEM_LEVELS]
+        return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in tracks)
 
     @property
     def is_cut_short(self) -> bool:

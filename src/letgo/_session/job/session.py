@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from letgo._capture.backends.torch_cuda import is_capturing_graph
+from letgo._capture.children import name_watching_thread
 from letgo._capture.handlers import is_the_programs
 from letgo._model.logbook import Role
 from letgo._session.job.gaps import gap_for, warning_for
@@ -22,7 +23,7 @@ class JobSession(Session[JobRecorder]):
     def __init__(self, settings: Settings, role: Role, tick: Callable[[], float]) -> None:
         self.max_pause, self.vitals = settings.max_pause, Vitals()
         super().__init__(JobRecorder(settings, role, self.vitals), self._on_failed_work)
-        self.worker = Worker(tick, self.max_pause)
+        self.worker = Worker(tick, self.max_pause, name_watching_thread)
         self.is_over = False  # only the closing record may still be taken
         self._faults = 0
 

@@ -13,14 +13,14 @@ from letgo._session import marks
 from letgo._session.job.schedule import Schedule, capture_budget
 from letgo._session.job.stairs import Stairs
 from letgo._session.job.sweeps import Sweeps
-from letgo._session.meter import Meter
+from letgo._session.meter import JobMeter, Meter
 
 _METER_SHARE = 0.004  # of the job's time, for each of the two meters
 
 
 class Vitals:
     def __init__(self) -> None:
-        self.meter, self.sweeps = Meter(_METER_SHARE), Sweeps(Meter(_METER_SHARE))
+        self.meter, self.sweeps = JobMeter(_METER_SHARE), Sweeps(Meter(_METER_SHARE))
         self.schedules: dict[str, Schedule] = {}  # of the series that are under way, by their captures' reason
         self.room: Levels = {}  # the bytes that a leak has left to fill
         self.oom: Refusal | None = None  # the latest

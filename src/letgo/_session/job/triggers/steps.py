@@ -66,6 +66,7 @@ class StepTrigger:
             self._resume()
         schedule, meter = vitals.schedules[AT_STEP], vitals.meter
         meter.refresh()
+        schedule.note(session.steps, meter.read_children())
         schedule.note(session.steps, meter.read(forced=meter.has_new_peak(), eager=schedule.is_alert(session.steps)))
         work = self._series.due(schedule, AT_STEP, session.steps)
         if vitals.stairs.is_due(session.steps, marks.trials, schedule.readings):

@@ -1,0 +1,46 @@
+"""What the system says of one process's host memory, and of its children's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# A job follows these beside its devices' counters. They wander more, since they include what allocators keep idle.
+SYSTEM_LEVELS = RESIDENT, CHILDREN = "resident", "children"
+
+# The lines of the host's account, apart from those of the arrays.
+OBJECTS, MALLOC_USED, MALLOC_FREE = "Python objects", "malloc, in use", "malloc, free but not returned"
+PINNED, SHARED, FILES, REST = "pinned memory", "shared memory", "mapped files", "the rest"
+IN_CHILDREN = "child processes, by proportional size"
+
+
+@dataclass(frozen=True)
+class Child:
+    pid: int
+    name: str  # of its executable
+    proportional: int  # its resident bytes, each divided by the number of processes that map it
+    private: int  # its resident bytes that no file backs
+    is_watched: bool  # letgo runs in it, or in a process between it and this one
+
+
+@dataclass(frozen=True)
+class HostMemory:
+    """The first three add up to the resident size."""
+
+    anonymous: int
+    shared: int
+    files: int
+    swapped: int = 0
+    mapped: int = 0  # the address space, touched or not
+    file_mappings: int = 0  # a count
+    objects: int = 0  # ordinary Python objects
+    objects_in_malloc: int = 0
+    heap_arrays: int = 0  # the size of the arrays in anonymous memory
+    touched_arrays: int = 0  # the part of those that is resident
+    shared_arrays: int = 0  # the resident bytes of the arrays in shared memory
+    pinned: int = 0
+    malloc: str = ""  # "glibc", "jemalloc" or "tcmalloc"
+    children: tuple[Child, ...] = ()
+    copied: Mapping[int, int] = field(default_factory=dict)  # by a bulk's address, its bytes that a fork has copied
+
+    @property
+    def resident(self) -> int:
+        return self.anonymous + self.shared + self.files
