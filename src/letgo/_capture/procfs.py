@@ -32,3 +32,8 @@ def process_sizes(pid: int | str = "self") -> tuple[int, int, int]:
     """The bytes that are mapped, resident, and resident with no file or shared memory behind them. It is cheap."""
     mapped, resident, backed = map(int, read_text(f"/proc/{pid}/statm").split()[:3] or "000")
     return mapped * PAGE_BYTES, resident * PAGE_BYTES, (resident - backed) * PAGE_BYTES
+
+
+def start_time(pid: int) -> str:
+    """With its id, this names a process for good. Empty if it is gone."""
+    return "".join(read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[19:20])

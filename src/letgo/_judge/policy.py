@@ -91,6 +91,12 @@ MAX_EXPLAINED_SHARE = 0.5  # of a rise in resident size; where holders show more
 MIN_HEAP_STEPS = 4 * LONGEST_PERIOD  # for malloc's free bytes to be judged; a heap takes dozens of steps to settle
 MIN_JOB_NATIVE_BYTES = 8 * MIB  # on a GPU, where kernels and workspaces are loaded as they are first needed
 
+# A DataLoader's workers, each of which takes this much.
+
+MIN_WORKER_BYTES = 32 * MIB  # of rise, for one to be captured; decoders and prefetched batches of text take less
+MIN_NOTED_COPY_BYTES = 16 * MIB  # of one holder's objects, copied from the parent; no library's table is as large
+MAX_COPY_BYTES = 64 * MIB  # the same for an error; the paths and labels of 300,000 files take less
+
 # A rise in a job's last steps, which no capture has judged.
 
 ONE_OFF_RISES = 2  # a last evaluation and a last save may each keep memory for good

@@ -27,6 +27,8 @@ def judge(seen: Observation, policy: Policy) -> Judgement:
         return Judgement(kind, Excuse.ASKED)
     if policy.allowance is not None and (total := seen.fact(facts.DeviceRate)) and total.rate <= policy.allowance:
         return Judgement(kind, Excuse.ALLOWED, threshold=policy.allowance)
+    if seen.has(facts.CopiedOnWrite):
+        return Judgement(kind, Excuse.SMALL if seen.bytes_held < limit.MAX_COPY_BYTES else None)
     if kind == "cycle":
         return Judgement(kind, _cycle_excuse(seen, policy))
     if kind in ("fragmentation", "graph_pool"):
@@ -165,12 +167,12 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         return Excuse.EMPTIED_BEFORE
     if seen.cut is None and seen.device != "cpu" and seen.bytes_held < limit.MIN_JOB_NATIVE_BYTES:
         return Excuse.WARMING_UP
-    if seen.has(facts.Sampled):
-        if not _has_raised_low_water(seen):
-            return Excuse.LOW_WATER_LEVEL
-        return Excuse.SLOWING if use.reads != "never" and _is_slowing(seen) else None
+    if seen.has(facts.Sampled) and not _has_raised_low_water(seen):
+        return Excuse.LOW_WATER_LEVEL
     if seen.has(facts.ResidentRise, facts.InChildren):
         return None if _has_outlasted_warm_up(seen) else Excuse.HEAP_SETTLING
+    if seen.has(facts.Sampled):
+        return Excuse.SLOWING if use.reads != "never" and _is_slowing(seen) else None
     rates = seen.series.rates if seen.series and seen.cut else []
     if rates and max(rates) > limit.MAX_EVEN_RATIO * min(rates) and not seen.has(facts.GrewBefore):
         return Excuse.UNEVEN

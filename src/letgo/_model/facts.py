@@ -153,6 +153,20 @@ class InChildren(Fact):
 
 
 @dataclass(frozen=True)
+class InLoaderWorker(Fact):
+    """It was seen in one of a DataLoader's workers, whose steps are its batches."""
+
+    workers: int
+
+
+@dataclass(frozen=True)
+class CopiedOnWrite(Fact):
+    """The bytes are a forked process's copies of its parent's pages."""
+
+    whole: int  # the holder's size, which the copies will reach
+
+
+@dataclass(frozen=True)
 class NativeOrigin(Fact):
     name: str  # of the allocating function and its library
     chain: tuple[str, ...]  # the named native calls, innermost first

@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # A job follows these beside its devices' counters. They wander more, since they include what allocators keep idle.
-SYSTEM_LEVELS = RESIDENT, CHILDREN = "resident", "children"
+SYSTEM_LEVELS = RESIDENT, CHILDREN, PRIVATE = "resident", "children", "private"
 
 # The lines of the host's account, apart from those of the arrays.
 OBJECTS, MALLOC_USED, MALLOC_FREE = "Python objects", "malloc, in use", "malloc, free but not returned"
 PINNED, SHARED, FILES, REST = "pinned memory", "shared memory", "mapped files", "the rest"
 IN_CHILDREN = "child processes, by proportional size"
+
+
+def device_levels(levels: Mapping[str, T]) -> dict[str, T]:
+    return {name: level for name, level in levels.items() if name not in SYSTEM_LEVELS}
 
 
 @dataclass(frozen=True)

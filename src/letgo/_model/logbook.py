@@ -14,6 +14,7 @@ AT_DETACH = "detach"  # as `attach` leaves
 CLOSING = (AT_EXIT, AT_SIGTERM, AT_DETACH)  # a process that leaves one of these was watched to the end
 AT_START, AT_GAP = "start", "gap"  # these have no heap
 OUTCOME = "outcome"  # of the whole command; it has no heap
+BATCH = "batch"  # what a step is called in a DataLoader's worker
 
 # A helper is `python -c` under the command: that is how libraries start their workers and try out features.
 Role = Literal["command", "child", "helper", "unsupervised"]
@@ -66,6 +67,13 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class LoaderWorker:
+    parent: int  # the pid of the process that it loads for
+    count: int  # of that loader's workers
+    dataset: str  # the name of its class
+
+
+@dataclass(frozen=True)
 class Logbook:
     job: str = ""  # tells one run of a command from the next
     key: str = ""  # tells this process from all others; process ids repeat
@@ -92,3 +100,4 @@ class Logbook:
     trials: int = 0  # how many optimizers have counted as the job's
     stairs: tuple[float, ...] = ()  # the times of one capture from each of the last trials or jumps
     pile: tuple[float, ...] = ()  # the times of the captures that showed a leak where no steps came
+    loader: LoaderWorker | None = None  # in a DataLoader's worker, whose steps are its batches

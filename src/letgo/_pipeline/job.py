@@ -8,13 +8,14 @@ from letgo._judge.policy import Policy
 from letgo._judge.rules import is_leaking, is_worth_reporting, judge
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
-from letgo._model.facts import Forecast, Sampled
+from letgo._model.facts import Forecast, InLoaderWorker, Sampled
 from letgo._model.judgement import Judged
-from letgo._model.logbook import AT_DETACH, AT_EXIT, AT_OOM, AT_STEP, BY_TIME, CLOSING, Logbook, Refusal
+from letgo._model.logbook import AT_DETACH, AT_EXIT, AT_OOM, AT_STEP, BATCH, BY_TIME, CLOSING, Logbook, Refusal
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
 from letgo._observe.heap.captures import observe_changes
+from letgo._observe.heap.copies import observe_copies
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.heap.holders import largest_holders
 from letgo._observe.heap.host_account import whole_account
@@ -71,7 +72,11 @@ class Examination:
         if failed and self._refusal:
             earlier = [capture for capture in captures if capture.time < failed.time]
             analysis = self._with_blame(analysis, earlier, failed, self._refusal)
-        self._analysis = replace(analysis, observations=[j.seen for j in analysis.judged if is_worth_reporting(j)])
+        reported = [each.seen for each in analysis.judged if is_worth_reporting(each)]
+        if loader := self._log.loader:
+            reported += observe_copies(self._shown.host, self._reach)
+            reported = [seen.with_facts(InLoaderWorker(loader.count)) for seen in reported]
+        self._analysis = replace(analysis, observations=reported)
 
     @property
     def suspects(self) -> list[Suspect]:
@@ -101,7 +106,7 @@ class Examination:
             judged.insert(0, self._failure([seen for seen, _ in judged], holders))
         elif self._series:
             judged = _with_forecasts(judged, logbook_of(self._series[-1]))
-        return report_of(base, judged, "step")
+        return report_of(base, judged, BATCH if self._log.loader else "step")
 
     def _with_blame(
         self, analysis: Analysis, earlier: Sequence[Capture], failed: Capture, refusal: Refusal

@@ -7,8 +7,10 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from letgo._judge.policy import MIN_NOTED_COPY_BYTES
 from letgo._judge.rules import after_failed_command
-from letgo._model.logbook import Logbook
+from letgo._model.capture import Capture
+from letgo._model.logbook import BATCH, Logbook
 from letgo._model.report import Report, ranked
 from letgo._pipeline.ranks import rank_of, with_rank
 from letgo._render.ranks import earlier_runs, numbered
@@ -25,6 +27,31 @@ class Member(NamedTuple):
     def place(self) -> tuple[int, int]:
         process = self.report.processes[0]
         return process.rank, process.world_size
+
+
+def with_workers_folded(processes: Sequence[tuple[Report, Capture]]) -> list[tuple[Report, Capture]]:
+    """What a loader's workers found is their parent's. They are no ranks, and end without a closing record."""
+    folded = [(report, last) for report, last in processes if not (last.logbook and last.logbook.loader)]
+    places = {
+        (last.logbook.job, last.process.host, last.process.pid): at
+        for at, (_, last) in enumerate(folded)
+        if last.logbook
+    }
+    for report, last in processes:
+        if not (log := last.logbook) or not log.loader:
+            continue
+        at = places.get((log.job, last.process.host, log.loader.parent))
+        if at is None:
+            folded.append((report, last))
+            continue
+        parent, parents_last = folded[at]
+        notable = (one for one in report.findings if one.bytes_held >= MIN_NOTED_COPY_BYTES or one.severity == "error")
+        # Of the workers of several epochs, the worst stands for all.
+        found = ranked([*(one for one in parent.findings if one.unit == BATCH), *notable])
+        worst = {finding.fingerprint: finding for finding in reversed(found)}
+        findings = ranked([*(one for one in parent.findings if one.unit != BATCH), *worst.values()])
+        folded[at] = replace(parent, findings=findings), parents_last
+    return folded
 
 
 def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None]) -> list[Report]:

@@ -7,6 +7,7 @@ from letgo._judge.policy import INTERVALS, MIN_PILE_BYTES
 from letgo._judge.rules import is_certain, judge
 from letgo._model import facts
 from letgo._model.capture import Capture
+from letgo._model.host import device_levels
 from letgo._model.judgement import Judged
 from letgo._model.logbook import AT_STEP, BY_TIME, CLOSING, Logbook
 from letgo._model.observation import Observation
@@ -51,7 +52,7 @@ def with_gathered(
 def has_gathered(log: Logbook) -> bool:
     """Whether a closing logbook leaves room for a pile that no step has seen."""
     last = {device: readings[-1][1] for device, readings in log.readings.items() if readings}
-    return any(level - last.get(device, 0) >= MIN_PILE_BYTES for device, level in log.levels.items())
+    return any(level - last.get(device, 0) >= MIN_PILE_BYTES for device, level in device_levels(log.levels).items())
 
 
 def with_other_growth(analysis: Analysis, others: Iterable[Observation], uses: Mapping[str, Use]) -> Analysis:
@@ -87,6 +88,7 @@ def _placed(found: Sequence[Observation], capture: Capture, captures: Sequence[C
     steps = logbook_of(capture).steps
     if not steps:
         return list(found)
-    devices = {device for device, level in logbook_of(capture).levels.items() if device != "cpu" and level} or {"cpu"}
+    levels = device_levels(logbook_of(capture).levels)
+    devices = {device for device, level in levels.items() if device != "cpu" and level} or {"cpu"}
     resumed = logbook_of(captures[-1]).steps > steps
     return [seen.with_facts(facts.BetweenSteps(steps, resumed, seen.device in devices)) for seen in found]

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from letgo._model.exhibits import Breakdown
+from letgo._model.logbook import BATCH
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Hop, Report
 from letgo._model.units import GIB, format_bytes
@@ -189,7 +190,7 @@ def _account(device: str, account: Account) -> Iterator[Line]:
 
 def _is_host_in_question(report: Report, host: Account) -> bool:
     """In a job, whose process is all the user's: a leak is on the host, or the process is large and has no GPU."""
-    findings = [finding for finding in report.findings if finding.unit == "step" and finding.device == "cpu"]
+    findings = [finding for finding in report.findings if finding.unit in ("step", BATCH) and finding.device == "cpu"]
     is_job = bool(findings) or any(listing.of_holders for listing in report.exhibits.breakdowns)
     is_large = is_job and len(report.account) == 1 and sum(host.lines.values()) >= LARGE_HOST_BYTES
     return bool(host.resident) and (is_large or any(finding.severity == "error" for finding in findings))

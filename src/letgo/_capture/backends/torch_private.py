@@ -2,7 +2,10 @@
 
 from types import CodeType
 
-from letgo._capture.labels import loaded
+from letgo._capture.labels import loaded, type_name
+from letgo._model.logbook import LoaderWorker
+
+LOADER_WORKER, LOADER_FETCH = "torch.utils.data._utils.worker", "torch.utils.data._utils.fetch"
 
 
 def keep_from_compiler(code: CodeType) -> None:
@@ -14,4 +17,10 @@ def keep_from_compiler(code: CodeType) -> None:
 
 
 def is_loader_worker() -> bool:
-    return loaded("torch.utils.data._utils.worker").get("_worker_info") is not None
+    return loaded(LOADER_WORKER).get("_worker_info") is not None
+
+
+def loader_worker() -> LoaderWorker:
+    """Ask only in one."""
+    info, parent = loaded(LOADER_WORKER)["_worker_info"], loaded("multiprocessing.process")["parent_process"]()
+    return LoaderWorker(parent.pid, info.num_workers, type_name(type(info.dataset)))

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from letgo._judge import policy
 from letgo._model.capture import Capture
 from letgo._model.doubts import BadStatus, Climb, Crashed, Doubt, Missed, NoStatus, Unclosed
-from letgo._model.host import CHILDREN, RESIDENT
+from letgo._model.host import CHILDREN, PRIVATE, RESIDENT
 from letgo._model.logbook import CLOSING, Logbook
 
 
@@ -39,7 +39,9 @@ def late_climbs(log: Logbook, series: Sequence[Logbook] = ()) -> Iterator[Climb]
     found: set[str] = set()
     for device, readings in log.readings.items():
         # A heap takes a while to settle, and a child's rise in the last steps is its work.
-        if device == CHILDREN or (device == RESIDENT and ("cpu" in found or log.steps < policy.MIN_HEAP_STEPS)):
+        if device in (CHILDREN, PRIVATE) or (
+            device == RESIDENT and ("cpu" in found or log.steps < policy.MIN_HEAP_STEPS)
+        ):
             continue
         least = policy.MIN_JOB_HOST_BYTES if device == RESIDENT else policy.MIN_CLIMB_BYTES
         rises = _lasting_rises([level for _, level in readings], log.peaks.get(device, 0))

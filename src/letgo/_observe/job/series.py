@@ -122,7 +122,7 @@ def with_end(observations: Sequence[Observation], series: Sequence[Capture], las
     gone = {name for name, level in last.levels.items() if 2 * level < first.get(name, 0) + top.get(name, 0)}
     return [
         seen.with_facts(facts.UnderConstruction())
-        if seen.holder == "unknown" and seen.device in gone and not seen.has(facts.UnderConstruction)
+        if seen.holder == "unknown" and gone & {seen.device, level_of(seen)} and not seen.has(facts.UnderConstruction)
         else seen
         for seen in observations
     ]

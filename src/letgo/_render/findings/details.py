@@ -109,6 +109,13 @@ def _fact(fact: Fact, seen: Observation, unit: str) -> str:
             return "".join(stack_of(fact))
         case facts.ResidentRise() | facts.InChildren():
             return host_detail(fact, seen, unit)
+        case facts.InLoaderWorker(workers) if workers > 1:
+            return f"The figures are those of one worker, and the loader has {workers:,}."
+        case facts.CopiedOnWrite(whole):
+            return (
+                "Nothing is allocated. Reading a Python object writes its reference count, so a forked worker copies "
+                f"each page that it reads, up to the whole {format_bytes(whole)}."
+            )
         case facts.NativeShare() if not seen.has(facts.ResidentRise):
             return _native_share(fact, seen, unit)
         case facts.AlsoHolds(device, size, trend):

@@ -21,6 +21,12 @@ _SHELLS = {
 
 
 def holder_phrase(seen: Observation) -> str:
+    return _holder_phrase(seen) + ", in a DataLoader's worker" * seen.has(facts.InLoaderWorker)
+
+
+def _holder_phrase(seen: Observation) -> str:
+    if seen.has(facts.CopiedOnWrite):
+        return f"copied from the parent's {keeper_of(seen)}"
     if seen.cut and seen.has(facts.KeptByShell):
         return f"kept by {_SHELLS[seen.cut.pattern]}"
     if phrase := host_phrase(seen):

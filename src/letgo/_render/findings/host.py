@@ -46,6 +46,8 @@ def host_detail(fact: facts.ResidentRise | facts.InChildren, seen: Observation, 
 
 def host_fix(seen: Observation) -> str:
     """Empty where the holder's own advice fits."""
+    if seen.has(facts.CopiedOnWrite):
+        return "Keep the entries in one NumPy array (not of objects), tensor or Arrow table, which all workers share."
     if seen.has(facts.InChildren):
         return "Look for the leak in that program, or start it anew from time to time."
     rise = seen.fact(facts.ResidentRise)

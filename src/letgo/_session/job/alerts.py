@@ -66,7 +66,7 @@ def _warning(finding: Finding, left: int | None) -> list[str]:
     if finding.bytes_per_call:
         forecast = "" if left is None else f", out of memory in {roughly(left)}"
         forecast += " unless it is collected" if forecast and finding.freed_by_gc else ""
-        headline = f"{finding.device} grows {format_bytes(finding.bytes_per_call)} a step{forecast}"
+        headline = f"{finding.device} grows {format_bytes(finding.bytes_per_call)} a {finding.unit}{forecast}"
     else:
         headline = f"{finding.device} has lost {format_bytes(finding.bytes_held)} so far"
     places = [f"{short_path(line.file)}:{line.line}   {line.source}".rstrip() for line in finding.culprits[:1]]

@@ -9,7 +9,7 @@ from letgo._model.report import Limit, Report
 from letgo._observe.job.coverage import doubts_about_run
 from letgo._pipeline.analysis import Analysis
 from letgo._pipeline.job import Examination
-from letgo._pipeline.merging import Member, reports_of_runs
+from letgo._pipeline.merging import Member, reports_of_runs, with_workers_folded
 from letgo._render.limits import limits_for
 from letgo._session.explain import culprits_for, explain
 from letgo._tracing.sources import with_sources
@@ -30,6 +30,7 @@ def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Rep
 
 def reports_to_merge(processes: Sequence[tuple[Report, Capture]], outcomes: Iterable[Capture]) -> list[Report]:
     """From each process's report and last capture. Of those that were watched, the ranks of the latest job count."""
+    processes = with_workers_folded(processes)
     statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
     runs: dict[str, list[Capture]] = defaultdict(list)
     for _, last in processes:

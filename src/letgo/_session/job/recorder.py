@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from letgo._capture.children import with_children
+from letgo._capture.copies import Copies
 from letgo._capture.identity import this_process
 from letgo._capture.process import read_counters, take_capture
 from letgo._judge.policy import INTERVALS
@@ -62,7 +63,7 @@ class JobRecorder:
         self.closing_limits: tuple[Limit, ...] = ()
         self._compared: list[Logbook] = []  # of the last captures at steps
         self.line_search = LineSearch()
-        self._alerts, self._piles = Alerts(), PileMemory()
+        self._alerts, self._piles, self._copies = Alerts(), PileMemory(), Copies()
         self._began = _clock.time()
         self._has_closed = False
         self._last_reason = ""  # of the series that was last extended
@@ -196,6 +197,7 @@ class JobRecorder:
         step = None if reason == BY_TIME else log.steps
         if heap:
             capture = with_children(take_capture(reason, step))
+            capture = self._copies.measured(capture) if log.loader else capture
         else:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
         log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._judge.policy import MIN_JOB_HOST_BYTES
-from letgo._model.host import SYSTEM_LEVELS
+from letgo._model.host import device_levels
 from letgo._model.units import MIB
 from letgo._observe.trend import low_water, trend_of
 from letgo._session.budget import TimeBudget
@@ -140,7 +140,7 @@ class Schedule:
 
     @property
     def rising(self) -> bool:
-        tracks = [track for name, track in list(self._tracks.items()) if name not in SYSTEM_LEVELS]
+        tracks = device_levels(self._tracks.copy()).values()
         return any(len(track.readings) > 2 and track.slope >= MIB // 4 for track in tracks)
 
     @property

@@ -8,7 +8,7 @@ from letgo._capture.backends.torch_cuda import size_and_cap
 from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
 from letgo._capture.totals import Levels
-from letgo._model.logbook import AT_STEP, Logbook, Refusal
+from letgo._model.logbook import AT_STEP, LoaderWorker, Logbook, Refusal
 from letgo._session import marks
 from letgo._session.job.schedule import Schedule, capture_budget
 from letgo._session.job.stairs import Stairs
@@ -24,6 +24,7 @@ class Vitals:
         self.schedules: dict[str, Schedule] = {}  # of the series that are under way, by their captures' reason
         self.room: Levels = {}  # the bytes that a leak has left to fill
         self.oom: Refusal | None = None  # the latest
+        self.loader: LoaderWorker | None = None  # once this process is watched as a loader's worker
         self.is_ending, self.died_of_oom, self.uncaught_error = False, False, ""
         self.restart_steps()
 
@@ -63,6 +64,7 @@ class Vitals:
             refusal=self.oom,
             fatal=self.died_of_oom,
             error=self.uncaught_error,
+            loader=self.loader,
         )
         if not self.is_ending:
             return state

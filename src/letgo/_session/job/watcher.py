@@ -17,6 +17,7 @@ from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
 from letgo._session.job.sweeps import Sweeps
 from letgo._session.job.triggers.clock import IDLE_TICK_SECONDS, TICK_SECONDS, ClockTrigger
+from letgo._session.job.triggers.loaders import LoaderTrigger
 from letgo._session.job.triggers.oom import OomTrigger
 from letgo._session.job.triggers.requests import RequestTrigger
 from letgo._session.job.triggers.series import SeriesWork
@@ -37,6 +38,7 @@ class JobWatcher:
         self._series = series = SeriesWork(session, self._catch_sigterm)
         self._steps = StepTrigger(session, series, self._on_steps_resumed)
         self._clock = ClockTrigger(session, series, self._is_main)
+        self._loaders = LoaderTrigger(session, settings, self._steps.on_step)
         self._requests = RequestTrigger(session, settings.folder)
         self._oom, self._reserve = OomTrigger(session), Reserve()
         self._catches_sigterm = self._is_stopped = self._holds_for_fork = False
@@ -49,6 +51,7 @@ class JobWatcher:
                 on_step(self._steps.on_step),
                 on_import("torch", self._on_torch),
                 on_worker_failure(self._on_worker_failure),
+                self._loaders.watching(),
                 *self._fork_triggers(),
                 *([] if from_first_step else [self.session.worker]),
             ]
@@ -102,7 +105,7 @@ class JobWatcher:
             self.session.lock.release()
 
     def _catch_sigterm(self) -> None:
-        if not self._catches_sigterm:
+        if not self._catches_sigterm and not self.session.vitals.loader:
             self._catches_sigterm = True
             self.session.start([_sigterm_put_off()])
 
@@ -113,7 +116,7 @@ class JobWatcher:
             if _interrupts.got_sigterm():
                 session.run(self._record_sigterm, session.max_pause)
                 _interrupts.die_of_sigterm()
-            if session.is_over:
+            if session.is_over or (is_loader_worker() and not session.steps):
                 return IDLE_TICK_SECONDS
             if self._requests.is_requested() and self._is_of_note():
                 self._requests.answer()
@@ -140,6 +143,8 @@ class JobWatcher:
             self.session.capture(AT_EXIT)
 
     def _is_of_note(self) -> bool:
+        if self.session.vitals.loader:  # its last capture has its report, and the loader is waiting for it to end
+            return False
         return self._is_main or self.has_news()
 
     def has_news(self) -> bool:

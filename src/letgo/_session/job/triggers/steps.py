@@ -7,6 +7,7 @@ from functools import partial
 
 from letgo._capture.handlers import is_the_programs
 from letgo._model import _clock
+from letgo._model.host import device_levels
 from letgo._model.logbook import AT_STEP, BY_TIME, GapCause
 from letgo._session import marks
 from letgo._session.job.session import JobSession
@@ -69,7 +70,7 @@ class StepTrigger:
         schedule.note(session.steps, meter.read_children())
         schedule.note(session.steps, meter.read(forced=meter.has_new_peak(), eager=schedule.is_alert(session.steps)))
         work = self._series.due(schedule, AT_STEP, session.steps)
-        if vitals.stairs.is_due(session.steps, marks.trials, schedule.readings):
+        if vitals.stairs.is_due(session.steps, marks.trials, device_levels(schedule.readings)):
             work = work or self._capture_stair
         if work and session.may_pause():
             session.pause(work)
