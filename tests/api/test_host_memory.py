@@ -7,9 +7,11 @@ import sys
 import pytest
 from support import MIB
 
-from letgo._capture.host import free_host_memory
+from letgo._capture.host import count_kills, free_host_memory, kill_since
+from letgo._model.host import KernelKill
 
-MEMINFO = """MemFree:            1024 kB
+MEMINFO = """MemTotal:        8388608 kB
+MemFree:            1024 kB
 MemAvailable:    4194304 kB
 Active(anon):       2048 kB
 SReclaimable:     409600 kB
@@ -183,3 +185,31 @@ print(can_map(left - (2 << 20)), can_map(left + (2 << 20)))
 @pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
 def test_under_ulimit_it_is_what_can_be_mapped(limit):
     assert subprocess.check_output([sys.executable, "-c", UNDER_ULIMIT, limit], text=True) == "True False\n"
+
+
+KILLS = {
+    "version 2": (
+        f"0::/{JOB}",
+        {JOB: unified(None) | {"memory.events": "oom 5\noom_kill 3"}, "slurm": unified(700)},
+        700,
+    ),
+    "version 1": (
+        f"4:memory:/{JOB}",
+        {f"memory/{JOB}": legacy(None, above=600) | {"memory.oom_control": "oom_kill_disable 0\noom_kill 3"}},
+        600,
+    ),
+    "no limit": (f"0::/{JOB}", {JOB: unified(None) | {"memory.events": "oom_kill 3"}}, 8192),
+}
+
+
+@pytest.mark.parametrize("case", KILLS)
+def test_a_kill_is_read_from_the_groups_own_count(tmp_path, case):
+    membership, groups, limit = KILLS[case]
+    mebibytes_left(tmp_path, membership, groups, **{"proc/vmstat": "oom_kill 40"})
+    assert count_kills(str(tmp_path)) == 3 and kill_since(3, str(tmp_path)) is None
+    assert kill_since(2, str(tmp_path)) == KernelKill(limit * MIB, is_container=limit < 8192)
+
+
+def test_with_no_group_the_machines_count_of_kills_is_read(tmp_path):
+    mebibytes_left(tmp_path, "", {}, **{"proc/vmstat": "oom_kill 40"})
+    assert kill_since(39, str(tmp_path)) == KernelKill(8192 * MIB, is_container=False)

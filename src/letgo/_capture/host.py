@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from letgo._capture.handlers import suppress_own
-from letgo._capture.procfs import read_fields, read_text
+from letgo._capture.procfs import PAGE_BYTES, read_fields, read_text
 from letgo._model.files import is_folder
+from letgo._model.host import KernelKill
 
 
 class _Version(NamedTuple):
@@ -18,6 +19,7 @@ class _Version(NamedTuple):
     limits: tuple[tuple[str, str], ...]  # each with the file of the usage that it bounds
     reclaimable: tuple[str, ...]  # tmpfs, shared and locked pages are on other lists, though "file" counts them
     pinned: tuple[str, ...]
+    events: str  # the file that counts the kills
 
 
 # Past memory.high the kernel all but stops the group.
@@ -25,6 +27,7 @@ _V2 = _Version(
     (("memory.max", "memory.current"), ("memory.high", "memory.current")),
     ("active_file", "inactive_file", "slab_reclaimable"),
     ("anon", "shmem"),
+    "memory.events",
 )
 _V1 = _Version(
     (
@@ -33,6 +36,7 @@ _V1 = _Version(
     ),
     ("total_active_file", "total_inactive_file"),
     ("total_rss", "total_shmem"),
+    "memory.oom_control",
 )
 _USUAL_MOUNTS = {_V2: "/sys/fs/cgroup", _V1: "/sys/fs/cgroup/memory"}
 _RLIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
@@ -44,17 +48,43 @@ def free_host_memory(root: str = "") -> int:
 
     `root` is a folder that stands for `/`.
     """
-    machine = read_fields(f"{root}/proc/meminfo")
-    rooms = [machine.get("MemAvailable", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)]
+    machine, rooms = read_fields(f"{root}/proc/meminfo"), [room_before_kill(root)]
     if _number(f"{root}/proc/sys/vm/overcommit_memory") == 2 and "CommitLimit" in machine:
         rooms.append(machine["CommitLimit"] - machine.get("Committed_AS", 0))
     for kind, used in _RLIMITS.items():
         if 0 <= (limit := resource.getrlimit(kind)[0]) < _NO_LIMIT:
             rooms.append(limit - read_fields(f"{root}/proc/self/status").get(used, 0))
+    return max(0, min(rooms))
+
+
+def room_before_kill(root: str = "") -> int:
+    """The same for the machine and the cgroups alone. At their limits no request fails, and a process is killed."""
+    machine = read_fields(f"{root}/proc/meminfo")
+    rooms = [machine.get("MemAvailable", os.sysconf("SC_PHYS_PAGES") * PAGE_BYTES // 2)]
     for version, folders in _cgroups(root, read_text(f"{root}/proc/self/cgroup")):
         for folder in folders:
             rooms += _rooms_in(folder, version, machine, is_own=folder == folders[0])
     return max(0, min(rooms))
+
+
+def count_kills(root: str = "") -> int:
+    """How many processes the OOM killer has ended in this cgroup, or, where it does not say, on the machine."""
+    groups = _cgroups(root, read_text(f"{root}/proc/self/cgroup"))
+    paths = [f"{folder}/{version.events}" for version, folders in groups for folder in folders[:1]]
+    counts = (read_fields(path).get("oom_kill") for path in (*paths, f"{root}/proc/vmstat"))
+    return next((count for count in counts if count is not None), 0)
+
+
+def kill_since(count: int, root: str = "") -> KernelKill | None:
+    """`count` is an earlier result of `count_kills`."""
+    if count_kills(root) <= count:
+        return None
+    total, limits = read_fields(f"{root}/proc/meminfo").get("MemTotal", _NO_LIMIT), []
+    for version, folders in _cgroups(root, read_text(f"{root}/proc/self/cgroup")):
+        limits += [_number(f"{folder}/{version.limits[0][0]}") for folder in folders]
+        limits += [read_fields(f"{folder}/memory.stat").get("hierarchical_memory_limit") for folder in folders[:1]]
+    least = min(filter(None, limits), default=total)
+    return KernelKill(min(least, total), least < total)
 
 
 def _rooms_in(folder: str, version: _Version, machine: dict[str, int], is_own: bool) -> Iterator[int]:

@@ -138,6 +138,7 @@ MIN_PILE_ENTRIES = 2  # one is a result, and the second shows that the loop keep
 MIN_UNWOUND_RATIO = 4  # of a comprehension's results to the request; one expression's operands come to less
 MIN_CALLBACK_ENTRIES = INTERVALS + 1  # where no source shows the loop's call: as many as growth needs readings
 MIN_BLAMED_SHARE = 0.1  # of the leaked bytes or the garbage, for one holder to be named as a cause
+MIN_SEEN_SHARE = 0.75  # of the limit, in the last capture before a kill, for that capture to explain it
 
 # Ranks. Data-parallel ranks hold the same to within a batch.
 

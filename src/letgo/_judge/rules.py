@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median_low
 
 from letgo._judge import policy as limit
-from letgo._judge.oom import oom_cause
+from letgo._judge.oom import kill_cause, oom_cause
 from letgo._judge.policy import Policy
 from letgo._model import facts
 from letgo._model.host import MALLOC_FREE
@@ -20,6 +20,8 @@ from letgo._model.use import Use
 def judge(seen: Observation, policy: Policy) -> Judgement:
     if failure := seen.fact(facts.FailedRequest):
         return Judgement("oom", Excuse.HANDLED if failure.handled else None, oom_cause(failure.shortage))
+    if killed := seen.fact(facts.KilledByKernel):
+        return Judgement("oom", None, kill_cause(killed))
     kind = kind_of(seen)
     if seen.has(facts.FilledDevice):  # it needs no more evidence, and no size is small enough
         return Judgement(kind)

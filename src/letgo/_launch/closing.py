@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from letgo._capture.host import count_kills, kill_since
 from letgo._formats.capture_file import SUFFIX, read_front, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
@@ -27,7 +28,7 @@ class Closing:
         self._folder, self._job = folder, job
         self._inbox = Inbox(job, os.environ.get("TMPDIR", "/tmp"))
         self.address = self._inbox.address
-        self._reserve = ExitStack()
+        self._reserve, self._kills = ExitStack(), count_kills()
         with suppress(OSError):  # the file has no name, so it goes with this process
             reserve = self._reserve.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))  # noqa: SIM115
             reserve.write(os.urandom(_RESERVED_BYTES))  # zeros might be compressed away
@@ -36,7 +37,7 @@ class Closing:
         """Returns the records that could not be written even now."""
         received = _latest(self._inbox.records())
         self.close()
-        log = Logbook(self._job, status=status)
+        log = Logbook(self._job, status=status, kill=kill_since(self._kills))
         outcome = Capture(Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=log)
         records = {file_name(record, "last"): record for record in received if not self._is_outdated(record, received)}
         unwritten = []

@@ -27,6 +27,7 @@ class Unclosed:
 
     process: Process
     steps: int  # at its last record
+    room: int | None = None  # on the host then, if that was running out
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from letgo._model.excess import Changes, Excess
+from letgo._model.exhibits import Share
 from letgo._model.graph import Node
 from letgo._model.history import Frame
+from letgo._model.host import KernelKill
 from letgo._model.ledger import Pile
 from letgo._model.observation import Cut, Fact, LevelsOff, Observation
+from letgo._model.report import Finding
 from letgo._model.series import Trend
 from letgo._model.shortage import Shortage
 
@@ -364,6 +367,16 @@ class FailedRequest(Fact):
     changes: Changes | None = None
     has_source: bool = True  # the program's could be read, as it was when it ran
     can_replay: bool = False  # the program is one that `letgo peak` can record
+
+
+@dataclass(frozen=True)
+class KilledByKernel(Fact):
+    """The observation is of a kill by the kernel's OOM killer. The figures are from the last capture before it."""
+
+    kill: KernelKill
+    size: int  # of the process and its children; 0 if it was never captured
+    rising: tuple[Finding, ...]  # the findings of growth and garbage on the host, errors first
+    largest: Share | None  # of the holders
 
 
 @dataclass(frozen=True)

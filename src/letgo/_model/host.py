@@ -51,3 +51,11 @@ class HostMemory:
     @property
     def resident(self) -> int:
         return self.anonymous + self.shared + self.files
+
+
+@dataclass(frozen=True)
+class KernelKill:
+    """The kernel's OOM killer ended a process of the job's cgroup while the job ran."""
+
+    limit: int  # the most that the job could have
+    is_container: bool  # the limit is a cgroup's, and not the machine's memory

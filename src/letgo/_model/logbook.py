@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from letgo._model.host import KernelKill
 from letgo._model.report import Culprit
 
 # Why a capture was taken. Those of the first two kinds are compared with each other.
 AT_STEP, BY_TIME = "step", "time"
 AT_STAIR = "stair"  # in a new trial, or after memory has jumped
 ON_REQUEST, AT_OOM, AT_SIGTERM, AT_EXIT = "request", "oom", "sigterm", "exit"
+AT_LOW_ROOM = "low"  # the host is filling up
 AT_DETACH = "detach"  # as `attach` leaves
 CLOSING = (AT_EXIT, AT_SIGTERM, AT_DETACH)  # a process that leaves one of these was watched to the end
 AT_START, AT_GAP = "start", "gap"  # these have no heap
@@ -101,3 +103,4 @@ class Logbook:
     stairs: tuple[float, ...] = ()  # the times of one capture from each of the last trials or jumps
     pile: tuple[float, ...] = ()  # the times of the captures that showed a leak where no steps came
     loader: LoaderWorker | None = None  # in a DataLoader's worker, whose steps are its batches
+    kill: KernelKill | None = None  # of an outcome

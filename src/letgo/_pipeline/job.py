@@ -10,7 +10,18 @@ from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
 from letgo._model.facts import Forecast, InLoaderWorker, Sampled
 from letgo._model.judgement import Judged
-from letgo._model.logbook import AT_DETACH, AT_EXIT, AT_OOM, AT_STEP, BATCH, BY_TIME, CLOSING, Logbook, Refusal
+from letgo._model.logbook import (
+    AT_DETACH,
+    AT_EXIT,
+    AT_LOW_ROOM,
+    AT_OOM,
+    AT_STEP,
+    BATCH,
+    BY_TIME,
+    CLOSING,
+    Logbook,
+    Refusal,
+)
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
@@ -89,7 +100,7 @@ class Examination:
         culprits = {name: lines for name, lines in culprits.items() if name not in named or _is_observed(lines)}
         holders = list(largest_holders(self._last_heap, self._refusal.device if self._refusal else None))
         exhibits, observations = analysis.base.exhibits, list(analysis.observations)
-        if self._shown.reason in (AT_STEP, BY_TIME) and self._latest.reason != AT_DETACH:
+        if self._shown.reason in (AT_STEP, BY_TIME, AT_LOW_ROOM) and self._latest.reason != AT_DETACH:
             exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
             shown = self._blame.shown if self._refusal else ()

@@ -68,6 +68,11 @@ def _words(doubt: Doubt) -> tuple[str, str]:
                 "These files do not say how the command ended: it is still running, letgo was killed or could not "
                 "write, or the file *-outcome.letgo was left out."
             )
+        case Unclosed(process, _, room) if room is not None:
+            return "not_watched_to_end", (
+                f"{_name(process)} was filling the host's memory, and had {format_bytes(room)} left at its last "
+                "capture. Unless it is still running, the kernel probably killed it."
+            )
         case Unclosed(process, steps):
             since = f"after step {steps:,}" if steps else "to its end"
             return "not_watched_to_end", (

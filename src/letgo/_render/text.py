@@ -189,11 +189,12 @@ def _account(device: str, account: Account) -> Iterator[Line]:
 
 
 def _is_host_in_question(report: Report, host: Account) -> bool:
-    """In a job, whose process is all the user's: a leak is on the host, or the process is large and has no GPU."""
+    """Only in a job: a leak is on the host, the process was killed, or it is large and has no GPU."""
     findings = [finding for finding in report.findings if finding.unit in ("step", BATCH) and finding.device == "cpu"]
     is_job = bool(findings) or any(listing.of_holders for listing in report.exhibits.breakdowns)
     is_large = is_job and len(report.account) == 1 and sum(host.lines.values()) >= LARGE_HOST_BYTES
-    return bool(host.resident) and (is_large or any(finding.severity == "error" for finding in findings))
+    is_lost = is_job and any(limit.code in ("killed", "not_watched_to_end") for limit in report.limits)
+    return bool(host.resident) and (is_large or is_lost or any(finding.severity == "error" for finding in findings))
 
 
 def _host_account(account: Account) -> Iterator[Line]:

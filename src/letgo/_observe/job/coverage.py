@@ -7,7 +7,7 @@ from letgo._judge import policy
 from letgo._model.capture import Capture
 from letgo._model.doubts import BadStatus, Climb, Crashed, Doubt, Missed, NoStatus, Unclosed
 from letgo._model.host import CHILDREN, PRIVATE, RESIDENT
-from letgo._model.logbook import CLOSING, Logbook
+from letgo._model.logbook import AT_LOW_ROOM, CLOSING, Logbook
 
 
 def doubts_about_run(lasts: Sequence[Capture], status: int | None) -> Iterator[Doubt]:
@@ -24,7 +24,7 @@ def doubts_about_run(lasts: Sequence[Capture], status: int | None) -> Iterator[D
         if status and log.role == "command":
             continue  # BadStatus already reports how it ended
         if last.reason not in CLOSING and _must_close(log, job_has_steps=bool(steps)):
-            yield Unclosed(last.process, log.steps)
+            yield Unclosed(last.process, log.steps, log.room.get("cpu") if last.reason == AT_LOW_ROOM else None)
         elif log.error and (log.steps or log.role != "helper"):
             yield Crashed(last.process, log.error)
 

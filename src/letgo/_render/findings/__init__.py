@@ -34,6 +34,8 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
             return programs.with_origin(finding, origin)
         reserve = seen.fact(facts.Reserve)
         return snapshots.with_reserve(finding, failure, reserve) if reserve else finding
+    if killed := seen.fact(facts.KilledByKernel):
+        return oom.with_kill(finding, killed)
     if (blocks := seen.fact(facts.NativeBlocks)) and (origin := seen.fact(facts.NativeOrigin)):
         return programs.with_blocks(finding, origin, blocks)
     if worded := snapshots.with_words(finding, seen, judgement):

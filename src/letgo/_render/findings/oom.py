@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from letgo._judge.oom import leak_behind
 from letgo._judge.policy import MIN_BLAMED_SHARE
 from letgo._model.excess import Changes, Excess
-from letgo._model.facts import FailedRequest
+from letgo._model.facts import FailedRequest, KilledByKernel
 from letgo._model.places import short_path
 from letgo._model.report import Finding
 from letgo._model.shortage import Shortage
@@ -47,6 +48,22 @@ def with_words(finding: Finding, failure: FailedRequest) -> Finding:
     if excess and excess.holder and (cut := excess.holder.cut):
         finding = replace(finding, path=diagram(cut), bytes_freed_by_cut=excess.size)
     return finding
+
+
+def with_kill(finding: Finding, killed: KilledByKernel) -> Finding:
+    summary, size = "the kernel killed a process for lack of host memory", format_bytes(killed.size)
+    limit = "The container's limit is" if killed.kill.is_container else "The machine has"
+    seen = (
+        f"The last capture shows {size}, apart from mapped files." if killed.size else "There was no capture before it."
+    )
+    details = (f"{limit} {format_bytes(killed.kill.limit)}. {seen}",)
+    if leak := leak_behind(killed):
+        return replace(
+            finding, summary=f"{summary}: a leak, {leak.holder}", details=details, culprits=leak.culprits, fix=leak.fix
+        )
+    if (largest := killed.largest) and largest.size >= MIN_BLAMED_SHARE * killed.size:
+        summary += f": the largest holder was {largest.label}, with {format_bytes(largest.size)}"
+    return replace(finding, summary=summary, details=details, fix="Keep less in memory at once, or raise the limit.")
 
 
 def _names(excess: Excess) -> str:

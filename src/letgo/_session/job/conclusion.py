@@ -9,6 +9,7 @@ from letgo._model.report import Limit, Report
 from letgo._observe.job.coverage import doubts_about_run
 from letgo._pipeline.analysis import Analysis
 from letgo._pipeline.job import Examination
+from letgo._pipeline.kills import with_kill
 from letgo._pipeline.merging import Member, reports_of_runs, with_workers_folded
 from letgo._render.limits import limits_for
 from letgo._session.explain import culprits_for, explain
@@ -31,7 +32,10 @@ def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Rep
 def reports_to_merge(processes: Sequence[tuple[Report, Capture]], outcomes: Iterable[Capture]) -> list[Report]:
     """From each process's report and last capture. Of those that were watched, the ranks of the latest job count."""
     processes = with_workers_folded(processes)
-    statuses = {outcome.logbook.job: outcome.logbook.status for outcome in outcomes if outcome.logbook}
+    endings = [outcome.logbook for outcome in outcomes if outcome.logbook]
+    for ending in endings:
+        processes = with_kill(processes, ending)
+    statuses = {ending.job: ending.status for ending in endings}
     runs: dict[str, list[Capture]] = defaultdict(list)
     for _, last in processes:
         if last.logbook:

@@ -18,6 +18,7 @@ from letgo._model.logbook import (
     AT_DETACH,
     AT_EXIT,
     AT_GAP,
+    AT_LOW_ROOM,
     AT_OOM,
     AT_STAIR,
     AT_START,
@@ -49,7 +50,7 @@ from letgo._session.job.line_search import LineSearch
 from letgo._session.job.piles import PileMemory
 from letgo._session.job.schedule import URGENT_STEPS, ScheduleHints
 from letgo._session.job.settings import Settings
-from letgo._session.job.store import Store
+from letgo._session.job.store import Store, TooLargeError
 from letgo._session.job.sweeps import full_collections
 from letgo._session.job.vitals import Vitals
 
@@ -66,6 +67,7 @@ class JobRecorder:
         self._alerts, self._piles, self._copies = Alerts(), PileMemory(), Copies()
         self._began = _clock.time()
         self._has_closed = False
+        self.captured_at = 0  # the anonymous bytes that were resident at the last walk
         self._last_reason = ""  # of the series that was last extended
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
         self._growing: dict[str, tuple[int, int, int]] = {}  # fingerprint → bytes, bytes a beat, beat
@@ -188,6 +190,15 @@ class JobRecorder:
             self._conclude(self.store.load(but=capture))
         return capture
 
+    def capture_low_room(self, step: int, room: int) -> bool:
+        """Whether there was room for it. No verdict rests on it, and its analysis can wait until it is needed."""
+        log = self._vitals.state(step)
+        try:
+            self.store.save(self._take(AT_LOW_ROOM, replace(log, room={**log.room, "cpu": room})))
+        except (MemoryError, TooLargeError):
+            return False
+        return True
+
     def record_gaps(self, step: int) -> None:
         """At once, since the process may not live to say why it was not watched."""
         if not self._has_closed:  # then only its analysis failed, and the supervisor does that again
@@ -197,6 +208,7 @@ class JobRecorder:
         step = None if reason == BY_TIME else log.steps
         if heap:
             capture = with_children(take_capture(reason, step))
+            self.captured_at = capture.host.anonymous if capture.host else 0
             capture = self._copies.measured(capture) if log.loader else capture
         else:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)

@@ -18,6 +18,7 @@ from letgo._session.job.settings import Settings
 from letgo._session.job.sweeps import Sweeps
 from letgo._session.job.triggers.clock import IDLE_TICK_SECONDS, TICK_SECONDS, ClockTrigger
 from letgo._session.job.triggers.loaders import LoaderTrigger
+from letgo._session.job.triggers.low_room import LowRoomTrigger
 from letgo._session.job.triggers.oom import OomTrigger
 from letgo._session.job.triggers.requests import RequestTrigger
 from letgo._session.job.triggers.series import SeriesWork
@@ -39,6 +40,7 @@ class JobWatcher:
         self._steps = StepTrigger(session, series, self._on_steps_resumed)
         self._clock = ClockTrigger(session, series, self._is_main)
         self._loaders = LoaderTrigger(session, settings, self._steps.on_step)
+        self._low_room = LowRoomTrigger(session)
         self._requests = RequestTrigger(session, settings.folder)
         self._oom, self._reserve = OomTrigger(session), Reserve()
         self._catches_sigterm = self._is_stopped = self._holds_for_fork = False
@@ -122,6 +124,7 @@ class JobWatcher:
                 self._requests.answer()
             if is_loader_worker():
                 return IDLE_TICK_SECONDS
+            self._low_room.on_tick()
             return self._clock.on_idle_tick() if self._steps.are_steps_coming() else self._clock.on_tick()
         except Exception as error:
             session.note_fault(error)
