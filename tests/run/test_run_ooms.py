@@ -103,7 +103,7 @@ def test_the_reserve_leaves_room_for_the_capture(tmp_path):
 
 
 def test_with_no_capture_the_cause_is_unknown_and_the_holders_are_the_earlier_ones(tmp_path):
-    source = "weights = block(200)\nfor _ in range(6):\n    letgo.step()\n" + FILLING.format(
+    source = "weights = block(400)\nfor _ in range(6):\n    letgo.step()\n" + FILLING.format(
         entry="[]", count=4_000_000
     )
     done = Job(tmp_path, PRELUDE + "gc.disable()\n" + source).run()

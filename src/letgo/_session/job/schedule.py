@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from letgo._judge.policy import MIN_JOB_HOST_BYTES
-from letgo._model.host import device_levels
+from letgo._model.host import PRIVATE, RESIDENT, device_levels
 from letgo._model.units import MIB
 from letgo._observe.trend import low_water, trend_of
 from letgo._session.budget import TimeBudget
@@ -182,6 +182,8 @@ class Schedule:
                 excess = track.low - track.known
                 if device == "cpu" and track.low - track.at_capture <= 2 * self._hints.creep * since > 0:
                     continue  # more short intervals would only push the long ones out of the series
+                if device in (RESIDENT, PRIVATE) and self._follows_malloc(track):
+                    continue
                 if excess >= self._rise_bytes and self._is_steep(track):
                     self._rise_bytes *= 2  # so that a rise with no culprit prompts ever fewer captures
                     return self._begin_burst(track.period)
@@ -217,6 +219,11 @@ class Schedule:
         """Unless it is taken, the capture is due again after a wait that doubles: each attempt costs a pause."""
         self._retry_at, self._attempts = beat + (_WINDOW << self._attempts), self._attempts + 1
         self.has_tried = True
+
+    def _follows_malloc(self, track: Track) -> bool:
+        """Whether malloc's counter shows most of this rise. It is exact, so it shows a period better."""
+        malloc = self._tracks.get("cpu")
+        return malloc is not None and track.low - track.at_capture <= 2 * max(0, malloc.low - malloc.at_capture)
 
     def _is_steep(self, track: Track) -> bool:
         """Whether the counter's rise calls for a burst of captures."""
