@@ -59,9 +59,9 @@ class Job:
         done = run_letgo(command, *self.options, *words, cwd=self.folder, env=ENV | (env or {}), **keywords)
         return self._outcome(done.returncode, done.stdout, done.stderr)
 
-    def start(self, *options, **keywords):
+    def start(self, *options, arguments=(), **keywords):
         """Returns once the program has printed a line."""
-        command = [*LETGO, "run", *map(str, [*self.options, *options]), self.name]
+        command = [*LETGO, "run", *map(str, [*self.options, *options]), self.name, *arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(command, cwd=self.folder, env=os.environ | ENV, text=True, **pipes, **keywords)
         self.first_line = process.stdout.readline().strip()

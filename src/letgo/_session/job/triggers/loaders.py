@@ -26,7 +26,7 @@ from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
 
 _WARM_UP_BATCHES = 2  # which import the decoders and open the files
-_READING_BYTES = 4 * MIB  # of new pages, for another reading to be worth its cost
+_READING_BYTES = 8 * MIB  # of faults, for another reading to be worth its cost
 _FREE_SECONDS, _SHARE = 0.1, 0.01
 _RISES = 3  # to new heights; one jump is a file that was opened, or a collection
 
@@ -61,7 +61,8 @@ class LoaderTrigger:
         if session.is_over or has_own_steps or self._batches <= _WARM_UP_BATCHES or not session.worker.is_running:
             return
         try:
-            if self._climb.read() and self._claim():
+            self._climb.read()
+            if self._claim():
                 vitals.loader = self._worker
             if vitals.loader:
                 vitals.schedules[AT_STEP].note(session.steps + 1, {PRIVATE: self._climb.level})
@@ -94,22 +95,22 @@ class _Climb:
 
     def __init__(self) -> None:
         self.level = self.rise = self.rises = 0
-        self._start, self._faulted = 0, -_READING_BYTES
+        self._start = self._shared = 0
+        self._copied: int | None = None  # at most, at the last reading of what is shared
         self._budget = TimeBudget(_FREE_SECONDS, _SHARE)
 
-    def read(self) -> bool:
-        """Whether it took a new reading."""
-        # A copied page shows only as a fault, and a huge page is one fault.
-        faulted = resource.getrusage(resource.RUSAGE_SELF).ru_minflt * PAGE_BYTES + process_sizes()[2]
-        if abs(faulted - self._faulted) < _READING_BYTES or not self._budget.allows():
-            return False
-        with self._budget.spending():
-            before, self.level, self._faulted = self.level, private_bytes(), faulted
+    def read(self) -> None:
+        """The resident size is cheap. How much of it is shared is not, and changes only by faults that add no page."""
+        resident = process_sizes()[2]
+        copied = resource.getrusage(resource.RUSAGE_SELF).ru_minflt * PAGE_BYTES - resident
+        if self._copied is None or (copied - self._copied >= _READING_BYTES and self._budget.allows()):
+            with self._budget.spending():
+                self._shared, self._copied = resident - private_bytes(), copied
+        before, self.level = self.level, resident - self._shared
         self._start = self._start or self.level
         rise = min(before, self.level) - self._start
-        self.rises += rise >= self.rise + MIB
+        self.rises += rise > self.rise
         self.rise = max(self.rise, rise)
-        return True
 
 
 class _Announcing:

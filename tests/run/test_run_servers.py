@@ -1,0 +1,102 @@
+"""A real FastAPI service under uvicorn, with clients that keep it busy."""
+
+import http.client
+import signal
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+from jobs import Job, free_port, wait_for
+from services import Service, can_attach
+from support import needs
+
+pytestmark = pytest.mark.slow
+
+SERVICE = """
+import sys, fastapi, numpy, uvicorn
+
+app, answers = fastapi.FastAPI(), {}
+
+@app.get("/embed/{request}")
+def embed(request: str):
+    vector = numpy.random.rand(1024).tolist()
+    answers[request] = {"request": request, "vector": vector}  # <- culprit
+    if "--healthy" in sys.argv:
+        del answers[request]
+    return len(vector)
+
+print("ready", flush=True)
+uvicorn.run(app, port=int(sys.argv[1]), log_level="error")
+"""
+ANSWER_BYTES = 1024 * (sys.getsizeof(0.5) + 8)
+
+
+@contextmanager
+def under_load(port, clients=4):
+    """Gives the list of the answers so far."""
+    needs("fastapi"), needs("uvicorn")
+    answers, ended = [], threading.Event()
+
+    def ask(client):
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        while not ended.is_set():
+            try:
+                connection.request("GET", f"/embed/secret-{client}-{len(answers)}")
+                answers.append(connection.getresponse().read())
+            except OSError as error:
+                connection.close()
+                answers.extend([error] * bool(answers))  # before the first answer, it is still starting
+                ended.wait(0.05)
+        connection.close()
+
+    threads = [threading.Thread(target=ask, args=(client,)) for client in range(clients)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield answers
+    finally:
+        ended.set()
+        for thread in threads:
+            thread.join()
+    assert set(answers) == {b"1024"}
+
+
+def serve(job, *arguments, options=()):
+    port = free_port()
+    process = job.start(*options, arguments=[str(port), *arguments])
+    try:
+        with under_load(port) as answers:
+            wait_for(lambda: len(answers) > 6000, 120)
+        process.send_signal(signal.SIGINT)
+        return job.finish(process)
+    finally:
+        process.kill()
+
+
+@pytest.mark.parametrize("options", [(), ("--step", "job:embed")])
+def test_under_run_the_kept_answers_are_named_with_their_line(tmp_path, options):
+    job = Job(tmp_path, SERVICE)
+    (finding,) = serve(job, options=options).errors
+    assert "`answers`" in finding["summary"] and job.blames_the_line(finding)
+    assert finding["bytes_per_call"] == (pytest.approx(ANSWER_BYTES, rel=0.1) if options else None)
+
+
+@pytest.mark.parametrize("options", [(), ("--step", "job:embed")])
+def test_under_run_the_healthy_service_passes(tmp_path, options):
+    assert serve(Job(tmp_path, SERVICE), "--healthy", options=options).report["verdict"] == "pass"
+
+
+@can_attach
+@pytest.mark.parametrize("healthy", [False, True])
+def test_attach_finds_what_has_piled_up_and_no_request_is_lost(tmp_path, healthy):
+    port = free_port()
+    with Service(tmp_path, SERVICE, str(port), *["--healthy"] * healthy) as service, under_load(port) as answers:
+        wait_for(lambda: len(answers) > 2000)
+        done = service.attach("--for", 4)
+    if healthy:
+        assert done.report["verdict"] == "pass"
+    else:
+        (finding,) = done.errors
+        assert finding["bytes_held"] > 2000 * ANSWER_BYTES and service.blames_the_line(finding)
+    assert "secret" not in done.stdout
