@@ -95,7 +95,7 @@ def test_attach_finds_what_has_piled_up_and_no_request_is_lost(tmp_path, healthy
         wait_for(lambda: len(answers) > 2000)
         done = service.attach("--for", 4)
     if healthy:
-        assert done.report["verdict"] == "pass"
+        assert done.report["verdict"] == "pass", done.report["limits"]
     else:
         (finding,) = done.errors
         assert finding["bytes_held"] > 2000 * ANSWER_BYTES and service.blames_the_line(finding)

@@ -161,7 +161,8 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
             return Excuse.FEW_TESTS
         return Excuse.SMALL if _is_noise(seen, seen.trend.rate) else None
     is_open_ended = policy.whole_job or not seen.trend.counted
-    if seen.has(facts.PlainObjects) and is_open_ended and _gained(seen) < limit.MIN_JOB_OBJECT_BYTES:
+    is_young = _gained(seen) < limit.MIN_JOB_OBJECT_BYTES and seen.bytes_held < limit.MAX_RECORD_BYTES
+    if seen.has(facts.PlainObjects) and is_open_ended and is_young:
         return Excuse.WARMING_UP
     if not policy.whole_job:
         return None

@@ -26,10 +26,11 @@ _TOOL_IDS = (4, 3, 5, 2)  # 0 and 1 are for debuggers and coverage
 class Events:
     """Works beside coverage.py and debuggers: on 3.11 it wraps their trace functions, later it is its own tool."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, meanwhile: Listener | None = None) -> None:
+        """One thread at a time is in `listener`. `meanwhile` gets the events of the others, and must allow for that."""
+        self._listener, self._meanwhile = listener, meanwhile
         self._lines: dict[int, tuple[int, int]] = {}  # thread → (id of its frame, the line that is running)
-        self._busy = False
+        self._busy = 0  # the thread that is in the listener
         self._tool: int | None = None
         self.listening = False
 
@@ -75,22 +76,26 @@ class Events:
         identity, line = self._lines.get(thread, (0, 0))
         following = frame.f_back if what == _RETURN else frame
         self._lines[thread] = (id(following), following.f_lineno or 0) if following else (0, 0)
-        if self._busy or not self.listening or ran is None:
+        is_first = not self._busy
+        listener = self._listener if is_first else self._meanwhile if self._busy != thread else None
+        if listener is None or not self.listening or ran is None:
             return
         if what != _LINE:
             line = ran.f_lineno or 0
         elif identity != id(ran):
             line = _line_before(ran)
         if not _is_own(ran):
-            self._busy = True
+            if is_first and self._busy:  # another thread came in just now
+                return
+            self._busy = thread if is_first else self._busy
             try:
-                self._listener(ran, line or ran.f_code.co_firstlineno)
+                listener(ran, line or ran.f_code.co_firstlineno)
             except Exception as error:  # the program must go on; its findings fall back on inference
                 if is_the_programs(error):
                     raise
                 self.listening = False
             finally:
-                self._busy = False
+                self._busy = 0 if is_first else self._busy
 
 
 def _is_own(frame: FrameType) -> bool:

@@ -27,14 +27,16 @@ class _Gauge:
         self.read, self.counts, self.value = read, counts, read()
         self.sightings: list[Stack] = []
         self.undone: list[Stack] = []  # additions that a removal has matched
+        self.sure: set[Stack] = set()  # no other thread had run since the reading before
 
-    def note(self, value: object, frame: FrameType, line: int) -> None:
+    def note(self, value: object, frame: FrameType, line: int, is_sure: bool) -> None:
         before, self.value = self.value, value
         if self.counts and value < before:  # type: ignore[operator]
             if self.sightings:
                 self.undone = [self.sightings.pop()]
         elif value is not None and len(self.sightings) < _MAX_SIGHTINGS:
-            self.sightings.append(stack_of(frame, line))
+            self.sightings.append(stack := stack_of(frame, line))
+            self.sure.update([stack] * is_sure)
 
 
 class HolderWatch(Watch):
@@ -57,16 +59,22 @@ class HolderWatch(Watch):
         self._siblings = [live[at] for at in siblings if at in live and live[at] is not self._sources[-1]]
         self._revisers = [backend.revision for backend in active_backends() if backend.revision]
         self._gauges = [*self._cut_gauges(), *self._way_gauges()]  # the most telling first
+        self._thread = 0  # that looked last
 
     def look(self, frame: FrameType, line: int) -> None:
+        thread = get_ident()
+        is_sure, self._thread = self._thread in (0, thread), thread
         for gauge in self._gauges:
             value = gauge.read()
+            if self._thread != thread:  # the reading may be older than another thread's
+                return
             if value != gauge.value:
-                gauge.note(value, frame, line)
+                gauge.note(value, frame, line, is_sure)
 
     def culprits(self) -> list[Culprit]:
         for gauge in self._gauges:
             if stacks := gauge.sightings[::-1] or gauge.undone:
+                stacks = [stack for stack in stacks if stack in gauge.sure] or stacks
                 if (self._path[-1].via, self._path[-1].name) == ("native", "grad"):  # others only change it in place
                     stacks = [stack for stack in stacks if stack[0].function.endswith("backward")] or stacks
                 stacks = list(dict.fromkeys(stacks))[:4]

@@ -36,7 +36,7 @@ class Search:
         self._suspects, self._seconds, self._live = suspects, seconds, live
         self._executed: dict[int, tuple[CodeType, set[int]]] = {}
         self._inference = Inference(Sources(live), self._executed)
-        self._events = Events(self._look)
+        self._events = Events(self._look, self._look_meanwhile)
         self._watches: dict[tuple[str, object], Watch] = {}  # by fingerprint and purpose
         self._seen: dict[tuple[str, object], list[Culprit]] = {}
         self._refcounts: dict[str, RefcountWatch] = {}  # these go on from one call to the next
@@ -135,6 +135,12 @@ class Search:
         self._seconds -= _clock.monotonic() - began
         if self._seconds < 0:
             self._events.stop()
+
+    def _look_meanwhile(self, frame: FrameType, line: int) -> None:
+        """A busy thread is nearly always interrupted inside `_look`, so the others would hardly ever be seen."""
+        for watch in self._watches.values():
+            if isinstance(watch, HolderWatch):
+                watch.look(frame, line)
 
     def _ranked(self, suspect: Suspect) -> Iterator[Culprit]:
         def seen(purpose: object) -> list[Culprit]:
