@@ -1,4 +1,4 @@
-/* Redirects calls that loaded libraries make through their procedure linkage tables.
+/* Redirects calls that loaded libraries make through their tables of imports.
 
    A C++ symbol spells out its parameters, so a hook is installed only on a function with the signature it expects. */
 #include "lifetimes.h"
@@ -6,6 +6,14 @@
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#ifdef __aarch64__
+#define GLOBAL_DATA R_AARCH64_GLOB_DAT
+#define JUMP_SLOT R_AARCH64_JUMP_SLOT
+#else
+#define GLOBAL_DATA R_X86_64_GLOB_DAT
+#define JUMP_SLOT R_X86_64_JUMP_SLOT
+#endif
 
 typedef struct {
     Redirect *redirects;
@@ -30,30 +38,43 @@ static const void *locate(const struct dl_phdr_info *library, uintptr_t address)
     return (const void *)(address < library->dlpi_addr ? library->dlpi_addr + address : address);
 }
 
-static int visit(struct dl_phdr_info *library, size_t size, void *data) {
-    const Request *request = data;
+typedef struct {
+    const ElfW(Rela) *rows;
+    size_t first, count;
+} Relocations;
+
+static void redirect(const struct dl_phdr_info *library, const Request *request, const char *name, void **slot) {
+    for (Redirect *one = request->redirects; one < request->redirects + request->count; one++) {
+        if (!*one->original || strcmp(name, one->symbol)) continue;
+        if (one->only_in && !strstr(library->dlpi_name, one->only_in)) continue;
+        if (one->not_in && strstr(library->dlpi_name, one->not_in)) continue;
+        one->patched += *slot != one->hook && write_slot(library, slot, one->hook);
+    }
+}
+
+/* A build with -fno-plt, as conda-forge's are, has its calls among the relocations of data. */
+static int visit(struct dl_phdr_info *library, size_t size, void *request) {
     const ElfW(Dyn) *entry = NULL;
     for (int at = 0; at < library->dlpi_phnum; at++)
         if (library->dlpi_phdr[at].p_type == PT_DYNAMIC) entry = (void *)(library->dlpi_addr + library->dlpi_phdr[at].p_vaddr);
-    const ElfW(Rela) *relocations = NULL;
+    Relocations tables[2] = {{0}}, *calls = &tables[0], *data = &tables[1];
     const ElfW(Sym) *symbols = NULL;
     const char *names = NULL;
-    size_t count = 0;
     for (; entry && entry->d_tag != DT_NULL; entry++) {
-        if (entry->d_tag == DT_JMPREL) relocations = locate(library, entry->d_un.d_ptr);
+        if (entry->d_tag == DT_JMPREL) calls->rows = locate(library, entry->d_un.d_ptr);
+        if (entry->d_tag == DT_PLTRELSZ) calls->count = entry->d_un.d_val / sizeof *calls->rows;
+        if (entry->d_tag == DT_RELA) data->rows = locate(library, entry->d_un.d_ptr);
+        if (entry->d_tag == DT_RELASZ) data->count = entry->d_un.d_val / sizeof *data->rows;
+        if (entry->d_tag == DT_RELACOUNT) data->first = entry->d_un.d_val; /* these name no symbol */
         if (entry->d_tag == DT_SYMTAB) symbols = locate(library, entry->d_un.d_ptr);
         if (entry->d_tag == DT_STRTAB) names = locate(library, entry->d_un.d_ptr);
-        if (entry->d_tag == DT_PLTRELSZ) count = entry->d_un.d_val / sizeof *relocations;
         if (entry->d_tag == DT_PLTREL && entry->d_un.d_val != DT_RELA) return 0;
     }
-    for (size_t at = 0; relocations && symbols && names && at < count; at++) {
-        const char *name = names + symbols[ELF64_R_SYM(relocations[at].r_info)].st_name;
-        for (Redirect *one = request->redirects; one < request->redirects + request->count; one++) {
-            if (!*one->original || strcmp(name, one->symbol)) continue;
-            if (one->only_in && !strstr(library->dlpi_name, one->only_in)) continue;
-            if (one->not_in && strstr(library->dlpi_name, one->not_in)) continue;
-            void **slot = (void **)(library->dlpi_addr + relocations[at].r_offset);
-            one->patched += *slot != one->hook && write_slot(library, slot, one->hook);
+    for (const Relocations *table = tables; symbols && names && table < tables + 2; table++) {
+        for (size_t at = table->first; table->rows && at < table->count; at++) {
+            const ElfW(Rela) *row = &table->rows[at];
+            if (ELF64_R_TYPE(row->r_info) != JUMP_SLOT && ELF64_R_TYPE(row->r_info) != GLOBAL_DATA) continue;
+            redirect(library, request, names + symbols[ELF64_R_SYM(row->r_info)].st_name, (void **)(library->dlpi_addr + row->r_offset));
         }
     }
     return 0;
