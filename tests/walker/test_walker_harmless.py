@@ -219,3 +219,20 @@ def test_captures_that_overlap_leave_the_collector_on():
     first.__exit__(None, None, None)
     second.__exit__(None, None, None)
     assert gc.isenabled()
+
+
+def test_a_capture_leaves_no_cycle_that_holds_its_callers_variables():
+    class Held:
+        pass
+
+    def caller():
+        held = Held()
+        letgo.capture()
+        return weakref.ref(held)
+
+    gc.collect()
+    gc.disable()
+    try:
+        assert caller()() is None
+    finally:
+        gc.enable()

@@ -2,8 +2,6 @@
 
 import signal
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from types import FrameType
 
@@ -11,14 +9,20 @@ from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER
 
 
-@contextmanager
-def suppress_own(kind: type[Exception]) -> Iterator[None]:
-    """Like `contextlib.suppress`, but not for a handler's exception. An alarm's TimeoutError is an OSError too."""
-    try:
-        yield
-    except kind as error:
-        if is_the_programs(error):
-            raise
+class suppress_own:
+    """Like `contextlib.suppress`, but not for a handler's exception. An alarm's TimeoutError is an OSError too.
+
+    As a generator, it would leave a cycle from Python 3.12 on, which holds the frames of all its callers.
+    """
+
+    def __init__(self, kind: type[Exception]) -> None:
+        self._kind = kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, self._kind) and not is_the_programs(error)
 
 
 def is_the_programs(error: BaseException) -> bool:

@@ -68,3 +68,4 @@ class Session(Generic[R]):
             if self._on_fault is None or is_the_programs(error):
                 raise
             self._on_fault(error)
+            error.__traceback__ = None  # from Python 3.12 on, it is in a cycle that holds the program's frames
