@@ -177,7 +177,7 @@ class Bench:
     def _try_batches(self, name: str, home: Path, fit: dict) -> str:
         def outcome(batch: int) -> str:
             try:
-                return f"fits, {mib(self._measure(CASES[name], home, ROOM=str(ROOM), BATCH=str(batch)))}"
+                return f"fits, {mib(self._measure(CASES[name], home, ROOM=str(ROOM), SCALE=str(batch / fit['batch'])))}"
             except RuntimeError as error:
                 if "out of memory" not in str(error):
                     raise

@@ -14,7 +14,8 @@ if ON_GPU and "ROOM" in os.environ:  # in bytes: stands for a smaller device
 
 
 def batch(default):
-    return int(os.environ.get("BATCH", default))
+    """letgo gives the batch that the model sees, which for guided diffusion is twice the program's."""
+    return round(default * float(os.environ.get("SCALE", 1)))
 
 
 def gpt2():

@@ -18,6 +18,7 @@ from letgo._model.errors import InputError
 from letgo._render.json import report_to_dict
 from letgo._session.check import check, most_traced_calls
 from letgo._session.peak import PeakWatch
+from letgo._tracing.lifetimes.muting import muted
 
 _PEAK_CALLS = 2  # the second shows what the first has left
 
@@ -33,7 +34,8 @@ class _Calls:
         if inspect.iscoroutine(result):
             result = self._runner.run(result)
         if result is not None:
-            self._witness.note("returned", json.dumps(dict(contents("", result, scalars=True))))
+            with muted():
+                self._witness.note("returned", json.dumps(dict(contents("", result, scalars=True))))
         del result  # a leaked frame keeps this one
 
 

@@ -18,6 +18,7 @@ from letgo._capture.identity import this_process
 from letgo._capture.imports import when_imported
 from letgo._formats.records import from_plain
 from letgo._session.steps import on_step
+from letgo._tracing.lifetimes.muting import muted
 
 VARIABLE = "LETGO_TRIAL"
 SUFFIX = ".values"
@@ -57,7 +58,8 @@ class Witness:
 
     def note_variables(self, namespace: Mapping[str, object], scalars: bool) -> None:
         variables = ((name, value) for name, value in list(namespace.items()) if not name.startswith("__"))
-        self.note("variables", json.dumps({k: v for pair in variables for k, v in contents(*pair, scalars)}))
+        with muted():
+            self.note("variables", json.dumps({k: v for pair in variables for k, v in contents(*pair, scalars)}))
 
     def _on_step(self) -> None:
         self._steps += 1
@@ -81,7 +83,8 @@ class Witness:
         def noting(tensors: Any, *args: Any, **kwargs: Any) -> None:
             if not is_capturing_graph():
                 for loss in tensors if isinstance(tensors, list | tuple) else [tensors]:
-                    self.note("losses", tensor_digest(loss))
+                    with muted():
+                        self.note("losses", tensor_digest(loss))
             backward(tensors, *args, **kwargs)
 
         keep_from_compiler(noting.__code__)
@@ -89,7 +92,8 @@ class Witness:
 
     def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         if not is_capturing_graph():
-            self.note("weights", checksum(weight for group in optimizer.param_groups for weight in group["params"]))
+            with muted():
+                self.note("weights", checksum(one for group in optimizer.param_groups for one in group["params"]))
 
     def _at_exit(self) -> None:
         if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():

@@ -4,7 +4,7 @@ import linecache
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -16,6 +16,7 @@ from letgo._model.lifetimes import OPERATOR, ROOT, Gap, Recording, Refusal, Site
 from letgo._model.report import Limit
 from letgo._model.stacks import is_plumbing
 from letgo._tracing.lifetimes import _lifetimes, hooks
+from letgo._tracing.lifetimes.muting import muted
 from letgo._tracing.lifetimes.sightings import Sightings, buffers_of
 
 _BLANK: CodeType = (lambda: None).__code__
@@ -42,7 +43,7 @@ class Recorder:
             keep_from_compiler(self._on_alarm.__code__)
             _lifetimes.start(self._on_alarm)
             if adopts:
-                with _muted():
+                with muted():
                     self._sightings.take_first(lambda graph: hooks.adopt_buffers(self._torch, graph))
         except BaseException:
             _lifetimes.stop()
@@ -63,7 +64,7 @@ class Recorder:
         limits: list[Limit] = []
         capacities: dict[str, int] = {}
         try:
-            with self._capturing, _muted():
+            with self._capturing, muted():
                 self._sightings.take_last(unwound)
                 with suppress(RuntimeError):  # a device in a failed state answers nothing
                     levels = {hooks.device_name(device): level for device, level, *_ in _lifetimes.levels()}
@@ -103,15 +104,6 @@ class Recorder:
                 self._on_high()
         finally:
             self._capturing.release()
-
-
-@contextmanager
-def _muted() -> Iterator[None]:
-    _lifetimes.mute(True)
-    try:
-        yield
-    finally:
-        _lifetimes.mute(False)
 
 
 def _sites(rows: list[tuple[Any, ...]], codes: list[tuple[Any, ...]]) -> Iterator[Site]:
