@@ -26,6 +26,10 @@ def embed(request: str):
         del answers[request]
     return len(vector)
 
+@app.get("/vectors")
+def vectors():
+    return [answer["vector"] for answer in answers.values()]
+
 print("ready", flush=True)
 uvicorn.run(app, port=int(sys.argv[1]), log_level="error")
 """
@@ -100,3 +104,20 @@ def test_attach_finds_what_has_piled_up_and_no_request_is_lost(tmp_path, healthy
         (finding,) = done.errors
         assert finding["bytes_held"] > 2000 * ANSWER_BYTES and service.blames_the_line(finding)
     assert "secret" not in done.stdout
+
+
+@can_attach
+def test_attach_gives_no_pass_while_data_that_is_read_later_still_grows(tmp_path):
+    source = """
+    import time
+
+    rows = []
+    print("ready")
+    for number in range(100_000):
+        rows.append([number / 7 + at for at in range(4096)])
+        time.sleep(0.01)
+    print(sum(map(sum, rows)))
+    """
+    with Service(tmp_path, source) as service:
+        done = service.attach("--for", 4)
+    assert (done.report["verdict"], done.limits) == ("inconclusive", {"too_brief"})

@@ -2,11 +2,20 @@
 
 from collections.abc import Sequence
 
-from letgo._judge.policy import INTERVALS, LONGEST_PERIOD, Policy
+from letgo._judge.policy import INTERVALS, LONGEST_PERIOD, MIN_SAMPLED_BYTES, Policy
 from letgo._judge.rules import is_leaking
-from letgo._model.doubts import BudgetSpent, Climb, Doubt, Glimpse, TooFewReadings, TooFewSteps, TooLittleHistory
+from letgo._model.doubts import (
+    BudgetSpent,
+    Climb,
+    Doubt,
+    Glimpse,
+    StillRising,
+    TooFewReadings,
+    TooFewSteps,
+    TooLittleHistory,
+)
 from letgo._model.facts import Expected
-from letgo._model.judgement import Judged
+from letgo._model.judgement import Excuse, Judged
 from letgo._model.logbook import Logbook
 
 
@@ -32,9 +41,13 @@ def doubts_about_steps(judged: Sequence[Judged], policy: Policy, log: Logbook, c
     return [TooFewSteps(began_late=True)] if log.cut_short and not log.ceilings else []
 
 
-def doubts_about_visit(captures: int) -> list[Doubt]:
+def doubts_about_visit(captures: int, judged: Sequence[Judged]) -> list[Doubt]:
     """Of `attach`, where there are no steps. `captures` were taken by time."""
-    return [Glimpse(captures)] if captures <= INTERVALS else []
+    if captures <= INTERVALS:
+        return [Glimpse(captures)]
+    unproven = (each for each in judged if each.judgement.excuse in (Excuse.IN_USE, Excuse.EMPTIED_BEFORE))
+    rising = (seen.series for seen, _ in unproven if seen.grows and seen.series)
+    return [StillRising()] if any(sum(series.gains) >= MIN_SAMPLED_BYTES for series in rising) else []
 
 
 def doubt_about_history(

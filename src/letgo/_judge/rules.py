@@ -209,7 +209,8 @@ def _is_in_use(seen: Observation, use: Use) -> bool:
     """Of a pile that is not wasted. If steps resume, their own captures judge what is left of it."""
     between = seen.fact(facts.BetweenSteps)
     is_small = between is not None and (between.resumed or seen.bytes_held < limit.MIN_PILE_BYTES)
-    is_read = use.reads in ("labels", "picks", "later", "result") or seen.has(facts.UnderConstruction)
+    is_read = use.reads in ("labels", "picks", "later", "result") and not seen.has(facts.InServer)
+    is_read |= seen.has(facts.UnderConstruction)
     return is_small or is_read or (seen.has(facts.Lengthens) and use.reads != "never")
 
 

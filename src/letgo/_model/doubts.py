@@ -82,6 +82,11 @@ class Glimpse:
 
 
 @dataclass(frozen=True)
+class StillRising:
+    """letgo left while a holder grew that may yet be emptied or used up."""
+
+
+@dataclass(frozen=True)
 class TooLittleHistory:
     """Snapshots cannot show whether anything grows."""
 
@@ -101,4 +106,5 @@ Doubt = (
     | BudgetSpent
     | TooFewSteps
     | Glimpse
+    | StillRising
 )

@@ -156,6 +156,11 @@ class InChildren(Fact):
 
 
 @dataclass(frozen=True)
+class InServer(Fact):
+    """It grew while the process answered requests, which has no end after which it could be used up."""
+
+
+@dataclass(frozen=True)
 class InLoaderWorker(Fact):
     """It was seen in one of a DataLoader's workers, whose steps are its batches."""
 

@@ -104,3 +104,4 @@ class Logbook:
     pile: tuple[float, ...] = ()  # the times of the captures that showed a leak where no steps came
     loader: LoaderWorker | None = None  # in a DataLoader's worker, whose steps are its batches
     kill: KernelKill | None = None  # of an outcome
+    serving: bool = False  # the main thread is in a server's loop

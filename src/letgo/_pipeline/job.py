@@ -150,7 +150,8 @@ class Examination:
         if self._refusal and (log.fatal or self._refusal.step == log.steps):
             return []
         if not log.steps:
-            brief = doubts_about_visit(len(self._series)) if self._latest.reason == AT_DETACH else ()
+            is_visit = self._latest.reason == AT_DETACH
+            brief = doubts_about_visit(len(self._series), self._analysis.judged) if is_visit else ()
             return limits_for(brief) or [NO_STEPS]
         climbs = list(late_climbs(log, compared_logs(self._series)))
         return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, log, climbs))

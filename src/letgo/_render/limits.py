@@ -14,6 +14,7 @@ from letgo._model.doubts import (
     Glimpse,
     Missed,
     NoStatus,
+    StillRising,
     TooFewReadings,
     TooFewSteps,
     TooLittleHistory,
@@ -100,6 +101,8 @@ def _words(doubt: Doubt) -> tuple[str, str]:
             return "too_brief", "One capture shows what is held, but not whether it grows. Add --for 60 to see that."
         case Glimpse():
             return "too_brief", "The watch ended early, with too few captures to show whether anything grows."
+        case StillRising():
+            return "too_brief", "Memory was still rising when the watch ended. Watch for longer, or add --step."
         case TooFewReadings(unit):
             need = f"at least three {unit}s" if unit else "three or more captures"
             return "too_few_calls", f"Memory rose, but it takes {need} to tell growth from warm-up."

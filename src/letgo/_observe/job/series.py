@@ -104,6 +104,7 @@ def _with_history(observations: Sequence[Observation], logs: Sequence[Logbook], 
                 facts.EmptiedBefore(ceiling) if ceiling else None,
                 facts.GrewBefore() if seen.fingerprint in last.suspects else None,
                 facts.Sampled(low_rise) if timed else None,
+                facts.InServer() if first.serving and last.serving else None,
                 facts.UnderConstruction() if timed and _is_unnamed_container(seen) else None,
             )
         )

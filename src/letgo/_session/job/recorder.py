@@ -66,7 +66,7 @@ class JobRecorder:
         self.line_search = LineSearch()
         self._alerts, self._piles, self._copies = Alerts(), PileMemory(), Copies()
         self._began = _clock.time()
-        self._has_closed = False
+        self._has_closed = self._was_traced = False
         self.captured_at = 0  # the anonymous bytes that were resident at the last walk
         self._last_reason = ""  # of the series that was last extended
         self._collections: dict[str, int] = {}  # by series, the full ones before its last capture
@@ -109,9 +109,12 @@ class JobRecorder:
             self._compared = compared_logs(series)
         leaking = [each.seen for each in analysis.judged if is_leaking(each)]
         rates = {seen.fingerprint: _rate(seen) for seen in leaking}
+        if reason == BY_TIME and log.serving and self._was_traced:  # which slows a server as if no requests came
+            self._growing = {}
         self._note_ceilings(analysis, rates, log.beat)
         traced = [s for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
         self.line_search.begin(list({seen.fingerprint: seen.suspect for seen in (*certain, *traced)}.values()))
+        self._was_traced = self.line_search.active
         self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
         return ScheduleHints(
             suspicious=bool(leaking),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from letgo._capture.backends.torch_cuda import size_and_cap
 from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
+from letgo._capture.servers import is_serving
 from letgo._capture.totals import Levels
 from letgo._model.logbook import AT_STEP, LoaderWorker, Logbook, Refusal
 from letgo._session import marks
@@ -65,6 +66,7 @@ class Vitals:
             fatal=self.died_of_oom,
             error=self.uncaught_error,
             loader=self.loader,
+            serving=is_serving(),
         )
         if not self.is_ending:
             return state
