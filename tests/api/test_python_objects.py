@@ -27,6 +27,7 @@ def test_a_scope_sizes_them_as_python_does():
     assert kept_by(texts) == pytest.approx(size_of(texts()), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_table_of_records_is_cut_at_its_entries_whatever_their_keys():
     numbers, answers = itertools.count(), {f"request{-number}": {"vector": floats()[:99]} for number in range(1, 99)}
     answers["request0"] = {"vector": floats()}

@@ -44,6 +44,7 @@ def run_in_container(job, mebibytes, *arguments, victims="largest"):
     return Outcome(done.returncode, done.stdout, done.stderr, json.loads(report.read_text()) if report.exists() else {})
 
 
+@pytest.mark.slow
 def test_a_leak_is_forecast_against_the_limit_and_blamed_for_the_kill(tmp_path):
     job = Job(tmp_path, LEAKS)
     done = run_in_container(job, 300)

@@ -121,3 +121,32 @@ def test_attach_gives_no_pass_while_data_that_is_read_later_still_grows(tmp_path
     with Service(tmp_path, source) as service:
         done = service.attach("--for", 4)
     assert (done.report["verdict"], done.limits) == ("inconclusive", {"too_brief"})
+
+
+@pytest.mark.parametrize("healthy", [False, True])
+def test_a_worker_that_gunicorn_forks_is_watched_with_no_steps(tmp_path, healthy):
+    needs("gunicorn")
+    source = f"""
+    import collections, gunicorn.app.wsgiapp
+
+    answers = {"collections.deque(maxlen=1000)" if healthy else "[]"}
+
+    def app(request, start):
+        answers.append([number / 7 for number in range(1024)])  # <- culprit
+        start("200 OK", [])
+        return [b"1024"]
+
+    print("ready", flush=True)
+    gunicorn.app.wsgiapp.run()
+    """
+    job, port = Job(tmp_path, source), free_port()
+    process = job.start(arguments=["--bind", f"127.0.0.1:{port}", "--log-level", "error", "__main__:app"])
+    try:
+        with under_load(port) as answers:
+            wait_for(lambda: len(answers) > 6000, 120)
+        process.terminate()
+        done = job.finish(process)
+    finally:
+        process.kill()
+    assert done.report["verdict"] == ("pass" if healthy else "fail"), done.report["limits"]
+    assert all("`answers`" in finding["summary"] and job.blames_the_line(finding) for finding in done.errors)

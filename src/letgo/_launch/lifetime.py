@@ -10,6 +10,7 @@ from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.identity import DISTRIBUTED, follow_process_groups
 from letgo._capture.imports import when_imported
 from letgo._capture.labels import loaded
+from letgo._capture.servers import is_forked_by_server
 from letgo._launch import by_variable
 from letgo._launch.environment import inherited_settings
 from letgo._launch.step_function import follow_function
@@ -102,4 +103,4 @@ class _Lifetime:
     def _renew(self) -> None:
         self._watcher.stop()
         self._watcher, self._is_new_fork = JobWatcher(self._settings, self._role()), True
-        self._watcher.start(from_first_step=True)
+        self._watcher.start(from_first_step=not is_forked_by_server())
