@@ -145,6 +145,8 @@ static unsigned raise_level(const Buffer *buffer) {
     /* Metrics and the like add a few bytes with each step, which is still the same peak. */
     bool again = buffer->born_at == device->high_at && device->level >= device->high - device->high / 32 &&
                  device->level < device->high + buffer->size / 2;
+    /* So is a high that is barely new, after half of it has gone and come back. */
+    again |= device->fall > device->high / 2 && device->level > device->high && device->level < device->high + device->high / 32;
     unsigned reasons = again && device->wake_on_repeat ? WAKE_REPEAT : 0;
     if (device->level <= device->high) return reasons;
     device->high = device->level, device->high_clock = buffer->born, device->high_at = buffer->born_at;

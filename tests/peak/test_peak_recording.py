@@ -129,7 +129,9 @@ def test_the_peak_is_the_allocators_and_the_results_are_the_same(program, device
 def test_another_threads_work_is_recorded_and_named(device):
     report, result = recorded(on_a_thread, device)
     assert result == measured(train, device)[1]
-    assert peak_on(report, device)["holders"][0]["name"].startswith("saved by model")
+    made = [holder for holder in peak_on(report, device)["holders"] if holder["category"] != "unknown"]
+    assert made[0]["name"].startswith("saved by model")
+    assert sum(holder["bytes"] for holder in made) >= peak_on(report, device)["bytes"] - at_rest(device)
 
 
 def test_the_programs_own_profiler_sees_what_it_would_have(device):

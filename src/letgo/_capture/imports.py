@@ -56,7 +56,8 @@ def when_imported(name: str, callback: Callback) -> Callable[[], None]:
 def is_running(module: str, function: str = "") -> bool:
     """Whether any thread is in that module's code, or in that function of it."""
     frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    return any(frame.f_globals is loaded(module) and function in ("", frame.f_code.co_name) for frame in frames)
+    names = loaded(module)
+    return any(frame.f_globals is names and function in ("", frame.f_code.co_name) for frame in frames)
 
 
 def _cancel(name: str, callback: Callback) -> None:

@@ -159,7 +159,7 @@ MIN_GRAPH_PART_SHARE = 0.02  # of a needless graph, for one call to count as bui
 MIN_IDLE_SHARE = 0.9  # of a holder's bytes; it is offloaded whole, so nearly all must be waiting
 ROUTINE_USE_SHARE = 0.5  # of the steps; what is used more often would have to come back at each
 USABLE_ROOM_SHARE = 0.8  # of the batch that would fill a device; fragmentation takes up to a fifth
-USABLE_LIMIT_SHARE = 0.97  # the same under a limit, for the allocator's rounding
+USABLE_LIMIT_SHARE = 0.92  # the same under a limit, for the allocator's rounding
 MIN_PROCESS_SHARE = 0.01  # of the largest process's peak; launchers and compile workers have less
 MAX_BIRTHS_AFTER_OOM = 8  # a program that allocates more after a refused request has survived it
 

@@ -50,13 +50,14 @@ class Scene:
     def end_of_statement(self, runs: Runs[Step | int | None], number: int) -> int:
         """The moment after the statement that last uses it.
 
-        A loop in which no other statement allocates is one run, which is split by the period of like births.
+        A loop in which no other statement allocates is one run, which is split where like births recur. The first turn
+        may be longer, since it takes the workspaces.
         """
         replay = self.replay
         last_use, like = replay.last_uses[number], replay.siblings(self.buffers[number])
         again = like[bisect_left(like, last_use, key=replay.starts.__getitem__) :][:1]
         run = runs.at(last_use - 1)
         if again and replay.starts[again[0]] < runs.ends[run]:
-            period = replay.starts[again[0]] - replay.starts[number]
-            return max(last_use, last_use + (runs.starts[run] - last_use) % max(period, 1))
+            first = like[bisect_left(like, runs.starts[run], key=replay.starts.__getitem__)]
+            return max(last_use, replay.starts[again[0]] - (replay.starts[first] - runs.starts[run]))
         return runs.ends[run]

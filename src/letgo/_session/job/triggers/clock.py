@@ -2,6 +2,7 @@
 
 import sys
 
+from letgo._capture.backends.torch_private import is_building_model
 from letgo._model.logbook import BY_TIME
 from letgo._session.job.clock_schedule import ClockSchedule
 from letgo._session.job.schedule import capture_budget
@@ -38,6 +39,8 @@ class ClockTrigger:
             self._modules = len(sys.modules)
             schedule.forget_rise()
             return _FAST_SECONDS if self._ticks < _FAST_TICKS else TICK_SECONDS
+        if self._session.steps == 0 and is_building_model():
+            return TICK_SECONDS
         self._ticks += 1
         is_alert = schedule.is_alert(self._ticks)
         vitals.meter.refresh()
