@@ -23,6 +23,7 @@ def leaks(function):
     return errors_of(letgo.check(function, calls=19))
 
 
+@pytest.mark.slow
 def test_lists_whose_names_differ_by_a_digit_are_two_findings_and_the_first_keeps_its_fingerprint():
     class Probe:
         def __init__(self):
@@ -39,6 +40,7 @@ def test_lists_whose_names_differ_by_a_digit_are_two_findings_and_the_first_keep
     assert alone.fingerprint == first.fingerprint != second.fingerprint
 
 
+@pytest.mark.slow
 def test_graphs_that_backward_may_need_are_not_simply_to_be_detached():
     weight, waiting, walked = torch.ones(MIB // 4, requires_grad=True), [], []
 
@@ -88,6 +90,7 @@ def test_a_chain_that_grows_at_its_tail_is_blamed_on_the_link():
     assert "`following`" in finding.fix
 
 
+@pytest.mark.slow
 def test_two_buffers_that_chain_one_graph_are_one_finding_of_the_size_that_malloc_shows():
     layers = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(30)))
     running = types.SimpleNamespace(mean=torch.zeros(2), spread=torch.zeros(2))

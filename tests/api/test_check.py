@@ -115,6 +115,7 @@ def test_a_large_leak_is_found_within_the_memory_that_is_free(monkeypatch):
 
 def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom(monkeypatch):
     monkeypatch.setattr("letgo._session.plans.free_host_memory", lambda: 100 * MIB)
+    gc.collect()  # what other tests left would be freed meanwhile, and hide the rise
     kept = []
     assert letgo.check(lambda: kept.append(torch.empty(64 * MIB, dtype=torch.uint8))).verdict == "inconclusive"
     assert len(kept) == 1
@@ -188,6 +189,7 @@ def test_a_callback_of_the_users_is_blamed_and_not_its_caller():
     assert sources[0] == "kept.append(mebibyte())"
 
 
+@pytest.mark.slow
 def test_the_line_is_found_inside_compiled_code_without_compiling_more():
     kept, graphs = [], []
 
@@ -228,6 +230,7 @@ def test_a_debuggers_trace_function_keeps_its_events():
     assert len(lines) == len(kept) > 4
 
 
+@pytest.mark.slow
 def test_a_fingerprint_survives_a_shift_of_lines_and_another_folder(tmp_path):
     prints = []
     for folder, padding in ("a", ""), ("b", "\n" * 9):

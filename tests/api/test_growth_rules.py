@@ -11,6 +11,7 @@ pytestmark = pytest.mark.usefixtures("small_heap")
 
 
 @pytest.mark.parametrize("kind", [list, dict])
+@pytest.mark.slow
 def test_a_container_that_a_bounded_cache_returns_has_no_bound(kind):
     @functools.lru_cache(maxsize=1)
     def registry():

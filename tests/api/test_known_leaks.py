@@ -18,6 +18,7 @@ def convert(payload):
 @pytest.mark.parametrize(
     ("version", "is_named"), [("0.1.5", True), ("unknown", True), ("0.1.6", False), ("0.1.10.dev3", False)]
 )
+@pytest.mark.slow
 def test_a_known_leak_is_not_named_for_a_release_that_has_the_fix(version, is_named, tmp_path, monkeypatch):
     (tmp_path / "tvm_ffi").mkdir()
     (tmp_path / "tvm_ffi/error.py").write_text(SOURCE)

@@ -116,6 +116,7 @@ def test_a_constructor_that_is_given_the_callback_is_not_blamed(library):
 
 
 @pytest.mark.parametrize("serial", [True, False])
+@pytest.mark.slow
 def test_submodules_under_ever_new_names_are_one_growing_table(serial):
     layer = torch.nn.Module()
     layer.adapters = torch.nn.ModuleDict()
@@ -166,6 +167,7 @@ def test_a_note_of_a_few_bytes_gets_no_diagram():
     assert "cut this" not in text
 
 
+@pytest.mark.slow
 def test_each_step_of_a_deep_path_is_indented_further():
     model = inner = torch.nn.Module()
     for name in "abcdefgh":

@@ -52,6 +52,7 @@ def fix_for(wrap):
     ],
     ids=["dict", "list", "tuple", "set", "ordered dict", "deque"],
 )
+@pytest.mark.slow
 def test_a_container_is_not_to_be_made_a_proxy(wrap):
     assert fix_for(wrap).startswith("An entry of `kept` leads back to its owner")
 
@@ -62,6 +63,7 @@ def test_what_only_the_attribute_keeps_alive_is_not_to_be_made_a_proxy(wrap):
 
 
 @pytest.mark.parametrize(("wrap", "name"), [(Part, "owner"), (lambda one: one, "kept")], ids=["owner", "itself"])
+@pytest.mark.slow
 def test_a_reference_back_to_the_owner_is(wrap, name):
     assert fix_for(wrap).startswith(f"Make `{name}` a `weakref.proxy(...)`")
 

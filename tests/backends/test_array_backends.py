@@ -61,6 +61,7 @@ PARTS = {
 
 
 @pytest.mark.parametrize("make", PARTS.values(), ids=PARTS)
+@pytest.mark.slow
 def test_a_part_that_borrows_its_memory_keeps_the_whole(make):
     kept = [make()]
     with letgo.scope() as block:

@@ -90,6 +90,7 @@ def answers(function):
         *(links_closures, makes_cycles, makes_native_cycles, fills_a_bounded_queue, replaces_its_items),
     ],
 )
+@pytest.mark.slow
 def test_folding_changes_no_answer(function, monkeypatch):
     whole = answers(function)
     monkeypatch.setattr("letgo._capture.headroom._UNFOLDED_NODES", 2)

@@ -183,6 +183,7 @@ def retaining_its_grad(base):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("detached", [False, True])
 @pytest.mark.parametrize("view_of", [piece_of_a_split, made_without_grad, retaining_its_grad])
+@pytest.mark.slow
 def test_a_view_whose_base_changed_in_place_is_not_asked_for_its_node(view_of, detached):
     """torch would rebuild the node, or raise."""
     letgo.capture()  # the first one makes nodes of its own, to probe torch
@@ -287,6 +288,7 @@ def test_a_capture_keeps_no_tensor_alive_and_leaves_the_results_alone():
 @pytest.mark.parametrize(
     "probe", ["_probe_tensors", "_probe_use_counts", "_probe_graph", "_probe_hooks", "_probe_saved"]
 )
+@pytest.mark.slow
 def test_a_torch_that_is_laid_out_otherwise_does_less_and_says_so(probe, monkeypatch):
     monkeypatch.setattr("letgo._capture.backends.registry._made", {})
     monkeypatch.setattr(f"letgo._capture.backends.torch_layout.{probe}", lambda *_: ().index(0))
@@ -295,6 +297,7 @@ def test_a_torch_that_is_laid_out_otherwise_does_less_and_says_so(probe, monkeyp
 
 
 @pytest.mark.parametrize("broken", ["TensorLabels.apply", "probe_layout"])
+@pytest.mark.slow
 def test_a_check_that_could_not_read_torch_does_not_pass(broken, monkeypatch):
     monkeypatch.setattr("letgo._capture.backends.registry._made", {})
     monkeypatch.setattr(f"letgo._capture.backends.torch.{broken}", lambda *_: 1 / 0)

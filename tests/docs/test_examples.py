@@ -61,6 +61,7 @@ def test_a_program_in_the_manual_runs(name, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_readme_shows_a_real_report():
     shown = re.search(r"```\n\$ letgo (check \S+)\n(.*?)\n```", (ROOT / "README.md").read_text(), re.DOTALL)
     printed = run_letgo(*shown[1].split(), cwd=ROOT).stdout

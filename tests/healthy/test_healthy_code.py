@@ -29,6 +29,7 @@ print(json.dumps([report.verdict, str(report)]))
         slow("compiled", "torch"),
     ],
 )
+@pytest.mark.slow
 def test_real_code_passes_from_its_first_call(name, library):
     needs(library)
     done = run_python("-c", CHECK, WORKLOADS, name, timeout=900)
@@ -57,6 +58,7 @@ def accumulation(period):
 
 @pytest.mark.usefixtures("small_heap")
 @pytest.mark.parametrize("period", [period if period in (3, 4, 16) else slow(period) for period in range(1, 17)])
+@pytest.mark.slow
 def test_gradient_accumulation_passes_with_any_period(period):
     # The shortest run that letgo chooses by itself for a slow step, and its longest.
     letgo.check(accumulation(period), calls=19 if period % 2 else None).assert_pass()

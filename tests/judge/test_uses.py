@@ -73,6 +73,7 @@ def test_a_container_that_is_trimmed_by_hand_is_retained_with_its_full_size(tmp_
 
 
 @pytest.mark.parametrize("step", UNTRIMMED)
+@pytest.mark.slow
 def test_a_limit_that_does_not_hold_is_no_excuse(tmp_path, step):
     report = letgo.check(program(tmp_path, step)["store"].step, calls=19)
     assert (report.verdict, report.findings[0].kind) == ("fail", "growth")
@@ -92,6 +93,7 @@ READS = [
 
 
 @pytest.mark.parametrize(("step", "finish", "reads"), READS)
+@pytest.mark.slow
 def test_what_the_program_reads_later(tmp_path, monkeypatch, step, finish, reads):
     module, captures = ModuleType("program"), []
     vars(module).update(program(tmp_path, step, finish))

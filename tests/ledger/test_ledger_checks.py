@@ -114,6 +114,7 @@ def test_the_libraries_caches_do_not_excuse_a_leak_on_the_host(machine, function
         ("plan_in_a_cycle", "plan_without_a_cycle", [WORKSPACE]),
     ],
 )
+@pytest.mark.slow
 def test_only_the_excess_over_a_control_counts(machine, function, control, excess):
     report = machine.check(CUDA_CALLS, function, "--control", control)
     assert [finding["bytes_per_call"] for finding in errors(report)] == excess
@@ -133,6 +134,7 @@ def test_check_stops_before_native_memory_fills_the_device(simulated, env):
         ({"NSYS_PROFILING_SESSION_ID": "1"}, "ledger_aside"),
     ],
 )
+@pytest.mark.slow
 def test_the_drivers_totals_stand_in_for_the_ledger(machine, env, code):
     report = machine.check(CUDA_CALLS, "large_plan_in_a_cycle", **env)
     (finding,) = errors(report)
@@ -207,6 +209,7 @@ def test_starting_the_ledger_does_not_start_cuda(machine, tmp_path):
     assert script(machine, tmp_path, source) == not_initialised
 
 
+@pytest.mark.slow
 def test_cupti_is_free_by_the_time_torchs_profiler_asks(simulated, tmp_path):
     source = """
         letgo.check(no_error, calls=4)
@@ -231,6 +234,7 @@ def test_cupti_is_free_by_the_time_torchs_profiler_asks(simulated, tmp_path):
     ],
     ids=["torch's monitor", "cupti-python"],
 )
+@pytest.mark.slow
 def test_cupti_is_free_for_those_who_call_it_from_python(simulated, tmp_path, start):
     if "torch" in start and not any(Path(find_spec("torch").origin).parent.glob("profiler/_cupti_monitor.py")):
         pytest.skip("this torch has no monitor")

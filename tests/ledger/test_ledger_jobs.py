@@ -65,6 +65,7 @@ for step in range(1500):
 
 
 @pytest.mark.parametrize(("function", "status"), [("host_plan_for_each_shape", 0), ("host_leak_with_one_shape", 1)])
+@pytest.mark.slow
 def test_launches_are_skipped_until_they_could_excuse_a_rise(simulated, tmp_path, function, status):
     (program := tmp_path / "late.py").write_text(LATE.format(folder=str(CUDA_CALLS.parent)))
     _, report = simulated.watch("run", program, function, tmp_path / "launches")

@@ -44,6 +44,7 @@ def train(device, batch=24, checkpoints=False, mixed=False):
 
 
 @pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_largest_batch_fits_and_a_quarter_more_does_not(device, mixed):
     room = (120 if mixed else 200) * MIB
     program = functools.partial(train, mixed=mixed)
@@ -53,6 +54,7 @@ def test_the_largest_batch_fits_and_a_quarter_more_does_not(device, mixed):
     assert measured(functools.partial(program, batch=int(1.25 * fit["largest_batch"])), device)[0] > room
 
 
+@pytest.mark.slow
 def test_checkpointing_saves_what_is_said(device):
     fit = peak_on(recorded(train, device)[0], device)["fit"]
     real = measured(train, device)[0] - measured(functools.partial(train, checkpoints=True), device)[0]

@@ -107,8 +107,8 @@ def odd_tensors(device):
 
 
 PROGRAMS = [
-    train, autocast, checkpointed, checkpointed_reentrant, gradient_penalty, functional, saved_with_hooks, under_a_mode,
-    odd_tensors, slow(compiled_eagerly), slow(compiled),
+    train, checkpointed, functional, *map(slow, (autocast, checkpointed_reentrant, gradient_penalty, saved_with_hooks)),
+    slow(under_a_mode), odd_tensors, slow(compiled_eagerly), slow(compiled),
 ]  # fmt: skip
 
 
@@ -126,6 +126,7 @@ def test_the_peak_is_the_allocators_and_the_results_are_the_same(program, device
     assert savings(report, ["needless_graph"]) == []
 
 
+@pytest.mark.slow
 def test_another_threads_work_is_recorded_and_named(device):
     report, result = recorded(on_a_thread, device)
     assert result == measured(train, device)[1]
@@ -134,6 +135,7 @@ def test_another_threads_work_is_recorded_and_named(device):
     assert sum(holder["bytes"] for holder in made) >= peak_on(report, device)["bytes"] - at_rest(device)
 
 
+@pytest.mark.slow
 def test_the_programs_own_profiler_sees_what_it_would_have(device):
     def profiled(device):
         with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:

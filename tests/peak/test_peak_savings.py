@@ -9,7 +9,7 @@ import linecache
 import re
 
 import pytest
-from support import MIB
+from support import MIB, slow
 
 torch = pytest.importorskip("torch")
 from peak_support import EDITS, measured, peak_on, recorded, savings  # noqa: E402
@@ -91,11 +91,11 @@ def reward_between_passes(device):
     ("program", "cause", "action"),
     [
         (logits_through_backward, "held_past_use", "delete"),
-        (last_result_during_the_next, "held_past_use", "delete"),
-        (gradients_through_forward, "held_past_use", "zero_grad"),
+        slow(last_result_during_the_next, "held_past_use", "delete"),
+        slow(gradients_through_forward, "held_past_use", "zero_grad"),
         (results_keep_their_logits, "held_past_use", "drop"),
         (teacher_builds_a_graph, "needless_graph", "no_grad"),
-        (reward_between_passes, "idle", "move"),
+        slow(reward_between_passes, "idle", "move"),
     ],
 )
 def test_the_first_saving_is_what_its_edit_saves(program, cause, action, device):
@@ -143,6 +143,7 @@ def read_by_a_closure(device):
 
 
 @pytest.mark.parametrize("program", [tight_loop, accumulating_gradients, read_on_a_branch_not_taken, read_by_a_closure])
+@pytest.mark.slow
 def test_what_is_needed_is_no_saving(program, device):
     assert savings(recorded(program, device)[0]) == []
 
@@ -171,6 +172,7 @@ def not_at_all(table):
 
 
 @pytest.mark.parametrize("expose", [through_numpy, through_dlpack, through_its_address, not_at_all])
+@pytest.mark.slow
 def test_a_buffer_that_may_be_read_unseen_is_not_called_unused(expose):
     def program(device):
         box = Box(expose)

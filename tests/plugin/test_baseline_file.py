@@ -84,6 +84,7 @@ def test_watched_too(): library.KEPT.append(left())
 NAMESAKE = "KEPT = []\ndef test_own_list(): KEPT.append(1)\n"
 
 
+@pytest.mark.slow
 def test_an_entry_hides_neither_a_larger_leak_nor_a_new_line(project):
     def run(*words, **env):
         return project.run("suite.py", "--letgo", "--letgo-baseline=known", *words, env=env)
@@ -122,6 +123,7 @@ def test_a_baseline_of_the_first_release_keeps_its_fingerprints_and_gains_a_size
     ("words", "whole"),
     [("tests -n 1", True), ("tests/test_a.py", False), ("-k first", False), ("tests/test_a.py tests/test_b.py", True)],
 )
+@pytest.mark.slow
 def test_stale_entries_are_named_only_after_the_whole_suite(project, words, whole):
     (project.folder / "tests").mkdir()
     project.write("tests/test_a.py", "import library\ndef test_first(): library.Knot(library.batch())\n")
@@ -148,6 +150,7 @@ def test_known_cycles_stay_known_however_tests_combine_them(project):
     assert "besides 2 known" in run.section
 
 
+@pytest.mark.slow
 def test_recording_misses_nothing_that_tests_collect(project):
     tests = """
 import gc, library, pytest

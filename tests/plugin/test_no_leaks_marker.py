@@ -46,6 +46,7 @@ def test_logs_and_subtests_are_reported_once(marked):
     assert "38 subtests" not in marked.output
 
 
+@pytest.mark.slow
 def test_tensors_under_xdist(project):
     run = project.run("marked.py", "-n", "1", "-k", "error_path or clean_traceback or clean_fixtures", arrays="torch")
     assert_report(run.results.pop("test_leaky_error_path"), *LEAKS["test_leaky_error_path"])

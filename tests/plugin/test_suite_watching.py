@@ -31,6 +31,7 @@ def test_each_leak_is_listed_with_its_tests_and_its_line(project, arrays, notes)
     assert (run.status, any(run.results.values())) == (1, False)
 
 
+@pytest.mark.slow
 def test_workers_findings_are_merged_by_cause(project):
     project.write("many.py", HEAD + "@pytest.mark.parametrize('n', range(12))\ndef test_n(n): library.keep(batch())\n")
     run = project.run("many.py", "--letgo", "-n", "2", "-vv")
@@ -45,6 +46,7 @@ def test_a_clean_suite_passes(project):
     assert "PASS  no leak" in run.section
 
 
+@pytest.mark.slow
 def test_a_crashed_worker_is_no_pass(project):
     project.write("crash.py", HEAD + "def test_crash(): os._exit(1)\n")
     run = project.run("crash.py", "--letgo", "-n", "1")
@@ -53,6 +55,7 @@ def test_a_crashed_worker_is_no_pass(project):
     assert list(run.failures) == ["worker_crashed"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_worker_counts_once(project):
     tests = "def test_knot(): library.Knot(batch())\ndef test_stop(): raise KeyboardInterrupt\n"
     project.write("stopped.py", HEAD + tests)
@@ -60,6 +63,7 @@ def test_an_interrupted_worker_counts_once(project):
     assert run.listed == [(f"LEAK  1.0 MiB on cpu, {CYCLE}", {"test_knot": ONE})]
 
 
+@pytest.mark.slow
 def test_leaks_are_in_the_junit_file_and_the_reports(project):
     tests = """
 @pytest.mark.parametrize("n", ["<b>&"])
@@ -119,6 +123,7 @@ def test_n(n):
 
 
 @pytest.mark.parametrize("tracing", ["", "1"], ids=["started-later", "started-before"])
+@pytest.mark.slow
 def test_bytes_are_dated_too_whatever_tracemalloc_does(project, tracing):
     tests = """
 import tracemalloc
@@ -177,6 +182,7 @@ def test_waits_for_the_collector(threshold):
 """
 
 
+@pytest.mark.slow
 def test_cycles_outlast_automatic_collections_and_are_seen_when_old(project):
     project.write("aging.py", "import sys\n" + HEAD + AGING)
     run = project.run("aging.py", "--letgo", "-vv")

@@ -20,6 +20,7 @@ def lines_of(library, *moments):
 
 
 @pytest.mark.parametrize("moment", MOMENTS + ON_LINUX)
+@pytest.mark.slow
 def test_a_capture_in_plain_python(moment):
     assert lines_of("plain", moment) == [moment]
 
@@ -33,11 +34,13 @@ def test_the_walker_survives_any_failed_allocation():
     assert lines_of("plain", "when_any_allocation_fails") == ["when_any_allocation_fails"]
 
 
+@pytest.mark.slow
 def test_captures_around_and_inside_backward():
     pytest.importorskip("torch")
     assert lines_of("torch", *MOMENTS, *ON_LINUX, "at_exit") == MOMENTS + ON_LINUX + AT_EXIT
 
 
+@pytest.mark.slow
 def test_a_capture_is_whole_while_torch_is_clearing_a_pointer():
     pytest.importorskip("torch")
     overwriting = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}

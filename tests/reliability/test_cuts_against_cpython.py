@@ -51,6 +51,7 @@ def untraced():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_any_cut_of_any_containers(seed):
     tangle = built(lambda: Tangle(seed))
     links = GraphIndex(letgo.capture().graph)

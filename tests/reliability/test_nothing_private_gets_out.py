@@ -261,6 +261,7 @@ def test_code_that_is_loaded_later_renames_nothing():
         assert name in names_in(letgo.capture())
 
 
+@pytest.mark.slow
 def test_a_leak_under_hidden_names_has_its_line_and_one_fingerprint():
     table, context, kept = types.SimpleNamespace(), contextvars.Context(), []
 

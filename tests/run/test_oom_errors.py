@@ -114,6 +114,7 @@ def attempt(function):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_jax_on_the_host():
     needs("jax")
     source = "import jax; attempt(lambda: jax.numpy.ones(1 << 50, 'uint8').block_until_ready())"

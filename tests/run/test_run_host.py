@@ -66,6 +66,7 @@ for _ in range(150):
 """
 
 
+@pytest.mark.slow
 def test_kept_mappings_fail_and_closed_ones_pass(tmp_path):
     job = Job(tmp_path, MAPS)
     (finding,) = job.run().errors

@@ -60,6 +60,7 @@ LEAK = """
 
 
 @pytest.mark.parametrize("steps_before", [0, 3])
+@pytest.mark.slow
 def test_audit_hooks_run_on_the_programs_thread(tmp_path, steps_before):
     ending = f"""
         import sys, threading
@@ -84,6 +85,7 @@ def test_the_program_pops_its_own_collection_callback(tmp_path):
     is_unchanged(tmp_path, LEAK + ending)
 
 
+@pytest.mark.slow
 def test_no_warning_goes_into_a_file_that_has_the_number_of_stderr(tmp_path):
     ending = """
         import os
@@ -173,6 +175,7 @@ def test_the_programs_mocks_do_not_hear_from_letgo(tmp_path):
         "with letgo.scope(): leak(1)",
     ],
 )
+@pytest.mark.slow
 def test_the_functions_survive_a_mocked_clock_and_open_without_run(tmp_path, body):
     done = run_python(Job(tmp_path, patching(PATCHED, body)).name, cwd=tmp_path)
     assert done.stdout == "[]\n" and "fault" not in done.stderr, done.stderr

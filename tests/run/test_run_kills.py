@@ -56,6 +56,7 @@ def test_a_leak_is_forecast_against_the_limit_and_blamed_for_the_kill(tmp_path):
     assert job.offline().oom == done.oom
 
 
+@pytest.mark.slow
 def test_what_came_after_the_last_step_is_captured_while_there_is_room(tmp_path):
     done = run_in_container(Job(tmp_path, LOADS), 450)
     assert "the largest holder was `table`, with 250.0 MiB" in done.oom["summary"] and done.oom["cause"] != "leak"

@@ -43,12 +43,14 @@ def test_a_local_of_main_is_found_and_warned_of_while_the_job_runs(tmp_path):
     assert again.to_dict() == done.report
 
 
+@pytest.mark.slow
 def test_a_leak_that_starts_late_fails_the_check(tmp_path):
     job = job_of(tmp_path, LOCAL_LEAK.replace("letgo.step()", "letgo.step(), time.sleep(0.003 * (step > 2900))"))
     done = job.run(3100, 3000, options=["--check"])
     assert done.status == 1 and job.blames_the_line(done.errors[0])
 
 
+@pytest.mark.slow
 def test_too_few_steps_are_inconclusive_only_if_memory_rises(tmp_path):
     job = job_of(tmp_path, LOCAL_LEAK)
     assert job.run(9, 0).report["verdict"] == "inconclusive"
@@ -57,6 +59,7 @@ def test_too_few_steps_are_inconclusive_only_if_memory_rises(tmp_path):
     assert (both.report["verdict"], len(both.report["processes"]), both.limits) == ("pass", 1, {"earlier_runs"})
 
 
+@pytest.mark.slow
 def test_a_leak_that_comes_once_in_many_steps(tmp_path):
     source = """
 kept = []
@@ -258,6 +261,7 @@ def test_the_default_report_is_text_on_stderr_and_names_its_folder(tmp_path):
     assert json.loads(run_letgo("report", "--format", "json", folder, cwd=tmp_path).stdout)["verdict"] == "fail"
 
 
+@pytest.mark.slow
 def test_a_small_leak_at_every_tenth_step(tmp_path):
     source = """
 kept = []
@@ -346,6 +350,7 @@ for _ in range(25):
     [(["--guard"], [], False), ([], ["1GiB"], False), (["--budget", "900000GiB"], [], True)],
     ids=["option", "call", "budget-beyond-the-device"],
 )
+@pytest.mark.slow
 def test_no_oom_is_forecast_that_the_guard_will_prevent(tmp_path, options, arguments, forecast):
     done = job_of(tmp_path, GUARDED).run(*arguments, options=options)
     assert "letgo: cpu grows 4.0 MiB a step" in done.stderr

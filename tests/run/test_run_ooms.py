@@ -23,6 +23,7 @@ def block(mebibytes):
 """
 
 
+@pytest.mark.slow
 def test_a_growing_list(tmp_path):
     source = """
 def main():
@@ -40,6 +41,7 @@ main()
     assert job.offline().report == done.report
 
 
+@pytest.mark.slow
 def test_cycles_with_the_collector_off(tmp_path):
     source = """
 class Node:
@@ -102,6 +104,7 @@ def test_the_reserve_leaves_room_for_the_capture(tmp_path):
     assert any("`history`" in finding["summary"] for finding in done.report["findings"])
 
 
+@pytest.mark.slow
 def test_with_no_capture_the_cause_is_unknown_and_the_holders_are_the_earlier_ones(tmp_path):
     source = "weights = block(400)\nfor _ in range(6):\n    letgo.step()\n" + FILLING.format(
         entry="[]", count=4_000_000

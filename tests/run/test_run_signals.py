@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,7 @@ def is_stopped(pid):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to letgo", "to the group"])
 @pytest.mark.parametrize("source", [HANDLES, WAITS], ids=["handler", "sigwait"])
+@pytest.mark.slow
 def test_every_signal_arrives_once(start, source, send):
     job, process = start(source)
     for number in CATCHABLE[:-1]:
@@ -115,6 +117,7 @@ def test_a_signal_to_the_parent_does_not_come_back(start):
 
 
 @pytest.mark.parametrize("name", ["SIGUSR1", "SIGPWR", "SIGRTMIN"])
+@pytest.mark.slow
 def test_a_signal_that_is_not_handled_kills_the_program_and_the_report_is_written(start, name):
     job, process = start(IDLES)
     process.send_signal(getattr(signal, name))
@@ -156,6 +159,7 @@ def test_a_group_that_was_stopped_goes_on_when_letgo_is_continued(start):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.slow
 def test_at_a_terminal_the_keys_work_and_the_way_to_a_capture_is_said(tmp_path):
     Job(tmp_path, "print('ready', 1 + 1)\nprint('read', input().upper())\ninput()")
     terminal, its_side = pty.openpty()
@@ -184,6 +188,7 @@ def test_at_a_terminal_the_keys_work_and_the_way_to_a_capture_is_said(tmp_path):
         enter("bg; wait; jobs -l\n", "tty input")
         enter("fg\n", "run job.py")
         enter("text\n", "read TEXT")
+        time.sleep(0.5)  # Python misses a signal that comes just before it starts to read
         assert "KeyboardInterrupt" in enter("\x03", "the captures are in") and not request.exists()
     finally:
         os.close(terminal)  # the shell hangs up on its jobs
@@ -228,6 +233,7 @@ RESETS = f"import signal\nsignal.signal(signal.SIGUSR1, signal.SIG_DFL)\n{IDLES}
         pytest.param(RESETS, os.kill, "went on\n", id="default action"),
     ],
 )
+@pytest.mark.slow
 def test_a_chosen_signal_asks_for_a_capture_and_kills_nothing(start, source, send, output):
     if source is LOADER:
         needs("torch")

@@ -50,6 +50,7 @@ def test_a_trainer_whose_metric_keeps_its_graph_gets_the_line(tmp_path):
     assert finding["kind"] == "growth" and job.blames_the_line(finding)
 
 
+@pytest.mark.slow
 def test_loaders_compilation_and_two_optimizers_are_left_as_they_were(tmp_path):
     source = """
     import torch, letgo

@@ -103,6 +103,7 @@ def test_nothing_runs_after_the_programs_own_sigterm(tmp_path):
     assert (done.status, done.stdout) == (-signal.SIGTERM, "") and job.files("sigterm")
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_program_that_hangs_with_the_gil(tmp_path):
     source = """
     import ctypes

@@ -101,6 +101,7 @@ if __name__ == "__main__":
         ("subprocess", "work(); os.kill(os.getpid(), 9)", "not_watched_to_end", "after step 19"),
     ],
 )
+@pytest.mark.slow
 def test_a_child_whose_death_the_program_ignores_does_not_pass(tmp_path, method, body, code, words):
     job = job_of(tmp_path, CHILD.format(body))
     done = job.run(method)
@@ -109,6 +110,7 @@ def test_a_child_whose_death_the_program_ignores_does_not_pass(tmp_path, method,
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_workers_that_are_ended_in_the_ordinary_ways_pass(tmp_path, method):
     source = """
     def serve(ready):
@@ -151,6 +153,7 @@ def test_a_leak_is_still_found_once_nothing_can_be_written(tmp_path):
     assert job.offline().report == done.report
 
 
+@pytest.mark.slow
 def test_captures_that_are_kept_in_memory_are_no_leak(tmp_path):
     done = job_of(tmp_path, f"{NO_WRITES}data = [[bytearray(1 << 16)] for _ in range(3000)]\nwork()").run()
     assert (done.report["verdict"], done.report["findings"]) == ("pass", []) and "captures_not_written" in done.limits
@@ -165,6 +168,7 @@ def test_a_leak_is_reported_when_the_supervisor_cannot_write_either(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 @pytest.mark.parametrize(("rest", "verdict"), [("work(60)", "inconclusive"), ("leak(80)", "fail")])
+@pytest.mark.slow
 def test_captures_are_tried_again_after_memory_was_short(tmp_path, rest, verdict):
     source = """
 data = [bytearray(1 << 16) for _ in range(20)]

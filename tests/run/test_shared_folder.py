@@ -28,6 +28,7 @@ else:
 
 
 @pytest.mark.parametrize("command", [["run"], ["exec", "--", sys.executable]], ids=["run", "exec"])
+@pytest.mark.slow
 def test_another_nodes_ledger_is_neither_rewritten_nor_reported(tmp_path, command):
     job, live = Job(tmp_path, NODES), tmp_path / "live"
     live.write_bytes((DATA / "plan_workspace.ledger").read_bytes() + b" ")  # rewriting it would drop the space

@@ -29,6 +29,7 @@ def python_frames(frames):
 
 
 @pytest.mark.parametrize("mode", ["dladdr", pytest.param("fast", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_script_without_a_suffix_is_told_from_the_interpreter(tmp_path, mode):
     (tmp_path / "train").write_text(PROGRAM)
     done = run_python(tmp_path / "train", env={"TORCH_SYMBOLIZE_MODE": mode})

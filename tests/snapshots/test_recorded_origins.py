@@ -1,5 +1,6 @@
 """Where PyTorch records its history in a live process, a finding names the allocating line beside the holder."""
 
+import gc
 import gzip
 import pickle
 from dataclasses import replace
@@ -89,6 +90,7 @@ def test_the_blocks_of_a_real_snapshot_get_their_python_line():
 
 def test_origins_survive_a_file_and_join_the_holder(tmp_path):
     stack = (Frame(__file__, allocate.__code__.co_firstlineno + 1, "allocate"),)
+    gc.collect()  # other tests' cycles would come first
     for number in range(4):
         KEPT.append(allocate("cpu"))
         origin = Origin("cpu", tuple(tensor.data_ptr() for tensor in KEPT), stack)

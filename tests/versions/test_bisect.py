@@ -79,6 +79,7 @@ def test_a_commit_is_found_inside_a_merged_branch(repo, snapshot):
     assert snapshot(repo.root) == untouched
 
 
+@pytest.mark.slow
 def test_a_committed_target_is_searched_through_its_own_history(repo):
     step = "def step():\n    use(bytearray(1 << 20))\n"
     repo.commit({"train.py": CLEAN + step}, "Start")

@@ -93,6 +93,7 @@ HOSTILE = {
 @pytest.mark.filterwarnings("ignore:non-string key")
 @pytest.mark.parametrize("as_garbage", [False, True])
 @pytest.mark.parametrize("case", HOSTILE)
+@pytest.mark.slow
 def test_no_method_of_a_hostile_object_runs(case, as_garbage):
     wire, held = Tripwire(), buffer(64)
     holder, address = [HOSTILE[case](wire, held)], id(held)

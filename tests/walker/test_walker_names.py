@@ -207,6 +207,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_name_of_a_reference(case):
     make, expected = CASES[case]
     held = buffer()

@@ -14,6 +14,7 @@ from letgo._capture.naming import VIAS
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_a_random_graph_has_the_same_objects_references_and_counts(seed):
     tangle = Tangle(seed)
     graph = reference.walk(tangle.links)
