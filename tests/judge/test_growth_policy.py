@@ -1,17 +1,22 @@
 """The rules of docs/verdicts.md for piles, trials and what the source says, on series of byte counts."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
 from letgo._judge.policy import Policy
 from letgo._judge.rules import is_certain, judge
 from letgo._model import facts
+from letgo._model.capture import Capture, Counter
+from letgo._model.graph import Graph
 from letgo._model.judgement import Excuse
+from letgo._model.logbook import Logbook
 from letgo._model.observation import Cut, Observation
 from letgo._model.series import Series, Trend
 from letgo._model.units import GIB, KIB, MIB
 from letgo._model.use import Use
+from letgo._observe.job.series import _host_memory_rises
 from letgo._observe.trend import trend_of
 from letgo._session.budget import TimeBudget
 from letgo._session.job.clock_schedule import ClockSchedule
@@ -138,3 +143,13 @@ def test_each_trial_and_each_jump_gets_one_capture():
     assert [step // 30 for step in stairs_of(jumps, [1] * 150)] == [1, 2, 3, 4]
     assert stairs_of([*jumps, *jumps[-1:] * 100], [1] * 250) == ()  # they have stopped
     assert stairs_of([step * 64 * KIB for step in range(150)], [1] * 150) == ()
+
+
+@pytest.mark.parametrize(("middle", "rises"), [(16 * 100 << 10, True), (0, False)])
+def test_a_short_interval_at_the_same_rate_does_not_hide_a_leak_in_malloc(middle, rises):
+    steps, sizes = (1000, 1340, 1356, 1696), accumulate((0, 340 * 100 << 10, middle, 340 * 100 << 10))
+    window = [
+        Capture(Graph(), counters=(Counter("malloc", "cpu", size, size, size),), logbook=Logbook(steps=step))
+        for step, size in zip(steps, sizes, strict=True)
+    ]
+    assert _host_memory_rises(window) == rises

@@ -77,7 +77,11 @@ def host_creep(series: Sequence[Capture]) -> int:
 
 
 def _host_memory_rises(window: Sequence[Capture]) -> bool:
-    return is_host_rise(_unseen_host_bytes(window))
+    unseen, steps = _unseen_host_bytes(window), tuple(logbook_of(capture).steps for capture in window)
+    # One short interval gains little, and still shows the same rate.
+    rates = Series(steps, tuple(unseen)).rates if len(set(steps)) == len(window) > policy.INTERVALS else []
+    is_even = bool(rates) and max(rates) <= policy.MAX_EVEN_RATIO * min(rates)
+    return is_host_rise(unseen) or (is_even and unseen[-1] - unseen[0] >= policy.MIN_JOB_HOST_BYTES)
 
 
 def _unseen_host_bytes(window: Sequence[Capture]) -> list[int]:

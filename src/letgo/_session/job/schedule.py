@@ -165,7 +165,7 @@ class Schedule:
         reached = self._length is not None and since >= self._length
         if (reached and self._owed) or self._is_urgent(since):
             return True
-        if self._hints.leaks and self._has_ended(beat) and (self._closing_left or self.budget.has_earned()):
+        if self._hints.leaks and self._has_ended() and (self._closing_left or self.budget.has_earned()):
             self._closing_left = max(0, self._closing_left - 1)
             return True
         if self._owed or not self.budget.allows():
@@ -253,14 +253,14 @@ class Schedule:
                 return True
         return False
 
-    def _has_ended(self, beat: int) -> bool:
+    def _has_ended(self) -> bool:
         """What grew has been emptied, or has stopped. Without a capture to show it, the job would fail."""
         for device, (rate, held) in self._hints.leaks.items():
             track = self._tracks.get(device)
             if track is None or not rate:
                 continue
             emptied = held >= MIB and track.highest - max(track.levels(2)) >= held // 2
-            lull = beat - max(track.rose_at, self._last)
+            lull = track.readings[-1][0] - max(track.rose_at, self._last)  # skipped readings are no lull
             if emptied or lull >= 2 * max(_WINDOW, track.longest_lull, _CREEP_BYTES // rate):
                 return True
         return False
