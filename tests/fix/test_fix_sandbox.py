@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from letgo._fix.sandbox.keeper import Sandbox
+from letgo._fix.sandbox.keeper import UNFENCED, Sandbox
 from letgo._fix.sandbox.mirror import Mirror
 from letgo._fix.sandbox.mounts import View
 from letgo._fix.sandbox.plan import NoSandbox
@@ -53,3 +53,15 @@ def test_edits_are_seen_and_writes_are_lost(run, tmp_path):
 def test_a_daemon_ends_with_the_run(run):
     start = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
     assert not Path("/proc", run("-c", start).stdout.strip()).exists()
+
+
+def test_with_no_fence_a_file_too_large_to_copy_is_not_written(tmp_path, monkeypatch):
+    for name in "project", "scratch":
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setattr("letgo._fix.sandbox.mirror._MAX_COPIED_BYTES", 2)
+    Path("best.pt").write_text("old")
+    sandbox = Sandbox(tmp_path / "scratch", tmp_path / "project", False, [UNFENCED])
+    with pytest.raises(NoSandbox, match=r"best\.pt"):
+        sandbox.run([sys.executable, "-c", "open('best.pt', 'w')"], os.environ, {}, lambda: None)
+    assert Path("best.pt").read_text() == "old"

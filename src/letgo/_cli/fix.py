@@ -65,7 +65,8 @@ def execute(args: argparse.Namespace) -> int:
             outcome, text = _with_test(outcome, test, runner.subject, sandbox, progress) if test else (outcome, "")
         except NoSandbox as refusal:
             advice = "--unfenced runs it in a copy of the project, from which it can still write elsewhere"
-            outcome, text = Outcome(doubt=f"this machine allows no sandbox ({refusal}); {advice}"), ""
+            doubt = f"this machine allows no sandbox ({refusal})" + f"; {advice}" * (not args.unfenced)
+            outcome, text = Outcome(doubt=doubt), ""
     protect_inputs(args.output, (change.path for change in outcome.changes))
     try:
         with _uninterrupted():

@@ -89,6 +89,8 @@ class Mirror:
                     copy.symlink_to(self._root / path.resolve().relative_to(project))
                 elif is_plain and path.suffix == ".py" and path.is_file():  # Python follows a script's link
                     shutil.copy2(path, copy)
+                elif is_plain and not self._fenced and not _is_environment(path) and (path.is_file() or path.is_dir()):
+                    raise NoSandbox(f"the project is too large to copy, and with no fence a run could write to {path}")
                 else:
                     copy.symlink_to(path)
 
