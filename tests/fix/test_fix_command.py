@@ -76,7 +76,7 @@ def test_apply_writes_the_edit_and_a_test_that_needs_it(tmp_path):
 
 @pytest.mark.slow
 def test_an_edit_that_changes_a_result_is_rejected(tmp_path):
-    source = ROWS.replace("    return len", "    numpy.copyto(batch, 0)\n    return len")
+    source = ROWS.replace("    return len", "    numpy.negative(batch, batch)\n    return len")
     (tmp_path / "work.py").write_text(source)
     status, outcome = fix_as_json(tmp_path, "--apply", "--steps", 19, "work.py:step")
     tried = [(one["action"], one["reason"]) for one in outcome["rejected"] if one["was_run"]]

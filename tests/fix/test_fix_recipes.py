@@ -70,7 +70,15 @@ CASES = {
         """,
         peak("delete", "outputs"),
         ["del outputs"],
-        ["if verbose: print(outputs)", "hooks.append(lambda: outputs)", "print(locals())", "pass\nprint(outputs)"],
+        [
+            "if verbose: print(outputs)",
+            "hooks.append(lambda: outputs)",
+            "print(locals())",
+            "pass\nprint(outputs)",
+            "if verbose: print(vars())",
+            "if verbose:\n        def show(last=outputs): print(last)",
+            "if rare: dump()\ndef dump(): print(globals())",
+        ],
     ),
     "del of a global that a function reads": (
         """
@@ -115,7 +123,13 @@ CASES = {
         """,
         GRAPH,
         ["total = 0.9 * total + (0.1 * loss).detach()"],
-        ["if tune: (total / n).backward()", "if tune: torch.autograd.grad(total, weights)"],
+        [
+            "if tune: (total / n).backward()",
+            "if tune: torch.autograd.grad(total, weights)",
+            "if tune: torch.autograd.grad(outputs=total, inputs=weights)",
+            "from torch.autograd import grad as slope\nif tune: slope(total, weights)",
+            "def tune(*terms): sum(terms).backward()\nif rare: tune(total)",
+        ],
     ),
     "a sum that is returned": (
         """
@@ -166,7 +180,11 @@ CASES = {
         """,
         NO_GRAD,
         ["with th.no_grad():", "out = model(batch)"],
-        ["if adapt: entropy(out).backward()"],
+        [
+            "if adapt: entropy(out).backward()",
+            "if adapt: out.sample.sum().backward()",
+            "if adapt: out.latent_dist.sample().sum().backward()",
+        ],
     ),
     "no_grad on a call that its constant keeps from training": (
         """
@@ -218,7 +236,14 @@ CASES = {
         """,
         ZERO_GRAD,
         ["optimizer.zero_grad()"],
-        ["if rare: log(weight.grad)", "if rare: optimizer.step()", "if rare: extra().backward()"],
+        [
+            "if rare: log(weight.grad)",
+            "if rare: optimizer.step()",
+            "if rare: extra().backward()",
+            "if rare: report()\ndef report(): norms()\ndef norms(): print(weight.grad)",
+            "if rare: more()\ndef more(): extra().backward()",
+            "if rare: optimizer.zero_grad(set_to_none=False)",
+        ],
     ),
     "a view": (
         """
@@ -229,7 +254,17 @@ CASES = {
         """,
         VIEW,
         ["rows.append(hidden[0].clone())"],
-        ["if scale: hidden.mul_(2)", "if scale: hidden[0] = 0", "if scale: rows[-1] += 1"],
+        [
+            "if scale: hidden.mul_(2)",
+            "if scale: hidden[0] = 0",
+            "if scale: rows[-1] += 1",
+            "if scale: hidden.data.mul_(2)",
+            "if scale: numpy.copyto(hidden, 0)",
+            "if scale: relu(hidden, inplace=True)",
+            "for row in rows if scale else (): row *= 2",
+            "top = hidden[:2]\n    if scale: top *= 2",
+            "if scale: double(hidden)\ndef double(values): values *= 2",
+        ],
     ),
     "a view of an array": (
         "rows.append(pixels[0])  # here",
@@ -256,6 +291,55 @@ CASES = {
             "if dump: print(list(results[0].values()))",
             "def later(): return results",
         ],
+    ),
+    "no_grad on a call that stores": (
+        """
+        import torch
+        losses = []
+        def collect(batch):
+            losses.append(model(batch))
+        collect(load())  # here
+        MORE
+        """,
+        NO_GRAD,
+        ["with torch.no_grad():", "collect(load())"],
+        ["if tune: sum(losses).backward()"],
+    ),
+    "a part of a variable that has another name": (
+        """
+        checkpoint = load()
+        MORE
+        model.load_state_dict(checkpoint["model"])  # here
+        if diverged: resume(best)
+        """,
+        peak("drop", 'checkpoint["model"]'),
+        ['checkpoint["model"] = None'],
+        ["best = checkpoint", "best.append((1, checkpoint))"],
+    ),
+    "a view of an attribute": (
+        """
+        class Job:
+            def step(self):
+                self.rows.append(self.hidden[0])  # here
+            def reset(self):
+                MORE
+        """,
+        VIEW,
+        ["self.rows.append(self.hidden[0].clone())"],
+        ["self.hidden.zero_()", "self.rows[0] *= 2"],
+    ),
+    "an attribute of which only the end is read": (
+        """
+        class Job:
+            def __init__(self):
+                self.states = []
+            def step(self):
+                self.states.append(step(self.states[-1]))  # here
+        MORE
+        """,
+        leak("sequence", "list item!"),
+        ["del self.states[:-1]"],
+        ["if save: pickle.dump(job, file)", 'if save: print(getattr(job, "states"))'],
     ),
     "an unread entry of a tuple": (
         """
@@ -288,7 +372,7 @@ CASES = {
         """,
         leak("sequence", "list item!"),
         ["del states[:-2]"],
-        ["if report: print(len(states))"],
+        ["if report: print(len(states))", "if report: print(globals())"],
     ),
     "a traceback": (
         """
@@ -401,6 +485,77 @@ def test_a_reader_in_another_file_counts(tmp_path):
     assert not objection(tmp_path, source, lead, other="state = 1\nprint(state)")
     for reader in "from train import state\nprint(state)", "import train\ndef show(): print(train.state)":
         assert "in other.py may read" in objection(tmp_path, source, lead, other=reader)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"other": "from train import state as last\ndef show(): print(last)"},
+        {"other": "def show():\n    from train import state\n    print(state)"},
+        {"api": "from train import state", "other": "from api import state\nprint(state)"},
+        {"api": "from train import *", "other": "import api\nprint(api.state)"},
+        {"other": "import package\nprint(package.train.state)"},
+    ],
+)
+def test_a_reader_counts_however_it_imports(others, tmp_path):
+    source, lead = "state = load()\nprint(state)  # here", peak("delete", "state")
+    assert "in other.py may read" in objection(tmp_path, source, lead, **others)
+
+
+def test_a_backward_pass_counts_under_another_name(tmp_path):
+    source = "from other import tune as adapt\nloss = model()\ntotal += loss  # here\nif rare: adapt(total)"
+    assert "value.backward()" in objection(tmp_path, source, GRAPH, other="def tune(value): value.backward()")
+
+
+def safe_edits(*arguments, **others):
+    found, project = proposals(*arguments, **others)
+    return [added_by(one, project) for one in found if not one.objection and one.action != "clear_frames"]
+
+
+@pytest.mark.parametrize(
+    ("name", "harmless", "reader"),
+    [
+        ("an unread attribute", "print(vars(args), getattr(train, name))", "print(vars(block))"),
+        ("an unread attribute", "torch.save(block.state_dict(), path)", "pickle.dump(block, file)"),
+        ("a traceback", "print(train.failures)", "raise train.failures[0]"),
+        ("a traceback", "raise ValueError(1)", "traceback.print_exception(train.failures[0])"),
+    ],
+)
+def test_a_file_that_imports_it_may_look_inside(name, harmless, reader, tmp_path):
+    source, lead = CASES[name][0].replace("MORE", "pass"), CASES[name][1]
+    head = "import train\nargs = parser.parse_args()\n"
+    assert safe_edits(tmp_path, source, lead, other=head + harmless)
+    assert not safe_edits(tmp_path, source, lead, other=head + reader)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "seen = set()\nseen.add(batch)  # here\nif report: print(len(seen))",
+        "rows = shown = []\nrows.append(batch)  # here\nif report: print(shown)",
+        "kept = []\n@app.get('/')\ndef answer(): return {'id': 1, 'logits': batch}\nkept.append(answer())  # here",
+    ],
+)
+def test_a_value_that_is_seen_in_another_way_is_kept(source, tmp_path):
+    assert safe_edits(tmp_path, source, FIELD) in ([], [["answer()"]])
+
+
+def test_an_attribute_that_is_deleted_later_stays_bound(tmp_path):
+    source = CASES["an unread attribute"][0].replace("MORE", "if rare: del block.scores")
+    assert safe_edits(tmp_path, source, CASES["an unread attribute"][1]) == [["self.scores = None"]]
+
+
+def test_a_list_of_a_library_is_not_trimmed(tmp_path):
+    source = "trainer.log_history.append(row)  # here\nprint(trainer.log_history[-1])"
+    assert not safe_edits(tmp_path, source, FIELD)
+
+
+@pytest.mark.parametrize(
+    "rest", ["print('guarded')", "logger.info('guarded')", "return model.to(device)", "model(batch)\n    return handle"]
+)
+def test_a_hook_that_is_meant_for_the_caller_stays(rest, tmp_path):
+    source = f"def guard(model):\n    handle = model.register_forward_hook(stop_at_nan)  # here\n    {rest}"
+    assert objection(tmp_path, source, HOOK)
 
 
 def test_a_run_that_is_cut_short_cannot_vouch_for_a_later_backward_pass(tmp_path):

@@ -6,10 +6,10 @@ import difflib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from letgo._edits.changes import Change
 from letgo._edits.sources import Source, Unreadable, parse, read_source
@@ -22,6 +22,7 @@ from letgo._model.errors import InputError
 from letgo._model.places import library_of, short_path
 from letgo._tracing import liveness
 
+T = TypeVar("T")
 MAX_FILES = 20_000  # that are searched for other readers of a name
 
 
@@ -32,6 +33,18 @@ class File:
     @cached_property
     def module(self) -> Module:
         return Module(parse(self.text), self.lines)
+
+    @cached_property
+    def parses(self) -> bool:
+        try:
+            return bool(self.module)
+        except Unreadable:  # Python cannot run it either
+            return False
+
+    @cached_property
+    def defined(self) -> set[str]:
+        """The names of its functions and classes, without the cost of parsing it."""
+        return set(re.findall(r"(?:def|class)[\s\\]+(\w+)", self.text))
 
     @cached_property
     def layout(self) -> Layout:
@@ -92,6 +105,7 @@ class Project:
         self._files: dict[str, File] = {}
         self._edited: dict[str, File] = {}
         self._others: list[File] = []  # filled at the first search
+        self._found: dict[object, list[Any]] = {}
 
     def file(self, path: str) -> File:
         if path in self._edited:
@@ -105,6 +119,7 @@ class Project:
 
     def with_lines(self, edited: Mapping[str, Sequence[str]]) -> "Project":
         new = copy.copy(self)
+        new._found = {}
         new._edited = self._edited | {path: File(path, lines) for path, lines in edited.items()}
         return new
 
@@ -121,18 +136,38 @@ class Project:
 
     def mentioning(self, word: str, near: File) -> Iterator[tuple[File, Scope]]:
         """Every scope that may name it, in this file and in all of the user's."""
+        return self.remembered(Project._mentioning, word, near)
+
+    def remembered(self, search: Callable[["Project", str, File], Iterable[T]], word: str, near: File) -> Iterator[T]:
+        """A search of the whole project, which following one value may ask for thousands of times."""
+        key = search, word, near, len(self._files)
+        if key not in self._found:
+            self._found[key] = list(search(self, word, near))
+        return iter(self._found[key])
+
+    def _mentioning(self, word: str, near: File) -> Iterator[tuple[File, Scope]]:
+        pattern = re.compile(rf"\b{re.escape(word)}\b")
+        for file in self.files_with(word, near):
+            yield from (
+                (file, scope) for scope in file.module.scopes if word in (text := scope.text) and pattern.search(text)
+            )
+
+    def defining(self, name: str, near: File) -> Iterator[tuple[File, Scope]]:
+        """The functions and classes of this name."""
+        files = (file for file in self._searched(near) if name in file.defined and file.parses)
+        return ((file, scope) for file in files for scope in file.module.scopes if scope.name == name)
+
+    def files_with(self, text: str, near: File) -> Iterator[File]:
+        return (file for file in self._searched(near) if text in file.text and file.parses)
+
+    def _searched(self, near: File) -> Iterator[File]:
+        return self.remembered(Project._all_files, "", near)
+
+    def _all_files(self, _: str, near: File) -> Iterator[File]:
         if not self._others:
             self._others += self._read_all()
-        pattern = re.compile(rf"\b{re.escape(word)}\b")
         known = {file.path: file for file in self._others} | self._files | self._edited | {near.path: near}
-        for file in known.values():
-            if word not in file.text or (file is not near and install_folder(file.path)):
-                continue
-            try:
-                scopes = file.module.scopes
-            except Unreadable:  # Python cannot run it either
-                continue
-            yield from ((file, scope) for scope in scopes if pattern.search(scope.text))
+        return (file for file in known.values() if file is near or not install_folder(file.path))
 
     def _read_all(self) -> Iterator[File]:
         for count, path in enumerate(walk_sources(str(self.root))):

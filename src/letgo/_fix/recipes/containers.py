@@ -9,6 +9,7 @@ from letgo._fix.project import Project, Site
 from letgo._fix.proposals import Proposal, brief, spelled
 from letgo._fix.recipes.stores import culprit_sites, stores_of
 from letgo._fix.safety import names
+from letgo._fix.safety.readers import is_own_container, read_by_name
 from letgo._lint.syntax import assignments, dotted, last_name, walk
 
 
@@ -22,7 +23,9 @@ def keep_recent(lead: Lead, project: Project) -> Iterator[Proposal]:
                     code = f"del {dotted(box)}[:-{depth}]"
                     title = f"`{code}`: nothing reads further back"
                     splices = [site.file.layout.after(site.statement, code)]
-                    yield Proposal("trim", title, site, splices, alters=(last_name(box),))
+                    is_own = is_own_container(site.at(box), project)
+                    objection = read_by_name(site.at(box), project) or "other code made the list" * (not is_own)
+                    yield Proposal("trim", title, site, splices, objection, (last_name(box),))
 
 
 def weaken_keys(lead: Lead, project: Project) -> Iterator[Proposal]:

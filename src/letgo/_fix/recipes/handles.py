@@ -1,6 +1,7 @@
 """Undoes a registration when its work is done: a hook or a figure."""
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
 
@@ -9,9 +10,13 @@ from letgo._fix.project import Project, Site, install_folder
 from letgo._fix.proposals import Proposal, spelled, unused_name
 from letgo._fix.recipes.stores import culprit_sites
 from letgo._fix.safety import names
-from letgo._lint.syntax import Loop, dotted, last_name, names_in, walk
+from letgo._lint.syntax import ADDERS, Loop, arguments, dotted, last_name, names_in, walk
 
 _REGISTERS = re.compile(r"register_\w*hook")
+_SETS_UP = re.compile(
+    r"debug|info|warn(ing)?|error|log|write|format|join|to|cuda|cpu|half|float|requires_grad_|zero_grad"
+    r"|(load_)?state_dict|(named_)?(parameters|modules|children)"
+)
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 _MAKES_FIGURE = ("figure", "subplots", "subplot_mosaic")
 _PYPLOT = "matplotlib.pyplot"
@@ -117,10 +122,25 @@ def _last_straight(rest: list[ast.stmt]) -> ast.stmt | None:
     return body[-1] if body and not any(isinstance(node, _JUMPS) for node in walk(*body)) else None
 
 
+def _may_run_hook(site: Site) -> bool:
+    """Not a built-in, a message, or what only sets a model up."""
+    if not isinstance(site.node, ast.Call):
+        return False
+    name, function = last_name(site.node.func), site.node.func
+    if isinstance(function, ast.Name):
+        return not hasattr(builtins, name) or name == "next" or bool(site.scope.owner(name))
+    is_setting = name in ("train", "eval") and all(isinstance(one, ast.Constant) for one in arguments(site.node))
+    return not (is_setting or name in ADDERS or _SETS_UP.fullmatch(name) or _REGISTERS.fullmatch(name))
+
+
 def _outlives(site: Site, rest: list[ast.stmt]) -> str:
     """The block that registers a hook must also be the one that sets it off."""
-    if site.scope.name in ("__init__", "__enter__") or not any(isinstance(node, ast.Call) for node in walk(*rest)):
+    if site.scope.name in ("__init__", "__enter__") or not any(_may_run_hook(site.at(node)) for node in walk(*rest)):
         return "the hook is meant for code that runs later"
+    handle = _handle(site)
+    for use in (site.at(use) for use in site.scope.uses.get(handle, ()) if isinstance(use.ctx, ast.Load)):
+        if not isinstance(use.parent, ast.Attribute):
+            return f"{use.quote()} leaves it to other code to remove the hook"
     if not site.scope.is_function and not any(isinstance(node, Loop) for node in site.scope.ancestors(site.node)):
         return "the hook is meant for the whole program"
     is_conditional = isinstance(site.parent, ast.If) and any(names.later_steps(site.at(rest[-1]), lambda step: False))

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from letgo._edits.splices import Awkward
 from letgo._fix.project import Project, Site
 from letgo._fix.proposals import Proposal, brief, first_of, spelled, unused_name
+from letgo._fix.recipes.stores import stores_of
 from letgo._fix.safety import names
 from letgo._fix.safety.gradients import Trace, is_backward, may_have_graph
-from letgo._lint.syntax import Comprehension, Function, last_name, names_in, walk
+from letgo._lint.syntax import Comprehension, Function, last_name, names_in, root_name, walk
 from letgo._model.peak import Extent
 
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith)
@@ -51,7 +52,7 @@ def around_call(site: Site, extent: Extent, project: Project) -> Proposal:
 
 def only_if_training(site: Site, project: Project) -> Proposal:
     """One line serves training and evaluation. It gets the condition under which its function calls backward."""
-    passes = [site.at(call) for call in site.scope.calls if is_backward(call)]
+    passes = [site.at(call) for call in site.scope.calls if is_backward(site.at(call))]
     tests = [test for one in passes if (test := _condition(one, site))]
     texts = {site.file.layout.text_of(test) for test in tests}
     if not passes or len(tests) < len(passes) or len(texts) > 1:
@@ -87,7 +88,22 @@ def _objection(block: Sequence[Site], project: Project) -> str:
     inner = _backward_within(block, project, 0)
     if inner:
         return f"{inner.quote()} needs a graph"
-    return Trace(block[0], project).from_values(_results(block)).objection()
+    trace = Trace(block[0], project).from_values(_results(block))
+    for target in _kept_by_calls(block, project):
+        trace.from_store(target)
+    return trace.objection()
+
+
+def _kept_by_calls(block: Sequence[Site], project: Project) -> Iterator[Site]:
+    """The attributes and outer variables in which the functions that it calls may leave a graph."""
+    calls = (one.at(node) for one in block for node in walk(one.node) if isinstance(node, ast.Call))
+    for function in dict.fromkeys(function for call in calls for function in names.reached(call, project)):
+        statements = function.scope.statements if function.scope.name != "__init__" else ()
+        for target, value in (store for node in statements for store in stores_of(function.at(node))):
+            is_attribute = any(isinstance(node, ast.Attribute) for node in walk(target.node))
+            is_outer = names.owner_of(root_name(target.node), function.scope) is not function.scope
+            if (is_attribute or is_outer) and may_have_graph(value):
+                yield target
 
 
 def _suspends(block: Sequence[Site]) -> str:
@@ -106,7 +122,7 @@ def _results(block: Sequence[Site]) -> Iterator[Site]:
 def _backward_within(block: Sequence[Site], project: Project, depth: int) -> Site | None:
     """One in these statements, or in a function that they call, unless the call's constants switch it off."""
     for call in (one.at(node) for one in block for node in walk(one.node) if isinstance(node, ast.Call)):
-        if is_backward(call.node):
+        if is_backward(call):
             return call
         is_own = isinstance(getattr(call.node, "func", None), ast.Name) or "self" in names_in(call.node)
         for callee in names.callees(call, project) if is_own and depth < _MAX_CALL_DEPTH else ():

@@ -8,10 +8,10 @@ from letgo._edits.splices import Awkward
 from letgo._fix.leads import Lead
 from letgo._fix.project import Project, Site
 from letgo._fix.proposals import Proposal, first_of, joined
-from letgo._fix.recipes.stores import culprit_sites
+from letgo._fix.recipes.stores import culprit_sites, stores_of
 from letgo._fix.safety import names
 from letgo._lint.fixes import runs_later
-from letgo._lint.syntax import Comprehension, dotted
+from letgo._lint.syntax import Comprehension, carried, dotted, walk
 from letgo._tracing.liveness import Step
 
 
@@ -71,6 +71,7 @@ def _later_reader(name: str, site: Site, project: Project, before: bool) -> str:
     if names.owner_of(name, site.scope) is not site.scope:
         return f"`{name}` belongs to an outer scope, which may read it"
     elsewhere = [use for use in names.variable_uses(name, site, project) if use.scope is not site.scope]
+    elsewhere += () if site.scope.parent else names.global_readers(site.file)
     through = {name, "locals", "globals", "eval", "exec"}
     for use in (uses := list(filter(names.is_load, elsewhere))):
         if use.file is site.file and use.scope.parent is site.scope and use.scope.is_function:
@@ -83,9 +84,15 @@ def _later_reader(name: str, site: Site, project: Project, before: bool) -> str:
     own = (use for one in through for use in site.scope.uses.get(one, ()))
     if deferred := next((use for use in own if runs_later(use, site.scope)), None):
         return f"{site.at(deferred).quote()} may read `{name}` later"
-    steps = (step for step in _steps_after(site, name, before) if not isinstance(step.statement, ast.FunctionDef))
-    reader = next((step for step in steps if step.reads & through), None)
+    reader = next((step for step in _steps_after(site, name, before) if _reads_now(step) & through), None)
     return f"{site.at(reader.statement).quote()} may read `{name}` later" if reader else ""
+
+
+def _reads_now(step: Step) -> frozenset[str]:
+    """A `def` reads its defaults and decorators, and its body waits for a call."""
+    if not isinstance(step.statement, ast.FunctionDef):
+        return step.reads
+    return frozenset(node.id for node in walk(step.statement) if isinstance(node, ast.Name))
 
 
 def _runs_later(use: Site) -> bool:
@@ -97,12 +104,20 @@ def _part_reader(site: Site, part: ast.Attribute | ast.Subscript, project: Proje
     root, text = dotted(part.value), ast.unparse(part)
     if not all(isinstance(value, ast.Call | ast.Dict) for value in site.scope.values(root) or [None]):
         return f"`{root}` comes from other code, which may read it"
+    for use in filter(names.is_load, names.variable_uses(root, site, project)):
+        if any(use.node in _whole_values(store.value) for store in stores_of(use.at(use.statement))):
+            return f"{use.quote()} keeps `{root}`, through which `{text}` may be read later"
     for use in names.later_uses(root, site, project):
         is_other = isinstance(use.parent, ast.Attribute) and not names.call_of(use.at(use.parent))
         is_other |= isinstance(getattr(getattr(use.parent, "slice", None), "value", None), str)
         if not is_other or type(use.parent) is not type(part) or ast.unparse(use.parent) == text:
             return f"{use.quote()} may read `{text}` later"
     return ""
+
+
+def _whole_values(value: Site) -> list[ast.expr]:
+    assert isinstance(value.node, ast.expr)
+    return list(carried(value.node))
 
 
 def _field_reader(site: Site, name: str, project: Project) -> str:

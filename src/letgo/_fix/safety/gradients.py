@@ -7,21 +7,21 @@ from letgo._fix.project import Project, Site
 from letgo._fix.safety import names
 from letgo._lint.syntax import ADDERS, arguments, last_name
 
+# Not `sample`: in diffusers, both `.sample` and `.sample()` have a graph.
 _ENDS_GRAPH = frozenset({
     "detach", "item", "tolist", "numpy", "data", "grad", "shape", "size", "dim", "ndim", "numel", "dtype", "device",
-    "argmax", "argmin", "argsort", "long", "int", "bool", "eq", "ne", "gt", "lt", "ge", "le", "multinomial", "sample",
+    "argmax", "argmin", "argsort", "long", "int", "bool", "eq", "ne", "gt", "lt", "ge", "le", "multinomial",
     "indices", "zeros_like", "ones_like", "randn_like", "rand_like", "empty_like", "isfinite", "isnan",
 })  # fmt: skip
 _PLAIN_RESULTS = frozenset({"float", "len", "str", "repr", "print", "range", "isinstance", "round", "format"})
 _CALLED_AS_OBJECTS = ("forward", "__call__")
 
 
-def is_backward(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call):
+def is_backward(site: Site) -> bool:
+    if not isinstance(site.node, ast.Call):
         return False
-    return last_name(node.func) in ("backward", "manual_backward") or (
-        last_name(node.func) == "grad" and any(node.args)
-    )
+    name = names.called_name(site)
+    return name in ("backward", "manual_backward") or (name == "grad" and any(arguments(site.node)))
 
 
 def ends_graph(node: ast.AST) -> bool:
@@ -91,7 +91,7 @@ class Trace:
     def _climb(self, site: Site, is_inner: bool, is_sure: bool) -> Site | None:
         while not isinstance(site.node, ast.stmt):
             child, site = site.node, site.at(site.parent)
-            if is_backward(site.node):
+            if is_backward(site):
                 return site
             if ends_graph(site.node) or child in (getattr(site.node, part, None) for part in ("test", "slice")):
                 return None
@@ -114,18 +114,21 @@ class Trace:
 
     def _pass(self, call: Site, argument: ast.AST) -> None:
         assert isinstance(call.node, ast.Call)
-        for callee in names.callees(call, self._project) if argument in arguments(call.node) else ():
-            given = names.bound_arguments(call.node, callee.scope)
-            for name in (name for name, value in given.items() if value is argument):
-                for use in filter(names.is_load, names.variable_uses(name, callee, self._project)):
-                    self._push(use, True, False)
+        for use in names.parameter_uses(call, argument, self._project) if argument in arguments(call.node) else ():
+            self._push(use, True, False)
 
     def _calls_of(self, site: Site) -> Iterator[Site]:
         if site.scope.name not in _CALLED_AS_OBJECTS:
             yield from (names.call_of(use) or use for use in names.function_uses(site, self._project))
             return
-        for file, scope in self._project.mentioning("backward", site.file):  # any call may be of this module
-            yield from (Site(file, scope, part) for call in scope.calls if is_backward(call) for part in (call.func,))
+        places = (pair for word in ("backward", "grad") for pair in self._project.mentioning(word, site.file))
+        for file, scope in places:  # any call may be of this module
+            yield from (
+                Site(file, scope, part)
+                for call in scope.calls
+                if is_backward(Site(file, scope, call))
+                for part in (call.func,)
+            )
 
     def _store(self, target: Site, is_inner: bool, is_sure: bool) -> None:
         match target.node:

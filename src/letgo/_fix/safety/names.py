@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from letgo._fix.project import File, Project, Site
 from letgo._lint.classes import decorators
 from letgo._lint.scopes import Scope
-from letgo._lint.syntax import Function, dotted, last_name
+from letgo._lint.syntax import Function, dotted, last_name, parameters
 from letgo._tracing.liveness import Step
 from letgo._tracing.syntax import header
 
@@ -26,23 +26,67 @@ def variable_uses(name: str, site: Site, project: Project) -> Iterator[Site]:
         yield from foreign_uses(name, site.file, project)
 
 
-def foreign_uses(name: str, home: File, project: Project) -> Iterator[Site]:
-    """Of a module's global, in the files that name that module."""
+def importers(home: File, project: Project) -> list[File]:
+    """The other files that name this module."""
     folder, _, stem = home.path.removesuffix(".py").rpartition("/")
-    stem = folder.rpartition("/")[2] if stem == "__init__" else stem
-    for file, scope in project.mentioning(name, home):
-        origins = [origin.split(".") for origin in file.module.imports.values()]
-        if file is not home and any(stem in origin or "__main__" in origin for origin in origins):
-            aliases = {name, *(alias for alias, origin in file.module.imports.items() if origin.endswith(f".{name}"))}
-            for node in scope.parents:
-                is_imported = isinstance(node, ast.Name) and (node.id in file.module.imports or not scope.owner(name))
-                is_imported &= isinstance(node, ast.Name) and not owner_of(node.id, scope).is_function
-                is_member = isinstance(node, ast.Attribute) and dotted(node).partition(".")[0] in file.module.imports
-                if last_name(node) in aliases and (is_imported or is_member):
-                    yield Site(file, scope, node)
+    is_package = stem == "__init__"
+    stem = folder.rpartition("/")[2] if is_package else stem
+    found = [file for text in ("import __main__", "from __main__") for file in project.files_with(text, home)]
+    found += [file for file in project.files_with("from .", home) if is_package and file.path.startswith(f"{folder}/")]
+    for file in project.files_with(stem, home):
+        if f".{stem}." in file.text or any(stem in origin.split(".") for origin in file.module.imports.values()):
+            found.append(file)
+    return [file for file in dict.fromkeys(found) if file is not home]
+
+
+def audience(home: File, project: Project) -> list[File]:
+    """The files that import it, directly or through its package's `__init__.py`."""
+    queue, found = [home], list[File]()
+    for source in queue:
+        new = [file for file in importers(source, project) if file not in (home, *found)]
+        found += new
+        queue += [file for file in new if file.path.endswith("/__init__.py")]
+    return found
+
+
+def foreign_uses(name: str, home: File, project: Project) -> Iterator[Site]:
+    """Of a module's global, under any name. A file that imports it passes it on to those that import that file."""
+    return project.remembered(_foreign_uses, name, home)
+
+
+def _foreign_uses(project: Project, name: str, home: File) -> Iterator[Site]:
+    queue = [(name, home)]
+    for known, source in queue:
+        for file in (file for file in importers(source, project) if file is not home):
+            imports = file.module.imports
+            aliases = {alias for alias, origin in imports.items() if origin.endswith(f".{known}")}
+            aliases |= {known} if "*" in imports else set()
+            queue += [(alias, file) for alias in sorted(aliases) if (alias, file) not in queue]
+            for scope in file.module.mentioning(known, *aliases) if known in file.text else ():
+                for node in scope.parents:
+                    is_member = isinstance(node, ast.Attribute) and dotted(node).partition(".")[0] in imports
+                    if (is_member and last_name(node) == known) or _is_imported(node, aliases, scope):
+                        yield Site(file, scope, node)
+
+
+def _is_imported(node: ast.AST, aliases: set[str], scope: Scope) -> bool:
+    if not isinstance(node, ast.Name) or node.id not in aliases:
+        return False
+    owner = owner_of(node.id, scope)
+    return not owner.is_function or any(isinstance(one, ast.ImportFrom) for one in owner.bindings[node.id])
+
+
+def global_readers(file: File) -> Iterator[Site]:
+    """The places in its functions that may read any of a file's globals."""
+    for scope in file.module.scopes[1:]:
+        yield from (Site(file, scope, use) for name in ("globals", "eval", "exec") for use in scope.uses.get(name, ()))
 
 
 def attribute_uses(name: str, near: File, project: Project) -> Iterator[Site]:
+    return project.remembered(_attribute_uses, name, near)
+
+
+def _attribute_uses(project: Project, name: str, near: File) -> Iterator[Site]:
     for file, scope in project.mentioning(name, near):
         found = (node for node in scope.parents if isinstance(node, ast.Attribute) and node.attr == name)
         yield from (Site(file, scope, node) for node in found)
@@ -70,12 +114,43 @@ def call_of(use: Site) -> Site | None:
     return use.at(use.parent) if isinstance(use.parent, ast.Call) and use.parent.func is use.node else None
 
 
+def called_name(call: Site) -> str:
+    """Its last name, as it was before any `import ... as`."""
+    function = getattr(call.node, "func", None)
+    return call.scope.qualified(function).rpartition(".")[2] or last_name(function)
+
+
+def parameter_uses(call: Site, argument: ast.AST, project: Project) -> Iterator[Site]:
+    """The reads of each parameter of the project's functions that this argument may fill."""
+    assert isinstance(call.node, ast.Call)
+    for callee in callees(call, project):
+        assert isinstance(callee.scope.node, Function)
+        given = bound_arguments(call.node, callee.scope)
+        filled = [name for name, value in given.items() if value is argument]
+        for name in filled or [one.arg for one in parameters(callee.scope.node) if one.arg not in (*given, "self")]:
+            yield from filter(is_load, variable_uses(name, callee, project))
+
+
+def reached(call: Site, project: Project) -> list[Site]:
+    """The project's functions that it may lead to, through any number of calls."""
+    queue, seen, found = [call], set(), dict[Site, None]()
+    for one in queue:
+        # A plain name means what its file says, and an attribute is the same in all.
+        key = called_name(one), one.file if isinstance(getattr(one.node, "func", None), ast.Name) else None
+        for callee in callees(one, project) if key not in seen else ():
+            queue += map(callee.at, callee.scope.calls if callee not in found else ())
+            found[callee] = None
+        seen.add(key)
+    return list(found)
+
+
 def callees(call: Site, project: Project) -> Iterator[Site]:
     """The project's functions that it may call, each as the first statement of its body."""
     assert isinstance(call.node, ast.Call)
-    name, is_plain = last_name(call.node.func), isinstance(call.node.func, ast.Name)
-    for file, scope in project.mentioning(name, call.file) if name else ():
-        if scope.name != name or (is_plain and file is not call.file and name not in call.file.module.imports):
+    name, is_plain = called_name(call), isinstance(call.node.func, ast.Name)
+    is_imported = not {dotted(call.node.func), "*"}.isdisjoint(call.file.module.imports)
+    for file, scope in project.defining(name, call.file) if name else ():
+        if is_plain and file is not call.file and not is_imported:
             continue
         inner = [scope] if scope.is_function else [one for one in scope.inner.values() if one.name == "__init__"]
         yield from (Site(file, function, function.node.body[0]) for function in inner)

@@ -18,6 +18,8 @@ _MAX_DEPTH = 5
 _QUEUES = ("Queue", "SimpleQueue", "LifoQueue", "WeakKeyDictionary", "ContextVar")
 _REFLECTION = re.compile(r"\bvars\(|__dict__|\bas(?:dict|tuple)\(|\bpickle\.|\bdill\.|\bgetattr\([^,]+,\s*[^\s\"']")
 _PLAIN_BASES = ("object", "ABC", "Module", "LightningModule", "Generic")
+_PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "no_grad", "inference_mode", "autocast", "compile"})
+_BY_NAME = frozenset({"locals", "vars", "eval", "exec", "globals"})
 _READ_BY_TORCH = ("forward", "training", "weight", "bias", "grad", "data", "requires_grad")
 
 
@@ -33,6 +35,7 @@ class Readers:
         self._seen: set[tuple[ast.AST, Route]] = set()
         self._queue: list[tuple[Site, Route]] = []
         self.is_counted = False  # its place in the container matters, as to `len` and `in`
+        self.is_in_set = False  # where its value decides whether it takes a place
         self.containers: set[str] = set()
 
     def objection(self, value: Site) -> str:
@@ -42,7 +45,7 @@ class Readers:
                 self._follow(site, route)
         except Reader as reader:
             return str(reader)
-        return ""
+        return "the size of the set may be read" * (self.is_in_set and self.is_counted)
 
     def _push(self, site: Site, route: Route) -> None:
         if len(route) > _MAX_DEPTH:
@@ -122,6 +125,7 @@ class Readers:
         if route and dotted(function) == "len":
             self.is_counted |= len(route) == 1
         elif isinstance(function, ast.Attribute) and function.attr in ADDERS and given == [argument] and not callees:
+            self.is_in_set |= function.attr == "add"
             self._add(call.at(function.value), (None, *route))
         elif call.scope.qualified(function) == "heapq.heappush" and route and route[0] != 0:
             if argument is not given[0]:
@@ -141,7 +145,8 @@ class Readers:
 
     def _return(self, site: Site, route: Route) -> None:
         calls = [names.call_of(use) for use in names.function_uses(site, self._project)]
-        if not calls or not all(calls) or site.scope.name in ("forward", "__call__") or _has_library_base(site.scope):
+        is_handed_over = _has_library_base(site.scope) or not decorators(site.scope) <= _PLAIN_DECORATORS
+        if not calls or not all(calls) or site.scope.name in ("forward", "__call__") or is_handed_over:
             raise Reader(f"it is returned by `{site.scope.name}`, whose callers may read it")
         for call in filter(None, calls):
             self._push(call, route)
@@ -165,10 +170,7 @@ class Readers:
 
     def _add(self, box: Site, route: Route) -> None:
         """The container must be the project's own: one that came from elsewhere has readers there."""
-        made = list(_made(box, self._project))
-        if not made or not all(
-            is_new_container(one) or last_name(getattr(one, "func", None)) in _QUEUES for one in made
-        ):
+        if not is_own_container(box, self._project):
             raise Reader(f"`{ast.unparse(box.node)}` comes from other code, which may read it")
         self.containers.add(last_name(box.node))
         if isinstance(box.node, ast.Subscript):
@@ -177,24 +179,22 @@ class Readers:
             self._bind(box, route)
 
     def _variable(self, site: Site, name: str, route: Route) -> None:
-        owner = names.owner_of(name, site.scope)
-        if {"locals", "vars", "eval", "exec", "globals"} & owner.uses.keys():
-            raise Reader(f"`{name}` may be read by name")
+        if reason := read_by_name(site.at(ast.Name(name)), self._project):
+            raise Reader(reason)
         private = (node for node in site.scope.parents if isinstance(node, ast.Name) and node.id == name)
         for use in dict.fromkeys([*names.variable_uses(name, site, self._project), *map(site.at, private)]):
-            if names.is_load(use):
-                self._push(use, route)
+            self._use(use, route)
 
     def _attribute(self, site: Site, name: str, route: Route) -> None:
         self.containers.add(name)
-        if _REFLECTION.search(site.file.text) or name in _READ_BY_TORCH or name.endswith("__"):
-            raise Reader(f"`.{name}` may be read by name")
-        for file, scope in self._project.mentioning(name, site.file):
-            for text in (Site(file, scope, node) for node in scope.parents if isinstance(node, ast.Constant)):
-                is_slot = "__slots__" in (dotted(target) for target, _ in assignments(text.statement))
-                if getattr(text.node, "value", None) == name and not is_slot and not _is_key(text):
-                    raise _may_read(text)
-        for use in filter(names.is_load, names.attribute_uses(name, site.file, self._project)):
+        if reason := read_by_name(site.at(ast.Attribute(ast.Name("self"), name)), self._project):
+            raise Reader(reason)
+        for use in names.attribute_uses(name, site.file, self._project):
+            self._use(use, route)
+
+    def _use(self, use: Site, route: Route) -> None:
+        self.is_counted |= not route and isinstance(getattr(use.node, "ctx", None), ast.Del)  # `del` needs it bound
+        if names.is_load(use):
             self._push(use, route)
 
     def _require_own_attribute(self, target: Site) -> None:
@@ -211,6 +211,52 @@ class Readers:
             is_own |= bool(makers) and all(_makes_plain_object(target.scope.qualified(one)) for one in makers)
         if not is_own:
             raise Reader(f"a library may read `{ast.unparse(target.node)}`")
+
+
+def is_own_container(box: Site, project: Project) -> bool:
+    made = list(_made(box, project))
+    return bool(made) and all(is_new_container(one) or last_name(getattr(one, "func", None)) in _QUEUES for one in made)
+
+
+def read_by_name(named: Site, project: Project) -> str:
+    """Why a variable or an attribute may be read by code that does not mention it."""
+    name = last_name(named.node)
+    if isinstance(named.node, ast.Name):
+        owner = names.owner_of(name, named.scope)
+        is_read = bool(_BY_NAME & owner.uses.keys()) or (not owner.parent and any(names.global_readers(named.file)))
+        return f"`{name}` may be read by name" * is_read
+    if _REFLECTION.search(named.file.text) or name in _READ_BY_TORCH or name.endswith("__"):
+        return f"`.{name}` may be read by name"
+    for file, scope in project.mentioning(name, named.file):
+        for text in (Site(file, scope, node) for node in scope.parents if isinstance(node, ast.Constant)):
+            is_slot = "__slots__" in (dotted(target) for target, _ in assignments(text.statement))
+            if getattr(text.node, "value", None) == name and not is_slot and not _is_key(text):
+                return str(_may_read(text))
+    scopes = ((file, scope) for file in names.audience(named.file, project) for scope in file.module.scopes)
+    sites = (Site(file, scope, node) for file, scope in scopes for node in scope.parents)
+    return next((str(_may_read(site)) for site in sites if _opens_object(site)), "")
+
+
+def _opens_object(site: Site) -> bool:
+    """Whether it may read any attribute of one of the project's objects. Parsed options and modules are none."""
+    match site.node:
+        case ast.Attribute(whole, "__dict__"):
+            pass
+        case ast.Call(ast.Name("getattr"), [whole, name, *_]) if not isinstance(name, ast.Constant):
+            pass
+        case ast.Call(_, [whole, *_]) if names.called_name(site) in ("vars", "asdict", "astuple"):
+            pass
+        case ast.Call(function, [whole, *_]) if re.match(
+            r"\w*(pickle|dill|joblib)\.dump", site.scope.qualified(function)
+        ):
+            pass
+        case _:
+            return False
+    root = dotted(whole).partition(".")[0]
+    made = names.owner_of(root, site.scope).values(root)
+    is_options = any(last_name(getattr(one, "func", None)) == "parse_args" for one in made)
+    is_module = any(isinstance(one, ast.Import) for one in names.owner_of(root, site.scope).bindings.get(root, ()))
+    return not is_options and not is_module
 
 
 def _makes_plain_object(maker: str) -> bool:
@@ -240,7 +286,8 @@ def _made(box: Site, project: Project) -> Iterator[ast.expr | None]:
     for use in uses:
         if isinstance(getattr(use.node, "ctx", None), ast.Store):
             value = next((value for target, value in assignments(use.statement) if target is use.node), None)
-            yield from () if is_none(value) else [value]
+            is_shared = len(getattr(use.statement, "targets", ())) > 1  # as in `a = b = []`
+            yield from () if is_none(value) else [None if is_shared else value]
 
 
 def _field(call: Site, argument: ast.AST, project: Project) -> str:
