@@ -62,14 +62,25 @@ class Growth:
         pending = sorted(totals, key=lambda cause: -totals[cause])[:_MAX_CAUSES]
         entries = {cause: [at for s in sites if causes[s] == cause for at in last.members[s]] for cause in pending}
         names = fingerprinted(pending, self._exact)
+        alone = {cause: self._observe(names[cause], entries[cause], beneath[cause]) for cause in pending}
+
+        def is_cut_with(cause: Cause, other: Cause) -> bool:
+            return (seen := alone[cause]) is not None and _shares_graph(seen, last.reach, entries[other])
+
         while pending:
             cause = pending.pop(0)
-            seen = self._observe(names[cause], entries[cause], beneath[cause])
-            if seen and (joint := [other for other in pending if _shares_graph(seen, last.reach, entries[other])]):
+            seen = alone[cause]
+            # Only a path through the shared part of a graph shows its other holder, and either may have that path.
+            if seen and (
+                joint := [other for other in pending if is_cut_with(cause, other) or is_cut_with(other, cause)]
+            ):
                 pending = [other for other in pending if other not in joint]
                 slots = [slot for each in (cause, *joint) for slot in beneath[each]]
+                shown = seen if is_cut_with(cause, joint[0]) else alone[joint[0]] or seen
                 if whole := self._observe(names[cause], entries[cause], slots):
-                    seen = replace(whole, cut=seen.cut, suspect=seen.suspect).with_freed(whole.bytes_freed)
+                    seen = replace(
+                        whole, cut=shown.cut, suspect=replace(shown.suspect, fingerprint=whole.fingerprint)
+                    ).with_freed(whole.bytes_freed)
             if seen:
                 yield seen
 
