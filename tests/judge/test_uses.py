@@ -58,6 +58,8 @@ TRIMMED = [
 ]
 UNTRIMMED = [
     ADD + "self.times.append(0)\nif len(self.times) > self.capacity:\n    self.times.pop(0)",
+    ADD * 2 + "if len(self.items) > 500:\n    self.items.pop(0)",
+    "self.items.extend([new, 0])\nif len(self.items) > 500:\n    self.items.pop(0)",
     ADD * 2 + "if len(self.items) > 5:\n    self.items.pop(0)",
     ADD + "self.capacity = None\nif self.capacity and len(self.items) > self.capacity:\n    self.items.pop(0)",
     ADD + "if len(self.items) > self.capacity:\n    print('full')",

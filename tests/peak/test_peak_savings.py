@@ -142,7 +142,19 @@ def read_by_a_closure(device):
     return (lambda: table.shape)()
 
 
-@pytest.mark.parametrize("program", [tight_loop, accumulating_gradients, read_on_a_branch_not_taken, read_by_a_closure])
+def shape_read_by_a_callee(device):
+    def show(record):
+        return record["table"].shape
+
+    kept = {"table": torch.ones(8 * MIB, device=device), "name": "a"}
+    torch.ones(8 * MIB, device=device).sum()
+    return show(kept)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [tight_loop, accumulating_gradients, read_on_a_branch_not_taken, read_by_a_closure, shape_read_by_a_callee],
+)
 @pytest.mark.slow
 def test_what_is_needed_is_no_saving(program, device):
     assert savings(recorded(program, device)[0]) == []

@@ -57,7 +57,7 @@ def execute(args: argparse.Namespace) -> int:
     project = Project(project_root(), is_whole=subject.is_function or not subject.steps)
     with _ending_tidily(), scratch_folder() as folder, Progress() as progress:
         sandbox = Sandbox(folder, project.root, args.network, (*SAFE_KINDS, *[UNFENCED] * args.unfenced))
-        fate = "in the project" if args.unfenced else "to disk"
+        fate = "to their copy of the project" if args.unfenced else "to disk"
         progress.log(f"the program will run several times; what those runs write {fate} is thrown away")
         runner = Runner(subject, sandbox)
         try:

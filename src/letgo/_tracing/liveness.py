@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from letgo._tracing.syntax import called, name_of
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _DEFERRED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -95,11 +97,14 @@ class Scope:
         """The statements of its body that define code which may read the variable later."""
         return [statement for statement, names in self._captures.items() if name in names or names & _REFLECTIVE]
 
-    def reads_part_later(self, name: str, part: str, line: int) -> bool:
-        """Whether a later statement that reads it has this attribute or key in it."""
+    def reads_part_later(self, name: str, part: str, line: int, functions: Sequence[_Function] = ()) -> bool:
+        """Whether a later statement that reads it, or one of the `functions` that it is passed to, names this part."""
         step = self.step_at(line)
         later = self.released_in(name, [Release(step.statement, True, False)]) if step else self.steps
-        nodes = (node for other in later if name in other.reads for node in _header(other.statement))
+        nodes = [node for other in later if name in other.reads for node in _header(other.statement)]
+        calls = (node for node in nodes if isinstance(node, ast.Call) and name in map(name_of, node.args))
+        takers = {called(call) for call in calls}
+        nodes += (node for function in functions if function.name in takers for node in ast.walk(function))
         loads = (node for node in nodes if isinstance(getattr(node, "ctx", ast.Load()), ast.Load))
         return any(part == getattr(node, "attr", None) or part == getattr(node, "value", None) for node in loads)
 
@@ -274,6 +279,10 @@ class Source:
         if node is not None and id(node) not in self._scopes:
             self._scopes[id(node)] = Scope(node)
         return self._scopes.get(id(node))
+
+    @property
+    def functions(self) -> list[_Function]:
+        return [function for namesakes in self._functions.values() for function in namesakes]
 
     @cached_property
     def _tree(self) -> ast.Module | None:

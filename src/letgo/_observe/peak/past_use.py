@@ -257,7 +257,8 @@ class _Search:
         if not root or not self._places.is_own(root.frame.file) or (variable and self._is_read(variable)):
             return None
         scope = self._places.scope(root.frame) if root.frame.line else None
-        if scope and not variable and scope.reads_part_later(root.name, edge.name, root.frame.line):
+        functions = self._places.source(root.frame.file).functions
+        if scope and not variable and scope.reads_part_later(root.name, edge.name, root.frame.line, functions):
             return None
         text = root.name if variable or not name else name.expression + heap.word(edge)
         return (root.frame.file, root.frame.function), text

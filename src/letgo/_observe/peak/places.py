@@ -89,10 +89,13 @@ class Places:
         names = [self.sites[at].function for at in self.stack(site)[:2] if self.sites[at].flags & OPERATOR]
         return names[-1].rpartition("::")[2] if names else ""
 
+    def source(self, file: str) -> Source:
+        if file not in self._sources:
+            self._sources[file] = Source(self._texts.get(file, ""))
+        return self._sources[file]
+
     def scope(self, frame: Frame) -> Scope | None:
-        if frame.file not in self._sources:
-            self._sources[frame.file] = Source(self._texts.get(frame.file, ""))
-        return self._sources[frame.file].scope_of(frame.function, frame.line)
+        return self.source(frame.file).scope_of(frame.function, frame.line)
 
     def step(self, frame: Frame) -> Step | None:
         scope = self.scope(frame)

@@ -37,7 +37,11 @@ def _guards(mentions: Sequence[Place], length: int, values: Values) -> Iterator[
                 trims = _runs_any(full, drops)
                 if small in lengths:
                     leaves = bool(full) and isinstance(full[-1], _EXITS) and any(f.scope is place.scope for f in fills)
-                    if trims or leaves or any(each.is_in(spare) for each in fills):
+                    if (
+                        (trims and not _falls_behind(place, fills, drops))
+                        or leaves
+                        or any(each.is_in(spare) for each in fills)
+                    ):
                         yield _limit(Place(file, large), values)
                 elif _runs_any(full, [each for each in drops if each.is_removal]) or (
                     any(each.is_in(full) and each.subscript for each in fills)
@@ -46,6 +50,27 @@ def _guards(mentions: Sequence[Place], length: int, values: Values) -> Iterator[
                     count, most = values.number(Place(file, small)), values.number(Place(file, large))
                     if type(count) is int and most and 0 < count <= most:
                         yield length * most / count
+
+
+def _falls_behind(guard: Place, fills: Sequence[Place], drops: Sequence[Place]) -> bool:
+    """Whether an `if` takes out single entries, and fewer than the statements beside it add."""
+    taken = [each for each in drops if each.is_in([guard.node])]
+    is_single = all(
+        each.method.startswith("pop") and each.enclosing(ast.stmt) in _branches(guard.node) for each in taken
+    )
+    if not (taken and is_single and isinstance(guard.node, ast.If)):
+        return False
+    beside = next((block for block in _blocks(guard.parent.node) if guard.node in block), [])
+    added = [each for each in fills if each.enclosing(ast.stmt) in beside]
+    return len(added) > len(taken) or any(each.method == "extend" for each in added)
+
+
+def _blocks(node: ast.AST) -> list[list[ast.stmt]]:
+    return [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
+
+
+def _branches(node: ast.AST) -> list[ast.stmt]:
+    return [statement for block in _blocks(node) for statement in block]
 
 
 def _limit(place: Place, values: Values) -> float | None:
