@@ -256,10 +256,12 @@ class _Search:
         root = variable or (name and name.variable)
         if not root or not self._places.is_own(root.frame.file) or (variable and self._is_read(variable)):
             return None
-        scope = self._places.scope(root.frame) if root.frame.line else None
-        functions = self._places.source(root.frame.file).functions
-        if scope and not variable and scope.reads_part_later(root.name, edge.name, root.frame.line, functions):
-            return None
+        places, function = self._places, (root.frame.file, root.frame.function)
+        at_peak = places.frame(places.frames_of(function)[self._scene.top_site])
+        for frame in () if variable else (root.frame, at_peak):  # the heap may be from after its last reader
+            scope = places.scope(frame) if frame.line else None
+            if scope and scope.reads_part_later(root.name, edge.name, frame.line, places.source(frame.file).functions):
+                return None
         text = root.name if variable or not name else name.expression + heap.word(edge)
         return (root.frame.file, root.frame.function), text
 
