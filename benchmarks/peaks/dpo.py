@@ -4,6 +4,7 @@ import random
 import tempfile
 
 from datasets import Dataset
+from datasets.table import InMemoryTable
 from sizes import ON_GPU, TOKENS, batch, llama, tokenizer
 from trl import DPOConfig, DPOTrainer
 
@@ -12,7 +13,8 @@ def text():
     return "".join(f" w{random.randrange(4, 4096)}" for _ in range(TOKENS // 2 - 1))
 
 
-data = Dataset.from_list([{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(3 * batch(4))])
+rows = [{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(3 * batch(4))]
+data = Dataset(InMemoryTable.from_pylist(rows), fingerprint="words")  # some releases of pyarrow cannot be hashed
 with tempfile.TemporaryDirectory() as folder:
     arguments = DPOConfig(
         folder, per_device_train_batch_size=batch(4), max_steps=3, bf16=ON_GPU, save_strategy="no", report_to=[],
