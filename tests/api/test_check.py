@@ -113,12 +113,15 @@ def test_a_large_leak_is_found_within_the_memory_that_is_free(monkeypatch):
     assert len(kept) * 64 < 1024
 
 
-def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom(monkeypatch):
-    monkeypatch.setattr("letgo._session.plans.free_host_memory", lambda: 100 * MIB)
-    gc.collect()  # what other tests left would be freed meanwhile, and hide the rise
-    kept = []
-    assert letgo.check(lambda: kept.append(torch.empty(64 * MIB, dtype=torch.uint8))).verdict == "inconclusive"
-    assert len(kept) == 1
+def test_a_leak_too_large_to_repeat_is_inconclusive_and_not_an_oom():
+    # In a process of its own, where nothing that other tests left is freed meanwhile.
+    source = """
+import letgo, letgo._session.plans, numpy
+letgo._session.plans.free_host_memory = lambda: 100 << 20
+kept = []
+print(letgo.check(lambda: kept.append(numpy.empty(64 << 20, numpy.uint8))).verdict, len(kept))
+"""
+    assert run_python("-c", source).stdout == "inconclusive 1\n"
 
 
 @pytest.mark.parametrize("enabled", [True, False])

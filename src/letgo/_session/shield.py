@@ -1,6 +1,7 @@
 """Keeps letgo's own troubles from the program."""
 
 import os
+import posix  # pyfakefs leaves it alone
 import sys
 import traceback
 
@@ -19,8 +20,8 @@ def say(*lines: str) -> None:
     if sys.__stderr__ is not None and not is_silent:
         with suppress_own(OSError):
             # If the program closed stderr, the next file that it opened has that number, but is not inheritable.
-            if os.get_inheritable(2):
-                os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+            if posix.get_inheritable(2):
+                posix.write(2, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def describe_fault(error: BaseException) -> str:
