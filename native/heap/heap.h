@@ -463,6 +463,7 @@ PyObject *probe_length(PyObject *module, PyObject *object);
 PyObject *probe_named(PyObject *module, PyObject *args);
 PyObject *probe_parts(PyObject *module, PyObject *object);
 PyObject *probe_running_frame(PyObject *module, PyObject *args);
+PyObject *probe_stacks(PyObject *module, PyObject *unused);
 PyObject *set_tracer(PyObject *module, PyObject *callback);
 
 /* ---- vocabulary.c: the words of the program's code ---- */

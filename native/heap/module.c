@@ -80,6 +80,7 @@ static PyMethodDef functions[] = {
     {"named", probe_named, METH_VARARGS, NULL},
     {"parts", probe_parts, METH_O, NULL},
     {"running_frame", probe_running_frame, METH_VARARGS, NULL},
+    {"stacks", probe_stacks, METH_NOARGS, NULL},
     {"young", live_young, METH_VARARGS, NULL},
     {"newborn", live_newborn, METH_VARARGS, NULL},
     {"newborn_pointers", live_newborn_pointers, METH_VARARGS, NULL},

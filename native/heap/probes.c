@@ -149,3 +149,43 @@ PyObject *probe_running_frame(PyObject *module, PyObject *args) {
     if (enabled) PyGC_Enable();
     return PyErr_Occurred() ? NULL : PyLong_FromVoidPtr(found);
 }
+
+/* Not by lookup: a key's __eq__ may be the program's. */
+static PyObject *module_name(PyObject *globals) {
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(globals, &at, &key, &value);) {
+        bool is_name = PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, "__name__") == 0;
+        if (is_name && PyUnicode_CheckExact(value)) return Py_NewRef(value);
+    }
+    return PyUnicode_FromString("");
+}
+
+static PyObject *stack_of(PyThreadState *thread) {
+    PyObject *rows = PyList_New(0);
+    PyFrameObject *frame = rows ? PyThreadState_GetFrame(thread) : NULL;
+    while (frame) {
+        PyObject *globals = PyFrame_GetGlobals(frame);
+        PyObject *row = Py_BuildValue("NiNN(NO)", PyFrame_GetCode(frame), Py_MAX(0, PyFrame_GetLineNumber(frame)), module_name(globals),
+                                      PyLong_FromVoidPtr(frame), PyLong_FromVoidPtr(globals), Py_TYPE(globals));
+        Py_DECREF(globals);
+        if (!row || PyList_Append(rows, row) < 0) Py_CLEAR(rows);
+        Py_XDECREF(row);
+        Py_SETREF(frame, rows ? PyFrame_GetBack(frame) : NULL);
+    }
+    return rows;
+}
+
+PyObject *probe_stacks(PyObject *module, PyObject *unused) {
+    int enabled = PyGC_Disable(); /* a finalizer could let another thread run */
+    PyObject *stacks = PyDict_New();
+    PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    for (; stacks && thread; thread = PyThreadState_Next(thread)) {
+        if (!thread_frame(thread)) continue;
+        PyObject *rows = stack_of(thread), *ident = rows ? PyLong_FromUnsignedLong(thread->thread_id) : NULL;
+        if (!ident || PyErr_Occurred() || PyDict_SetItem(stacks, ident, rows) < 0) Py_CLEAR(stacks);
+        Py_XDECREF(rows);
+        Py_XDECREF(ident);
+    }
+    if (enabled) PyGC_Enable();
+    return stacks;
+}

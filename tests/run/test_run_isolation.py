@@ -243,3 +243,25 @@ def test_a_call_that_is_queued_during_another_does_not_hang_a_traced_program():
         print(sorted(done))
     """
     assert subprocess.check_output([sys.executable, "-c", source], timeout=20) == b"[1, 2]\n"
+
+
+def test_a_calls_variables_are_freed_as_it_returns(tmp_path):
+    """letgo looks at the stacks while it waits for the first step, and must keep none of their frames."""
+    source = """
+        import gc, io, time, weakref
+        import torch
+
+        class SlowDisk(io.BytesIO):
+            def write(self, data):
+                time.sleep(0.002)
+                return super().write(data)
+
+        def save():
+            weights = torch.ones(8)
+            torch.save(weights, SlowDisk())
+            return weakref.ref(weights)
+
+        gc.disable()
+        print(sum(save()() is not None for _ in range(50)))
+    """
+    assert is_unchanged(tmp_path, source).stdout == "0\n"

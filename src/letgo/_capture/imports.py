@@ -2,14 +2,13 @@
 
 import copy
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from letgo._capture.handlers import is_the_programs
-from letgo._capture.labels import loaded
+from letgo._capture.stacks import is_running
 
 Callback = Callable[[Any], object]
 
@@ -53,18 +52,15 @@ def when_imported(name: str, callback: Callback) -> Callable[[], None]:
     return lambda: _cancel(name, callback)
 
 
-def is_running(module: str, function: str = "") -> bool:
-    """Whether any thread is in that module's code, or in that function of it."""
-    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    names = loaded(module)
-    return any(frame.f_globals is names and function in ("", frame.f_code.co_name) for frame in frames)
+def is_finding_module() -> bool:
+    return is_running("_frozen_importlib", function="_find_spec")
 
 
 def _cancel(name: str, callback: Callback) -> None:
     if others := [other for other in _watch.callbacks.pop(name, ()) if other is not callback]:
         _watch.callbacks[name] = others
     # A thread that is going through the finders would skip one if the list got shorter.
-    if not _watch.callbacks and _watch in sys.meta_path and not is_running("_frozen_importlib", "_find_spec"):
+    if not _watch.callbacks and _watch in sys.meta_path and not is_finding_module():
         sys.meta_path.remove(_watch)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from letgo._capture.backends.torch_private import keep_from_compiler
-from letgo._capture.imports import is_running
+from letgo._capture.stacks import is_running
 from letgo._session import marks
 from letgo._session.hooks import on_import
 

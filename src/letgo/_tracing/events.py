@@ -10,6 +10,7 @@ from letgo._capture import _heap
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.handlers import is_the_programs
 from letgo._capture.labels import OWN_FOLDER
+from letgo._capture.stacks import Activation, read_stacks
 
 # The frame, and the line of it that ran since the thread's last event. The frame must not be kept.
 Listener = Callable[[FrameType, int], None]
@@ -35,7 +36,7 @@ class Events:
         self.listening = False
 
     def start(self) -> None:
-        self._lines = {thread: _running_line(frame) for thread, frame in sys._current_frames().items()}
+        self._lines = {thread: _running_line(stack) for thread, stack in read_stacks().items()}
         self.listening = True
         if sys.version_info < (3, 12):
             keep_from_compiler(self._on_event.__code__)
@@ -106,11 +107,10 @@ def _is_own(frame: FrameType) -> bool:
     return type(file) is str and file.startswith(OWN_FOLDER)
 
 
-def _running_line(frame: FrameType) -> tuple[int, int]:
+def _running_line(stack: list[Activation]) -> tuple[int, int]:
     """A thread may be in the middle of a line when tracing begins."""
-    while frame.f_back and _is_own(frame):
-        frame = frame.f_back
-    return id(frame), frame.f_lineno or 0
+    lines = ((call.frame_id, call.line) for call in stack if not call.code.co_filename.startswith(OWN_FOLDER))
+    return next(lines, (0, 0))
 
 
 def _line_before(frame: FrameType) -> int:

@@ -3,8 +3,6 @@
 import ast
 import os
 import re
-import sys
-import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +12,7 @@ from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded
+from letgo._capture.stacks import read_stacks
 from letgo._formats.source import source_lines
 from letgo._model.places import library_of
 from letgo._model.report import Culprit, Report
@@ -37,7 +36,7 @@ class Sources:
     @cached_property
     def users_codes(self) -> list[CodeType]:
         """Of the functions and running frames that are in no library."""
-        running = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())] if self._live else []
+        running = [call.code for stack in read_stacks().values() for call in stack] if self._live else []
         tops = (*self._functions, *running)
         files = {top.co_filename for top in tops if type(top.co_filename) is str}
         own = {file for file in files if not library_of(file) and not file.startswith(OWN_FOLDER)}

@@ -2,8 +2,8 @@
 
 from types import CodeType
 
-from letgo._capture.imports import is_running
 from letgo._capture.labels import loaded, type_name
+from letgo._capture.stacks import is_running
 from letgo._model.logbook import LoaderWorker
 
 LOADER_WORKER, LOADER_FETCH = "torch.utils.data._utils.worker", "torch.utils.data._utils.fetch"
@@ -20,7 +20,7 @@ def keep_from_compiler(code: CodeType) -> None:
 
 def is_building_model() -> bool:
     """Whether a library is initialising or loading weights. Their rise would prompt a dozen captures at each start."""
-    return any(is_running(module) for module in _BUILDERS if loaded(module))
+    return is_running(*_BUILDERS)
 
 
 def is_loader_worker() -> bool:

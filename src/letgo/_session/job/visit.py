@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from letgo._capture.imports import is_running
+from letgo._capture.imports import is_finding_module
+from letgo._capture.stacks import is_running
 from letgo._judge.policy import INTERVALS
 from letgo._model import _clock
 from letgo._model.logbook import AT_DETACH, BY_TIME
@@ -42,7 +43,7 @@ class Visit(JobWatcher):
         done = []
 
         def if_quiet() -> None:
-            if not is_running("torch.optim.optimizer") and not is_running("_frozen_importlib", "_find_spec"):
+            if not is_running("torch.optim.optimizer") and not is_finding_module():
                 work()
                 done.append(True)
 

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import dropwhile, takewhile
-from types import CodeType, FrameType, ModuleType
-from typing import NamedTuple
+from types import ModuleType
 
 from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded
+from letgo._capture.stacks import Activation, main_thread, read_stacks
 from letgo._model.places import library_of
 from letgo._model.suspect import Reference, Suspect
 from letgo._model.use import Reads, Use, length_at
@@ -25,18 +25,6 @@ from letgo._tracing.uses.values import Values, class_names
 
 _MAX_SUSPECTS, _MAX_FILES = 12, 16
 _MAPPINGS = ("dict", "defaultdict", "OrderedDict")
-
-
-class _Call(NamedTuple):
-    """A frame's place. The frame itself would keep its variables alive."""
-
-    code: CodeType
-    line: int
-    globals: Pointer
-
-    @property
-    def is_users(self) -> bool:
-        return _is_users(self.code.co_filename)
 
 
 def uses_of(suspects: Sequence[Suspect]) -> dict[str, Use]:
@@ -114,14 +102,10 @@ class _Program:
         return not flow.may_reach_backward((*mentions, *self._running), files)
 
     @cached_property
-    def _calls(self) -> list[_Call]:
+    def _calls(self) -> list[Activation]:
         """Of every thread, innermost first. The main thread's come last."""
-        calls, main = [], getattr(loaded("threading").get("_main_thread"), "_ident", 0)
-        for _, top in sorted(sys._current_frames().items(), key=lambda item: item[0] == main):
-            frame: FrameType | None = top
-            while frame is not None:
-                calls.append(_Call(frame.f_code, frame.f_lineno or 0, Pointer(*_heap.pointer(frame.f_globals))))
-                frame = frame.f_back
+        stacks = sorted(read_stacks().items(), key=lambda item: item[0] == main_thread())
+        calls = (call for _, stack in stacks for call in stack)
         return [call for call in calls if not call.code.co_filename.startswith(OWN_FOLDER)]
 
     @cached_property
@@ -130,20 +114,20 @@ class _Program:
         modules = loaded("sys").get("modules", sys.modules)
         tables = [vars(module) for module in list(modules.values()) if type(module) is ModuleType]
         named = {file: Pointer(*_heap.pointer(each)) for each in tables if type(file := each.get("__file__")) is str}
-        return named | {call.code.co_filename: call.globals for call in self._calls}
+        return named | {call.code.co_filename: Pointer(*call.globals) for call in self._calls}
 
     @cached_property
     def _running(self) -> list[Place]:
         """The statements that the program's own code is in."""
-        return self._statements(call for call in self._calls if call.is_users)
+        return self._statements(call for call in self._calls if _is_users_call(call))
 
     @cached_property
     def _driving(self) -> list[Place]:
         """Of those, the ones that no library called back, outermost first."""
-        calls = dropwhile(lambda call: not call.is_users, reversed(self._calls))
-        return self._statements(takewhile(lambda call: call.is_users, calls))
+        calls = dropwhile(lambda call: not _is_users_call(call), reversed(self._calls))
+        return self._statements(takewhile(_is_users_call, calls))
 
-    def _statements(self, calls: Iterable[_Call]) -> list[Place]:
+    def _statements(self, calls: Iterable[Activation]) -> list[Place]:
         files = ((self._file(call.code.co_filename), call.line) for call in calls)
         return [statement for file, line in files if file and (statement := file.statement_at(line))]
 
@@ -209,3 +193,7 @@ def _entries(mentions: Sequence[Place], between: Sequence[Reference]) -> list[Pl
                 each = each.parent.parent
         found.append(each)
     return found
+
+
+def _is_users_call(call: Activation) -> bool:
+    return _is_users(call.code.co_filename)

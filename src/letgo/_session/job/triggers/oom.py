@@ -9,7 +9,7 @@ from typing import Any
 
 from letgo._capture.backends.torch_cuda import is_capturing_graph, observe_cuda_ooms
 from letgo._capture.backends.torch_private import keep_from_compiler
-from letgo._capture.labels import loaded
+from letgo._capture.stacks import main_thread
 from letgo._model.logbook import AT_OOM, Refusal
 from letgo._session.budget import TimeBudget
 from letgo._session.hooks import Listeners, Trigger
@@ -42,8 +42,8 @@ class OomTrigger:
         """PyTorch would raise this function's exception in place of its own."""
         session = self._session
         try:
-            # A backward pass fails on a thread of autograd's, which has no stack of its own.
-            frame = frame or sys._current_frames().get(_main_thread())
+            # A backward pass fails on a thread of autograd's, which has no stack of its own. Its caller waits.
+            frame = frame or sys._current_frames().get(main_thread())  # noqa: TID251
             oom = allocator_refusal(sys.modules["torch"], device, size, limit, free, frame)
             session.vitals.note_oom(oom, session.steps)
             if not session.is_over and self._budget.allows() and not is_capturing_graph():
@@ -77,8 +77,3 @@ def _allocator_listeners(torch: Any) -> Listeners:
     keep_from_compiler(observe.__code__)
     observe_cuda_ooms(torch, observe)
     return listeners
-
-
-def _main_thread() -> int:
-    main = loaded("threading").get("_main_thread")
-    return int(main.ident) if main else 0
