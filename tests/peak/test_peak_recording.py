@@ -131,7 +131,8 @@ def test_another_threads_work_is_recorded_and_named(device):
     report, result = recorded(on_a_thread, device)
     assert result == measured(train, device)[1]
     made = [holder for holder in peak_on(report, device)["holders"] if holder["category"] != "unknown"]
-    assert made[0]["name"].startswith("saved by model")
+    names = [holder["name"] for holder in made if holder["name"] != "cuBLAS workspaces"]  # one for each thread
+    assert names[0].startswith("saved by model")
     assert sum(holder["bytes"] for holder in made) >= peak_on(report, device)["bytes"] - at_rest(device)
 
 

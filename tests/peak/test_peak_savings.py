@@ -107,6 +107,17 @@ def test_the_first_saving_is_what_its_edit_saves(program, cause, action, device)
     assert first["bytes_saved"] == pytest.approx(real, rel=0.1)
 
 
+@pytest.mark.parametrize("mebibytes", [64, slow(200)])
+def test_a_pile_is_found_beside_larger_weights(mebibytes, device):
+    def program(device):
+        weights = torch.ones(mebibytes << 18, device=device)
+        results_keep_their_logits(device)
+        weights.sum()
+
+    drops = [each for each in savings(recorded(program, device)[0]) if each["edits"][0]["action"] == "drop"]
+    assert [each["bytes_saved"] for each in drops] == [pytest.approx(7 * 2048 * 2048 * 4, rel=0.1)]
+
+
 def tight_loop(device):
     model = tower(device)
     optimizer = torch.optim.AdamW(model.parameters())

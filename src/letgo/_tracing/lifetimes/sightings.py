@@ -4,6 +4,7 @@ A peak is known to be one only afterwards, and a capture is slow. So there is on
 one when the level has tripled or comes back higher after a fall, and one when the peak recurs, as in any loop.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +36,17 @@ _MIN_UNSIGHTED_SHARE = 0.02  # of the peak, for a last capture
 class _Device:
     captured: int = 0  # the high at the last capture
     repeated: int = 0  # the same, for the last capture of a recurring peak
-    lines: set[tuple[tuple[str, int], ...]] = field(default_factory=set)
+    lines: dict[tuple[tuple[str, int], ...], float] = field(default_factory=dict)  # the high for each one's second
+
+    def is_due(self, lines: tuple[tuple[str, int], ...], high: int, rise: float) -> bool:
+        """A line is captured again once its own part has tripled, since a pile may stay small beside the weights."""
+        if lines not in self.lines:
+            self.lines[lines] = self.captured + _PILE_RISE * (high - self.captured)
+            return True
+        if high >= self.lines[lines]:
+            self.lines[lines] = math.inf
+            return True
+        return high >= rise * self.captured
 
 
 class Sightings:
@@ -59,10 +70,8 @@ class Sightings:
             is_minor = device_name(device) == "cpu" and high < on_gpu
             is_due = False
             if reasons & _HIGH and not is_minor and high >= max(_FIRST_BYTES, rise * state.captured):
-                lines = _users_lines(frame)
                 needed = rise * rise if fall >= _FALL * high else _PILE_RISE
-                is_due = lines not in state.lines or high >= needed * state.captured
-                state.lines.add(lines)
+                is_due = state.is_due(_users_lines(frame), high, needed)
             if reasons & _REPEAT and not is_minor and high > rise * state.repeated:
                 is_due, state.repeated = True, high
             state.captured = high if is_due else state.captured
