@@ -67,6 +67,8 @@ def checkpointed(call: str, before: str) -> Edit:
 
 
 NANOGPT = "train.py --init_from=resume --dataset=random --compile=False --max_iters=4 --gradient_accumulation_steps=1"
+DPO = "trl/trainer/dpo_trainer.py"
+SHIFT = "            ref_shift_logits = ref_outputs.logits[..., :-1, :].contiguous()"
 HUGGING_FACE = checkpointed("model.train().gradient_checkpointing_enable()", "optimizer =")
 CASES = {
     "GPT-2 loop": Case(
@@ -101,7 +103,10 @@ CASES = {
     ),
     "TRL before its fix": Case(
         "dpo.py",
-        (Edit("no `.contiguous()`", ((":-1, :].contiguous()", ":-1, :]"),), "public", "trl/trainer/dpo_trainer.py"),),
+        (
+            inserted("del ref_outputs", SHIFT, DPO),
+            Edit("no `.contiguous()`", ((":-1, :].contiguous()", ":-1, :]"),), "public", DPO),
+        ),
         "trl",
     ),
 }

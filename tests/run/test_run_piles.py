@@ -94,3 +94,23 @@ def test_memory_that_the_program_uses_passes(tmp_path, name):
     done = Job(tmp_path, HEALTHY[name]).run()
     assert (done.status, done.report["verdict"]) == (0, "pass"), done.errors
     assert "grows" not in done.stderr
+
+
+DATABASE = """
+import sqlite3, time
+
+database = sqlite3.connect(":memory:")
+database.execute("create table rows(data)")
+for _ in range(300):
+    database.execute("insert into rows values (randomblob(1 << 20))")  # <- culprit
+    time.sleep(0.01)
+"""
+
+
+@slow
+def test_an_extensions_data_is_a_leak_only_if_it_is_not_used(tmp_path):
+    job = Job(tmp_path, DATABASE)
+    (finding,) = job.run().errors
+    assert finding["kind"] == "unknown_holder" and job.blames_the_line(finding)
+    done = Job(tmp_path, DATABASE + "print(database.execute('select count(*) from rows').fetchone())").run()
+    assert (done.report["verdict"], done.stdout) == ("pass", "(300,)\n") and "grows" not in done.stderr

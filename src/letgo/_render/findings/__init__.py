@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from letgo._model import facts
-from letgo._model.judgement import Judgement
+from letgo._model.judgement import Excuse, Judgement
 from letgo._model.observation import Observation
 from letgo._model.report import Finding
 from letgo._model.units import format_bytes
@@ -48,7 +48,7 @@ def describe(seen: Observation, judgement: Judgement, unit: str = "call") -> Fin
         holder=holder_phrase(seen),
         freed_by_gc=seen.freed_by_gc,
         details=details_of(seen, judgement, unit),
-        fix=fix_for(seen),
+        fix="" if judgement.excuse == Excuse.IN_USE and not seen.cut else fix_for(seen),
     )
     if cut := seen.cut:
         path = diagram(cut)

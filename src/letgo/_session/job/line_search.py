@@ -19,10 +19,16 @@ class LineSearch:
         self._attempts: Counter[str] = Counter()
         self._search: Search | None = None
         self._rounds: list[int] = []
+        self._ownerless: dict[str, str] = {}  # fingerprint → device
 
     @property
     def active(self) -> bool:
         return self._search is not None
+
+    @property
+    def ownerless(self) -> dict[str, tuple[Culprit, ...]]:
+        """The lines of the suspects that have no holder."""
+        return {name: self.culprits[name] for name in self._ownerless if name in self.culprits}
 
     def count_down(self) -> bool:
         """Call it at each step. True once the round that is being traced should end."""
@@ -35,6 +41,10 @@ class LineSearch:
     def begin(self, suspects: Sequence[Suspect]) -> None:
         names = {s.fingerprint for s in suspects if self._attempts[s.fingerprint] < len(_ATTEMPTS)}
         wanted = [s for s in suspects if s.fingerprint in names and not self.has_seen(s.fingerprint)]
+        self._ownerless |= {s.fingerprint: s.device for s in wanted if s.shape == "unexplained"}
+        # The same bytes may show first in the resident size, and then in malloc's total.
+        known = {self._ownerless[name]: lines for name, lines in self.ownerless.items()}
+        self.culprits = {name: known[at] for name, at in self._ownerless.items() if at in known} | self.culprits
         search = Search(wanted, _SECONDS)
         if search.open:
             self._rounds = list(_ATTEMPTS[min(self._attempts[suspect.fingerprint] for suspect in wanted)])

@@ -9,8 +9,9 @@ from letgo._model import facts
 from letgo._model.capture import Capture
 from letgo._model.observation import Observation
 from letgo._model.use import Use
+from letgo._observe.lines import Culprits
 from letgo._observe.uses import with_uses
-from letgo._tracing.uses import uses_of
+from letgo._tracing.uses import use_of_ownerless, uses_of
 
 _MAX_READINGS = 4  # of the source for one holder, each from another moment of the program
 
@@ -31,6 +32,13 @@ class PileMemory:
             old = self.uses.get(name, use)
             reads = old.reads if use.reads == "unknown" else use.reads
             self.uses[name] = replace(use, reads=reads, never_backward=old.never_backward and use.never_backward)
+
+    def read_lines(self, ownerless: Culprits) -> None:
+        """Of memory with no holder, only the line that allocates it can say what it is for."""
+        for name, lines in ownerless.items():
+            if self.uses.get(name, Use()).reads == "unknown" and self._readings[name] < _MAX_READINGS:
+                self._readings[name] += 1
+                self.uses[name] = use_of_ownerless(lines)
 
     def note_piles(self, observations: Sequence[Observation], series: Sequence[Capture]) -> list[Observation]:
         """Returns those that are leaks whatever the program does next."""

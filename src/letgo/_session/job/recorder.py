@@ -89,7 +89,7 @@ class JobRecorder:
         return self.gaps.setdefault(gap.cause, gap) is gap
 
     def extend_series(self, reason: str, log: Logbook) -> ScheduleHints:
-        self.line_search.end_round(last=True)
+        self._end_search_round(last=True)
         collections = full_collections()
         capture = self._take(reason, replace(log, suspects=tuple(self._growing)))
         capture = replace(capture, collected=self._collections.get(reason, collections) != collections)
@@ -115,6 +115,10 @@ class JobRecorder:
         traced = [s for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
         self.line_search.begin(list({seen.fingerprint: seen.suspect for seen in (*certain, *traced)}.values()))
         self._was_traced = self.line_search.active
+        if reason == BY_TIME and self.line_search.ownerless:
+            self._read_lines()
+            analysis = replace(analysis, observations=with_uses(analysis.observations, self._piles.uses))
+            captures[-1] = self._with_memory(replace(capture, culprits=dict(self.line_search.culprits)))
         self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
         return ScheduleHints(
             suspicious=bool(leaking),
@@ -145,10 +149,10 @@ class JobRecorder:
     def end_round(self) -> None:
         """End a round of tracing, and store the lines that it found with the newest capture."""
         known = dict(self.line_search.culprits)
-        self.line_search.end_round()
+        self._end_search_round()
         if (self.line_search.culprits != known or not self.line_search.active) and (captures := self.store.load()):
             captures[-1] = replace(captures[-1], culprits=dict(self.line_search.culprits), conclusion=None)
-            self._conclude(captures)
+            self._conclude([*captures[:-1], self._with_memory(captures[-1])])
 
     def forgive_stall(self, gaps_before: Collection[GapCause]) -> None:
         """Steps have resumed, so what found no room in the stall was one step's peak or an evaluation, and has gone."""
@@ -164,7 +168,7 @@ class JobRecorder:
 
     def capture(self, reason: str, step: int) -> Capture:
         """A capture outside the series."""
-        self.line_search.end_round(last=True)
+        self._end_search_round(last=True)
         for gap in step_gaps(self._settings, step) if self._vitals.is_ending else ():
             self.note_gap(gap)
         log, limits = self._vitals.state(step), self.closing_limits
@@ -206,6 +210,14 @@ class JobRecorder:
         """At once, since the process may not live to say why it was not watched."""
         if not self._has_closed:  # then only its analysis failed, and the supervisor does that again
             self.store.save(self._take(AT_GAP, self._vitals.state(step), heap=False))
+
+    def _end_search_round(self, last: bool = False) -> None:
+        self.line_search.end_round(last)
+        self._read_lines()
+
+    def _read_lines(self) -> None:
+        if self._last_reason == BY_TIME:
+            self._piles.read_lines(self.line_search.ownerless)
 
     def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
         step = None if reason == BY_TIME else log.steps

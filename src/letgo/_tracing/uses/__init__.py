@@ -11,6 +11,7 @@ from letgo._capture import _heap
 from letgo._capture.labels import OWN_FOLDER, loaded
 from letgo._capture.stacks import Activation, main_thread, read_stacks
 from letgo._model.places import library_of
+from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
 from letgo._model.use import Reads, Use, length_at
 from letgo._tracing.bytecode import NAMED
@@ -20,7 +21,15 @@ from letgo._tracing.syntax import name_of
 from letgo._tracing.uses import flow
 from letgo._tracing.uses.limits import limit_of
 from letgo._tracing.uses.mentions import FUNCTIONS, Place, SourceFile, attribute, binds, keyed, parameters, variable
-from letgo._tracing.uses.reads import fills_in, is_dropped_result, is_serialized, is_used_after, reads_of, with_aliases
+from letgo._tracing.uses.reads import (
+    fills_in,
+    is_building,
+    is_dropped_result,
+    is_serialized,
+    is_used_after,
+    reads_of,
+    with_aliases,
+)
 from letgo._tracing.uses.values import Values, class_names
 
 _MAX_SUSPECTS, _MAX_FILES = 12, 16
@@ -32,6 +41,11 @@ def uses_of(suspects: Sequence[Suspect]) -> dict[str, Use]:
     rooted = [s for s in suspects if s.shape == "rooted" and any(r.cut for r in s.path)][:_MAX_SUSPECTS]
     program = _Program([r.holder.address for s in rooted for r in _up_to_cut(s) if r.via == "attribute"])
     return {suspect.fingerprint: program.use_of(suspect) for suspect in rooted}
+
+
+def use_of_ownerless(lines: Sequence[Culprit]) -> Use:
+    """For memory with no holder, from the lines that allocate it."""
+    return Use("later" if _Program([]).is_building(lines) else "unknown")
 
 
 def _up_to_cut(suspect: Suspect) -> Sequence[Reference]:
@@ -65,6 +79,15 @@ class _Program:
         if reads == "never" and not _is_private(way[last], named[last]):
             reads = "unknown"
         return Use(reads, limit is not None, limit or 0, self._is_never_backward(own), fresh)
+
+    def is_building(self, lines: Sequence[Culprit]) -> bool:
+        line = next((line for line in lines if _is_users(line.file)), None)
+        if not (line and (file := self._file(line.file)) and (statement := file.statement_at(line.line))):
+            return False
+        if statement in self._driving[-1:]:
+            return is_building(self._driving)
+        # Its callers are not known, and one of them may repeat it.
+        return (statement.outer_loop is not None or statement.scope is file.tree) and is_building([statement])
 
     def _with_self(self, reference: Reference, mentions: Sequence[Place]) -> list[Place]:
         """For an attribute, also the mentions of `self` in its classes."""

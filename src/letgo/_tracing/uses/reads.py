@@ -17,6 +17,7 @@ _LABELS = frozenset({"argmax", "argmin", "topk"})
 _CHOICES = frozenset({"min", "max", "sorted", "sort", "nlargest", "nsmallest"})
 _ITERATIONS = frozenset({"values", "items", "enumerate", "zip", "reversed"})
 _SERIALIZERS = frozenset({"dump", "dumps", "save", "savez", "asdict", "vars"})
+_ENDINGS = frozenset({"close", "shutdown", "release", "terminate"})
 _MAKERS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ORDER: tuple[Reads, ...] = ("later", "runs", "picks", "labels", "unknown")  # the fullest use first
 _MAX_HOPS = 8
@@ -57,7 +58,8 @@ def is_used_after(running: Sequence[Place], name: str, is_global: bool) -> bool:
     for each in running:
         end = end_of(each.outer_loop or each.node)
         mentions = variable(each.file, each.file.tree if is_global else each.scope, name)
-        if not repeated and any(m.scope is each.scope and m.line > end and not m.is_store for m in mentions):
+        reads = (m for m in mentions if not m.is_store and m.method not in _ENDINGS)
+        if not repeated and any(m.scope is each.scope and m.line > end for m in reads):
             return True
         repeated |= each.outer_loop is not None
     return False
@@ -68,6 +70,25 @@ def is_dropped_result(running: Sequence[Place], mentions: Sequence[Place]) -> bo
     name, scope = _receiver(running[-1].node), running[-1].scope
     is_returned = any(isinstance(m.node, ast.Attribute) and isinstance(m.parent.node, ast.Return) for m in mentions)
     return bool(name) and is_returned and not is_used_after(running, name, not binds(scope, name))
+
+
+def is_building(running: Sequence[Place]) -> bool:
+    """Whether these statements, outermost first, add to an object that the program comes back for, as `index.add(rows)`
+    and `forest = Forest().fit(rows)` do. Such an object may keep its data where letgo cannot see it."""
+    last = running[-1]
+    if isinstance(last.node, ast.Assign) and isinstance(target := last.node.targets[0], ast.Name):
+        is_repeated = any(each.outer_loop for each in running)
+        name = target.id if not is_repeated or feeds_itself(Place(last.file, target)) else ""
+    elif isinstance(last.node, ast.Expr) and isinstance(root := last.node.value, ast.Call):
+        while isinstance(root, ast.Call | ast.Attribute):
+            root = root.func if isinstance(root, ast.Call) else root.value
+        name = name_of(root) if isinstance(last.node.value.func, ast.Attribute) else ""
+    else:
+        return False
+    is_global = not binds(last.scope, name) or last.scope is last.file.tree
+    mentions = variable(last.file, last.file.tree if is_global else last.scope, name)
+    is_variable = not is_global or any(each.is_store for each in mentions)  # and not a module
+    return is_variable and is_used_after(running, name, is_global)
 
 
 def _receiver(statement: ast.AST) -> str:
