@@ -42,7 +42,7 @@ def real_files(folder, kind, bare):
     paths = sorted((folder / kind).glob("*rank*.letgo"))
     if not bare:
         return paths
-    letgo.save(replace(letgo.load(paths[-2]), logbook=None, conclusion=None), folder / f"{kind}.letgo")
+    letgo.save(replace(letgo.load(paths[-2]), job_state=None, conclusion=None), folder / f"{kind}.letgo")
     return [folder / f"{kind}.letgo"]
 
 

@@ -11,7 +11,7 @@ from letgo._capture.process import collector_off, take_capture
 from letgo._formats.capture_file import read_capture, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
-from letgo._model.logbook import OUTCOME
+from letgo._model.job_state import OUTCOME
 from letgo._pipeline.analysis import suppress
 from letgo._pipeline.ranks import merge
 from letgo._report import Report
@@ -161,7 +161,7 @@ def analyze(*captures: Capture) -> Report:
     processes = defaultdict(list)
     for each in sorted(captures, key=lambda each: each.time):
         if each.reason != OUTCOME:
-            processes[each.process.host, each.logbook.key if each.logbook else each.process.pid].append(each)
+            processes[each.process.host, each.job_state.key if each.job_state else each.process.pid].append(each)
     if not processes:
         raise InputError("this capture only says how the command ended; analyze() needs the others of its folder too")
     with collector_off():

@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import numpy
@@ -6,7 +7,7 @@ import torch
 from support import MIB, errors_of
 
 import letgo
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 from letgo._model.graph import Graph
 
 
@@ -14,7 +15,10 @@ def series(host_per_call, device_per_call):
     """Captures in which the allocators' totals rise, and no object explains it."""
     for step in 1, 49, 109, 186:
         host, device = step * host_per_call, step * device_per_call
-        counters = Counter("malloc", "cpu", host, host, host), Counter("jax", "cuda:0", device, device, device)
+        counters = (
+            AllocatorTotals("malloc", "cpu", host, host, host),
+            AllocatorTotals("jax", "cuda:0", device, device, device),
+        )
         yield Capture(Graph(), counters=counters, step=step, time=step)
 
 
@@ -34,6 +38,7 @@ def test_what_an_allocator_shows_beyond_the_heap_has_an_unknown_holder(host, dev
 
 
 def test_a_shared_buffer_explains_the_total_of_the_allocator_that_lent_it():
+    gc.collect()  # what other tests have left
     kept, captures = [], []
     for step in 1, 6, 12, 19:
         while len(kept) < step:
@@ -41,6 +46,6 @@ def test_a_shared_buffer_explains_the_total_of_the_allocator_that_lent_it():
             kept.append((array, torch.from_numpy(array)))
         capture = letgo.capture()
         # On the host only malloc keeps a total, so give NumPy one like that of a device's pool.
-        total = Counter("numpy", "cpu", *[step * MIB] * 3)
+        total = AllocatorTotals("numpy", "cpu", *[step * MIB] * 3)
         captures.append(replace(capture, step=step, counters=(total,)))
     assert [finding.kind for finding in errors_of(letgo.analyze(*captures))] == ["growth"]

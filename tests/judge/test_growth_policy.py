@@ -8,15 +8,12 @@ import pytest
 from letgo._judge.policy import Policy
 from letgo._judge.rules import is_certain, judge
 from letgo._model import facts
-from letgo._model.capture import Capture, Counter
-from letgo._model.graph import Graph
 from letgo._model.judgement import Excuse
-from letgo._model.logbook import Logbook
 from letgo._model.observation import Cut, Observation
 from letgo._model.series import Series, Trend
 from letgo._model.units import GIB, KIB, MIB
 from letgo._model.use import Use
-from letgo._observe.job.series import _host_memory_rises
+from letgo._observe.heap.resident import is_host_rise
 from letgo._observe.trend import trend_of
 from letgo._session.budget import TimeBudget
 from letgo._session.job.clock_schedule import ClockSchedule
@@ -148,8 +145,4 @@ def test_each_trial_and_each_jump_gets_one_capture():
 @pytest.mark.parametrize(("middle", "rises"), [(16 * 100 << 10, True), (0, False)])
 def test_a_short_interval_at_the_same_rate_does_not_hide_a_leak_in_malloc(middle, rises):
     steps, sizes = (1000, 1340, 1356, 1696), accumulate((0, 340 * 100 << 10, middle, 340 * 100 << 10))
-    window = [
-        Capture(Graph(), counters=(Counter("malloc", "cpu", size, size, size),), logbook=Logbook(steps=step))
-        for step, size in zip(steps, sizes, strict=True)
-    ]
-    assert _host_memory_rises(window) == rises
+    assert is_host_rise(Series(steps, tuple(sizes))) == rises

@@ -10,9 +10,9 @@ from support import run_python
 
 import letgo
 from letgo._model import ledger
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 from letgo._model.graph import Graph, Label, Node
-from letgo._model.logbook import AT_OOM, Logbook, Refusal
+from letgo._model.job_state import AT_OOM, JobState, OomEvent
 from letgo._model.units import GIB, KIB, MIB
 from letgo._pipeline.ledgers import analyze_ledger
 
@@ -124,12 +124,12 @@ def test_the_name_of_a_function_changes_no_verdict(tmp_path, loop):
 def test_a_job_and_a_ledger_give_an_oom_one_cause(foreign, cause):
     total, free, asked = 80 * GIB, GIB, 2 * GIB
     own = total - free - foreign
-    log = Logbook(refusal=Refusal("cuda:0", asked, own, own, free, total))
+    log = JobState(oom_event=OomEvent("cuda:0", asked, own, own, free, total))
     site = ledger.Site(0, "plain", read_size=own, failures=1, failed_size=asked, failed_last=True)
     books = ledger.Ledger("recording", (site,), (ledger.Reading(0, total, total - free, own),), status=1)
     heap = Graph((Node(Label("buffer", "torch", "cuda:0"), 1, 1, 1, size=own),), ())
-    counters = (Counter("torch", "cuda:0", own, own, own),)
-    for report in letgo.analyze(Capture(heap, counters=counters, reason=AT_OOM, logbook=log)), analyze_ledger(books):
+    counters = (AllocatorTotals("torch", "cuda:0", own, own, own),)
+    for report in letgo.analyze(Capture(heap, counters=counters, reason=AT_OOM, job_state=log)), analyze_ledger(books):
         assert [finding.cause for finding in report.findings if finding.kind == "oom"] == [cause]
 
 

@@ -127,7 +127,7 @@ def test_run_sees_the_native_bytes_that_frequent_collections_free(simulated, job
     job.write_text(job.read_text().replace("gc.set_threshold(100)", "gc.set_threshold(20, 10, 10**6)"))
     simulated.watch("run", job, "cuda_calls", "large_plan_in_a_cycle", "on")
     (last,) = simulated.folder.glob("*-exit.letgo")
-    assert letgo.load(last).logbook.swept.get("cuda:0", 0) >= 30 * 4 * MIB
+    assert letgo.load(last).job_state.swept.get("cuda:0", 0) >= 30 * 4 * MIB
 
 
 def test_exec_counts_processes_and_not_their_files(simulated):

@@ -7,14 +7,14 @@ import sys
 import pytest
 from support import MIB, needs, run_python
 
-from letgo._session.job.refusals import fatal_refusal
+from letgo._session.job.oom_events import fatal_oom
 
 GIB = 1 << 30
 LEVELS = {"cpu": 9 * GIB, "cuda:0": GIB, "cuda:1": MIB, "cuda:2": 2 * GIB}
 
 
-def refusal_of(error, levels=LEVELS):
-    return fatal_refusal(error, levels, 0)
+def event_of(error, levels=LEVELS):
+    return fatal_oom(error, levels, 0)
 
 
 def raised_by(function):
@@ -50,8 +50,8 @@ REJECTED = (
 def test_torchs_allocators(message, expected):
     import torch
 
-    refusal = refusal_of(torch.OutOfMemoryError(message))
-    assert (refusal and (refusal.device, refusal.requested, refusal.free)) == expected
+    event = event_of(torch.OutOfMemoryError(message))
+    assert (event and (event.device, event.requested, event.free)) == expected
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_torchs_allocators(message, expected):
     ],
 )
 def test_other_cuda_libraries(message, device, size):
-    refusal = refusal_of(RuntimeError(message))
-    assert (refusal.device, refusal.requested) == (device, size)
+    event = event_of(RuntimeError(message))
+    assert (event.device, event.requested) == (device, size)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems grant any size")
@@ -89,18 +89,18 @@ def test_the_hosts_real_errors():
         (lambda: bytes(1 << 60), 0),
     ]
     for request, size in requests:
-        refusal = refusal_of(raised_by(request))
-        assert (refusal.device, refusal.requested) == ("cpu", size)
+        event = event_of(raised_by(request))
+        assert (event.device, event.requested) == ("cpu", size)
 
 
 def in_child(source, levels=LEVELS, **env):
     """The device and the size, for each error that the source gives to `show`."""
     prelude = f"""
 import sys
-from letgo._session.job.refusals import fatal_refusal
+from letgo._session.job.oom_events import fatal_oom
 def show(error):
-    refusal = fatal_refusal(error, {levels}, 0)
-    print(refusal and f"{{refusal.device}},{{refusal.requested}}")
+    event = fatal_oom(error, {levels}, 0)
+    print(event and f"{{event.device}},{{event.requested}}")
 def attempt(function):
     try:
         function()
@@ -133,7 +133,7 @@ show(RayTaskError("f", {NATIVE!r}, ValueError(), "worker", 1, "localhost"))
 
 
 def test_a_class_of_the_same_name_is_no_oom():
-    assert refusal_of(type("OutOfMemoryError", (Exception,), {})("the database is full")) is None
+    assert event_of(type("OutOfMemoryError", (Exception,), {})("the database is full")) is None
 
 
 def test_another_processs_gpu_is_not_this_ones():
@@ -148,8 +148,8 @@ def test_another_processs_gpu_is_not_this_ones():
         return raised_by(wrapper.reraise)
 
     pooled = concurrent.futures.process._rebuild_exc(torch.OutOfMemoryError(NATIVE), "")
-    assert refusal_of(pooled) is None and refusal_of(relayed("in DataLoader worker process 0")) is None
-    assert refusal_of(relayed("in replica 1 on device 1")).device == "cuda:1"
+    assert event_of(pooled) is None and event_of(relayed("in DataLoader worker process 0")) is None
+    assert event_of(relayed("in replica 1 on device 1")).device == "cuda:1"
 
 
 @pytest.mark.gpu
@@ -185,7 +185,7 @@ print(torch._C._cuda_hasPrimaryContext(0))
 kept = torch.ones(8, device="cuda")
 torch.cuda.set_per_process_memory_fraction(0.5)
 show(torch.OutOfMemoryError({REJECTED!r}))
-refusal = fatal_refusal(torch.OutOfMemoryError({REJECTED!r}), {{}}, 0)
-print(round(refusal.total / refusal.cap))
+event = fatal_oom(torch.OutOfMemoryError({REJECTED!r}), {{}}, 0)
+print(round(event.total / event.cap))
 """
     assert in_child(source, {}) == ["cuda:0,0", "False", f"cuda:0,{GIB}", "2"]

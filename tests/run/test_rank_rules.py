@@ -5,7 +5,7 @@ import os
 import pytest
 
 from letgo._capture import identity
-from letgo._model.logbook import Logbook
+from letgo._model.job_state import JobState
 from letgo._model.report import Finding, Process, Report
 from letgo._pipeline.merging import Member, reports_of_runs
 from letgo._pipeline.ranks import merge, verdict_on_node
@@ -43,7 +43,7 @@ def test_the_innermost_launcher_gives_the_rank(monkeypatch, variables, places):
 def member(job, pid, place, outer=None, steps=25, finding=None, span=(1, 9)):
     process = Process(place[0], job, pid, world_size=place[1], outer_places=(outer,) if outer else ())
     findings = (Finding("growth", finding, "cpu", 1, "", f"1:{pid}", ranks=(place[0],)),) if finding else ()
-    return Member(Report(findings, processes=(process,)), Logbook(job, str(pid), began=span[0], steps=steps), span[1])
+    return Member(Report(findings, processes=(process,)), JobState(job, str(pid), began=span[0], steps=steps), span[1])
 
 
 def merged(*members):

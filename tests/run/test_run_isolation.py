@@ -183,7 +183,7 @@ def test_the_functions_survive_a_mocked_clock_and_open_without_run(tmp_path, bod
 
 def test_the_programs_copy_of_letgo_starts_no_second_watcher(tmp_path):
     outcome = is_unchanged(tmp_path, f"{LEAK}\n        letgo.setup_worker(), letgo.guard(), leak()\n")
-    watchers = {letgo.load(path).logbook.key for path in tmp_path.glob("captures/**/*-step.letgo")}
+    watchers = {letgo.load(path).job_state.key for path in tmp_path.glob("captures/**/*-step.letgo")}
     assert len(outcome.errors) == len(watchers) == 1
 
 

@@ -70,7 +70,7 @@ def test_the_nodes_of_one_job_are_merged(torchrun, tmp_path):
     copy = copy_of(torchrun[0], tmp_path, lambda path: "rank1" not in path.name)
     for path in (*torchrun[0].captures.glob("*rank1*"), *torchrun[0].files("outcome")):
         capture = letgo.load(path)
-        letgo.save(replace(capture, logbook=replace(capture.logbook, job="node2")), copy.captures / f"2{path.name}")
+        letgo.save(replace(capture, job_state=replace(capture.job_state, job="node2")), copy.captures / f"2{path.name}")
     assert copy.offline().report == torchrun[1].report
 
 
@@ -90,9 +90,9 @@ def test_many_ranks_without_conclusions_are_analysed_to_the_same_answer(torchrun
         capture = letgo.load(path)
         for rank in range(capture.process.rank, 34, 2):
             process = replace(capture.process, rank=rank, world_size=34)
-            log = replace(capture.logbook, key=str(rank))
+            log = replace(capture.job_state, key=str(rank))
             letgo.save(
-                replace(capture, process=process, logbook=log, conclusion=None), copy.captures / f"{rank}{path.name}"
+                replace(capture, process=process, job_state=log, conclusion=None), copy.captures / f"{rank}{path.name}"
             )
     (finding,) = copy.offline().errors
     assert finding["ranks"] == list(range(1, 34, 2))

@@ -8,7 +8,7 @@ import pytest
 from jobs import Job
 from support import MIB, run_letgo
 
-from letgo._model.logbook import Logbook
+from letgo._model.job_state import JobState
 from letgo._observe.job.coverage import late_climbs
 
 PRELUDE = """
@@ -267,8 +267,8 @@ FLAT, RAMP = [500] * 8, [500 + 32 * step for step in range(1, 9)]
 )
 def test_what_counts_as_a_late_climb(levels, peak, rate, climbs):
     readings = tuple((step, int(level * MIB)) for step, level in enumerate(levels, 100))
-    series = [Logbook(steps=step, levels={"cpu": step * rate * MIB}) for step in (1, 6, 12, 19)]
-    log = Logbook(readings={"cpu": readings}, peaks={"cpu": peak * MIB})
+    series = [JobState(steps=step, levels={"cpu": step * rate * MIB}) for step in (1, 6, 12, 19)]
+    log = JobState(readings={"cpu": readings}, peaks={"cpu": peak * MIB})
     assert any(late_climbs(log, series)) == climbs
 
 

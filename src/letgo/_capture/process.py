@@ -15,7 +15,7 @@ from letgo._capture.redaction import redact
 from letgo._capture.resident import system_totals, with_arrays
 from letgo._capture.sharing import merge_shared_buffers
 from letgo._model import _clock
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 
 
 @contextmanager
@@ -48,9 +48,9 @@ def take_before_collection(reason: str, step: int, since: object) -> tuple[Captu
     return capture, heap.has_garbage
 
 
-def read_counters() -> tuple[Counter, ...]:
+def read_counters() -> tuple[AllocatorTotals, ...]:
     """Every allocator's totals. Cheap, and starts no device."""
-    counters: list[Counter] = []
+    counters: list[AllocatorTotals] = []
     for backend in active_backends():
         with suppress_own(Exception):  # a device in a failed state has no totals to give
             counters += backend.counters()

@@ -20,7 +20,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): to_plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        return {name: to_plain(getattr(value, name)) for name in _fields(value.__class__)}
+        return {key: to_plain(getattr(value, name)) for key, (name, _) in _fields(value.__class__).items()}
     return [to_plain(item) for item in value]
 
 
@@ -43,7 +43,7 @@ def from_plain(kind: Any, data: Any, where: str) -> Any:
     if origin is None and type(data) is list and len(data) == len(getattr(kind, "_fields", ())) > 0:
         data = dict(zip(kind._fields, data, strict=True))  # a named tuple, stored by position
     if origin is None and type(data) is dict and (fields := _fields(kind)):
-        values = {name: from_plain(fields[name], data[name], name) for name in fields.keys() & data.keys()}
+        values = {name: from_plain(hint, data[key], key) for key, (name, hint) in fields.items() if key in data}
         try:
             return kind(**values)
         except TypeError:
@@ -52,8 +52,12 @@ def from_plain(kind: Any, data: Any, where: str) -> Any:
 
 
 @cache
-def _fields(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind) if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") else {}
+def _fields(kind: type) -> dict[str, tuple[str, Any]]:
+    """Each field's name and type, by its name in files. A field that is renamed keeps that as `stored` metadata."""
+    if not dataclasses.is_dataclass(kind):
+        return {name: (name, hint) for name, hint in get_type_hints(kind).items()} if hasattr(kind, "_fields") else {}
+    hints = get_type_hints(kind)
+    return {each.metadata.get("stored", each.name): (each.name, hints[each.name]) for each in dataclasses.fields(kind)}
 
 
 def _key(kind: type, key: str, where: str) -> Any:

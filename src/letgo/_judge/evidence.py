@@ -15,8 +15,8 @@ from letgo._model.doubts import (
     TooLittleHistory,
 )
 from letgo._model.facts import Expected
+from letgo._model.job_state import JobState
 from letgo._model.judgement import Excuse, Judged
-from letgo._model.logbook import Logbook
 
 
 def is_too_short(steps: Sequence[int]) -> bool:
@@ -33,12 +33,14 @@ def doubts_about_calls(judged: Sequence[Judged], policy: Policy, intervals: int,
     return [BudgetSpent(unit)] if policy.too_short and unsettled else []
 
 
-def doubts_about_steps(judged: Sequence[Judged], policy: Policy, log: Logbook, climbs: Sequence[Climb]) -> list[Doubt]:
-    if policy.too_short and (log.rising or any(map(is_leaking, judged))):
+def doubts_about_steps(
+    judged: Sequence[Judged], policy: Policy, state: JobState, climbs: Sequence[Climb]
+) -> list[Doubt]:
+    if policy.too_short and (state.rising or any(map(is_leaking, judged))):
         return [TooFewSteps()]
     if climbs:
         return list(climbs)
-    return [TooFewSteps(began_late=True)] if log.cut_short and not log.ceilings else []
+    return [TooFewSteps(began_late=True)] if state.cut_short and not state.ceilings else []
 
 
 def doubts_about_visit(captures: int, judged: Sequence[Judged]) -> list[Doubt]:

@@ -12,7 +12,7 @@ from letgo._formats.capture_file import SUFFIX, read_front, write_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
 from letgo._model.graph import Graph
-from letgo._model.logbook import AT_START, OUTCOME, Logbook
+from letgo._model.job_state import AT_START, OUTCOME, JobState
 from letgo._model.report import Limit
 from letgo._model.units import MIB
 from letgo._session.job.inbox import Inbox
@@ -37,8 +37,8 @@ class Closing:
         """Returns the records that could not be written even now."""
         received = _latest(self._inbox.records())
         self.close()
-        log = Logbook(self._job, status=status, kill=kill_since(self._kills))
-        outcome = Capture(Graph(), time=time.time(), reason=OUTCOME, limits=limits, logbook=log)
+        state = JobState(self._job, status=status, kill=kill_since(self._kills))
+        outcome = Capture(Graph(), time=time.time(), reason=OUTCOME, limits=limits, job_state=state)
         records = {file_name(record, "last"): record for record in received if not self._is_outdated(record, received)}
         unwritten = []
         for name, record in (records | {f"{self._job}-{OUTCOME}{SUFFIX}": outcome}).items():
@@ -81,4 +81,4 @@ def _latest(records: Iterable[Capture]) -> list[Capture]:
 
 
 def _key(record: Capture) -> str:
-    return record.logbook.key if record.logbook else ""
+    return record.job_state.key if record.job_state else ""

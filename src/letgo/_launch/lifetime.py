@@ -14,7 +14,7 @@ from letgo._capture.servers import is_forked_by_server
 from letgo._launch import by_variable
 from letgo._launch.environment import inherited_settings
 from letgo._launch.step_function import follow_function
-from letgo._model.logbook import Role
+from letgo._model.job_state import Role
 from letgo._model.report import Limit
 from letgo._session import marks
 from letgo._session.guard import Guard

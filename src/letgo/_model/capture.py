@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from letgo._model.graph import Graph
 from letgo._model.history import Stack
 from letgo._model.host import HostMemory
+from letgo._model.job_state import JobState
 from letgo._model.ledger import Ledger
-from letgo._model.logbook import Logbook
 from letgo._model.report import Culprit, Limit, Process, Report
 from letgo._model.use import Use
 
 
 @dataclass(frozen=True)
-class Counter:
+class AllocatorTotals:
     """What an allocator says in total."""
 
     allocator: str  # "malloc", "torch", "cupy", "jax", "native"
@@ -39,7 +39,7 @@ class Capture:
 
     graph: Graph
     process: Process = field(default_factory=Process)
-    counters: tuple[Counter, ...] = ()
+    counters: tuple[AllocatorTotals, ...] = ()
     time: float = 0.0  # seconds since the epoch
     step: int | None = None  # calls or steps finished
     reason: str = "manual"  # why it was taken; "baseline" comes before the first call, and "first" just after it
@@ -52,7 +52,7 @@ class Capture:
     ledger: Ledger | None = None  # None where CUDA is not in use
     graph_pools: Mapping[str, int] = field(default_factory=dict)  # by device, unused bytes that CUDA graphs keep
     host: HostMemory | None = None  # None where the system does not say
-    logbook: Logbook | None = None  # where `run` or `exec` took it
+    job_state: JobState | None = field(default=None, metadata={"stored": "logbook"})  # where `run` or `exec` took it
     # Of bulks' objects, by address. They are never stored.
     samples: Mapping[int, tuple[int, ...]] = field(default_factory=dict, compare=False)
     conclusion: Report | None = None  # on this capture and those before it, so that merging ranks needs no analysis

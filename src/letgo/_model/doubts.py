@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from letgo._model.logbook import Gap
+from letgo._model.job_state import Gap
 from letgo._model.report import Process
 
 

@@ -9,8 +9,7 @@ from letgo._judge.rules import is_leaking, is_worth_reporting, judge
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
 from letgo._model.facts import Forecast, InLoaderWorker, Sampled
-from letgo._model.judgement import Judged
-from letgo._model.logbook import (
+from letgo._model.job_state import (
     AT_DETACH,
     AT_EXIT,
     AT_LOW_ROOM,
@@ -19,9 +18,10 @@ from letgo._model.logbook import (
     BATCH,
     BY_TIME,
     CLOSING,
-    Logbook,
-    Refusal,
+    JobState,
+    OomEvent,
 )
+from letgo._model.judgement import Judged
 from letgo._model.observation import Observation
 from letgo._model.report import Culprit, Limit, Report
 from letgo._model.suspect import Suspect
@@ -35,7 +35,7 @@ from letgo._observe.job.coverage import late_climbs
 from letgo._observe.job.forecast import steps_left
 from letgo._observe.job.holders import other_holders
 from letgo._observe.job.oom import as_when_raised, at_failure
-from letgo._observe.job.series import compared_logs, logbook_of, observe_mid_step, observe_series, series_in, with_end
+from letgo._observe.job.series import compared_states, observe_mid_step, observe_series, series_in, state_of, with_end
 from letgo._observe.lines import Culprits
 from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis, in_report_order, report_of
@@ -48,14 +48,14 @@ from letgo._render.limits import NO_STEPS, limits_for
 
 def examine_series(series: Sequence[Capture], with_source: bool = True) -> Analysis:
     """`series` was taken at steps, or all of it by time. Without `with_source`, its stored uses are left out."""
-    heaps, logs = Heaps(series, from_start=True), compared_logs(series)
-    policy = _policy(logs[-1], [log.beat for log in logs])
+    heaps, states = Heaps(series, from_start=True), compared_states(series)
+    policy = _policy(states[-1], [state.beat for state in states])
     found = with_uses(observe_series(heaps), series[-1].uses if with_source else {})
     return Analysis(base_report(heaps, "step"), found, policy, "step")
 
 
-def _policy(log: Logbook, beats: Sequence[int]) -> Policy:
-    return Policy(collector_on=log.collector_on, too_short=is_too_short(beats), whole_job=True)
+def _policy(state: JobState, beats: Sequence[int]) -> Policy:
+    return Policy(collector_on=state.collector_on, too_short=is_too_short(beats), whole_job=True)
 
 
 class Examination:
@@ -63,11 +63,11 @@ class Examination:
 
     def __init__(self, captures: Sequence[Capture], analysis: Analysis | None = None) -> None:
         self._latest = captures[-1]
-        self._log = logbook_of(self._latest)
-        self._series = series_in(captures, AT_STEP if self._log.steps else BY_TIME)
+        self._state = state_of(self._latest)
+        self._series = series_in(captures, AT_STEP if self._state.steps else BY_TIME)
         failed = next(map(as_when_raised, reversed(series_in(captures, AT_OOM))), None)
         walked = [capture for capture in captures if capture.graph.nodes or capture.ledger]
-        if self._series and not self._log.steps and walked[-1].reason == AT_EXIT:
+        if self._series and not self._state.steps and walked[-1].reason == AT_EXIT:
             walked.pop()  # main()'s locals are gone by then
         self._shown = failed or (walked[-1] if walked else self._latest)
         heap = Heaps([self._shown])
@@ -75,16 +75,16 @@ class Examination:
         # Where the failure left no room for a capture, the one before it knew the holders.
         self._last_heap = Heaps(walked[-1:]).reaches[0] if walked and not self._shown.graph.nodes else self._reach
         analysis = (analysis or examine_series(self._series)) if self._series else _examine_alone(heap)
-        if self._series and not self._log.steps and not failed and self._latest.reason in CLOSING:
-            analysis = replace(analysis, observations=with_end(analysis.observations, self._series, self._log))
-        if not failed or logbook_of(failed).steps < self._log.steps:
+        if self._series and not self._state.steps and not failed and self._latest.reason in CLOSING:
+            analysis = replace(analysis, observations=with_end(analysis.observations, self._series, self._state))
+        if not failed or state_of(failed).steps < self._state.steps:
             analysis = with_other_growth(analysis, other_growth(captures), self._latest.uses)
-        self._refusal = logbook_of(failed).refusal if failed else None
-        if failed and self._refusal:
+        self._oom_event = state_of(failed).oom_event if failed else None
+        if failed and self._oom_event:
             earlier = [capture for capture in captures if capture.time < failed.time]
-            analysis = self._with_blame(analysis, earlier, failed, self._refusal)
+            analysis = self._with_blame(analysis, earlier, failed, self._oom_event)
         reported = [each.seen for each in analysis.judged if is_worth_reporting(each)]
-        if loader := self._log.loader:
+        if loader := self._state.loader:
             reported += observe_copies(self._shown.host, self._reach)
             reported = [seen.with_facts(InLoaderWorker(loader.count)) for seen in reported]
         self._analysis = replace(analysis, observations=reported)
@@ -98,39 +98,39 @@ class Examination:
         # A pile's own line gives way only to one that was seen to add to it.
         named = {seen.fingerprint for seen in analysis.observations if _has_line(seen)}
         culprits = {name: lines for name, lines in culprits.items() if name not in named or _is_observed(lines)}
-        holders = list(largest_holders(self._last_heap, self._refusal.device if self._refusal else None))
+        holders = list(largest_holders(self._last_heap, self._oom_event.device if self._oom_event else None))
         exhibits, observations = analysis.base.exhibits, list(analysis.observations)
         if self._shown.reason in (AT_STEP, BY_TIME, AT_LOW_ROOM) and self._latest.reason != AT_DETACH:
             exhibits = replace(exhibits, breakdowns=tuple(holder_breakdowns(holders, process.rank)))
         else:  # someone wants to know who holds what
-            shown = self._blame.shown if self._refusal else ()
+            shown = self._blame.shown if self._oom_event else ()
             rest = largest_holders(self._reach, holders[0].device, shown) if shown and holders else holders
             observations += other_holders(rest, analysis.observations)
         limits = dict.fromkeys((*self._limits(), *analysis.base.limits, *self._shown.limits, *self._latest.limits))
-        steps = self._log.steps
+        steps = self._state.steps
         subject = f"{steps:,} step{'s' * (steps > 1)}" if steps else "the program"
         base = Report(
             (), whole_account(self._shown, self._reach), (process,), tuple(limits), subject, exhibits, steps=steps
         )
         judged = in_report_order(replace(analysis, base=base, observations=observations).with_lines(culprits))
-        if self._refusal:
+        if self._oom_event:
             judged.insert(0, self._failure([seen for seen, _ in judged], holders))
         elif self._series:
-            judged = _with_forecasts(judged, logbook_of(self._series[-1]))
-        return report_of(base, judged, BATCH if self._log.loader else "step")
+            judged = _with_forecasts(judged, state_of(self._series[-1]))
+        return report_of(base, judged, BATCH if self._state.loader else "step")
 
     def _with_blame(
-        self, analysis: Analysis, earlier: Sequence[Capture], failed: Capture, refusal: Refusal
+        self, analysis: Analysis, earlier: Sequence[Capture], failed: Capture, oom_event: OomEvent
     ) -> Analysis:
         """Add the leaks and the garbage that filled the device, at the size that they had then."""
-        steps = logbook_of(failed).steps
-        timed = [capture for capture in series_in(earlier, BY_TIME) if logbook_of(capture).steps == steps]
+        steps = state_of(failed).steps
+        timed = [capture for capture in series_in(earlier, BY_TIME) if state_of(capture).steps == steps]
         before = timed if len(timed) > 1 else series_in(earlier, AT_STEP) or timed
         known = analysis.judged if self._series else []
-        if before and before[-1].reason == BY_TIME and self._log.steps:
+        if before and before[-1].reason == BY_TIME and self._state.steps:
             known = [*known, *examine_series(before).judged]
         leaks = _leaks_at(failed, before, [each.seen for each in known if is_leaking(each)])
-        went_on = not self._log.fatal and (self._latest.reason == AT_EXIT or self._log.steps > refusal.step)
+        went_on = not self._state.fatal and (self._latest.reason == AT_EXIT or self._state.steps > oom_event.step)
         self._blame = Blame(failed, self._reach, earlier, leaks, went_on)
         others = (seen for seen in analysis.observations if not self._blame.explains(seen))
         by_name = {seen.fingerprint: seen for seen in (*others, *self._blame.blamed)}
@@ -140,21 +140,21 @@ class Examination:
         return replace(analysis, base=base, observations=list(by_name.values()))
 
     def _failure(self, reported: Sequence[Observation], holders: Sequence[Observation]) -> Judged:
-        seen = self._blame.failure(reported, holders, self._log)
+        seen = self._blame.failure(reported, holders, self._state)
         # No smaller than any other, so that it leads the report.
         seen = replace(seen, bytes_held=max(each.bytes_held for each in (seen, *reported)))
         return Judged(seen, judge(seen, self._analysis.policy))
 
     def _limits(self) -> Sequence[Limit]:
-        log = self._log
-        if self._refusal and (log.fatal or self._refusal.step == log.steps):
+        state = self._state
+        if self._oom_event and (state.fatal or self._oom_event.step == state.steps):
             return []
-        if not log.steps:
+        if not state.steps:
             is_visit = self._latest.reason == AT_DETACH
             brief = doubts_about_visit(len(self._series), self._analysis.judged) if is_visit else ()
             return limits_for(brief) or [NO_STEPS]
-        climbs = list(late_climbs(log, compared_logs(self._series)))
-        return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, log, climbs))
+        climbs = list(late_climbs(state, compared_states(self._series)))
+        return limits_for(doubts_about_steps(self._analysis.judged, self._analysis.policy, state, climbs))
 
 
 def _has_line(seen: Observation) -> bool:
@@ -168,23 +168,23 @@ def _is_observed(lines: Sequence[Culprit]) -> bool:
 def _examine_alone(heap: Heaps) -> Analysis:
     """With no series, only garbage can be told from what is in use."""
     cycles = [seen.with_facts(Sampled()) for seen in observe_changes(heap)]
-    return Analysis(base_report(heap, "step"), cycles, _policy(logbook_of(heap.captures[0]), ()), "step")
+    return Analysis(base_report(heap, "step"), cycles, _policy(state_of(heap.captures[0]), ()), "step")
 
 
 def _leaks_at(failed: Capture, before: Sequence[Capture], known: Sequence[Observation]) -> list[Observation]:
     """`known` are the leaks that the captures before it show by themselves."""
-    log = logbook_of(failed)
+    state = state_of(failed)
     observations, beats = observe_mid_step(before, failed)
-    policy, then = _policy(log, beats), {seen.fingerprint: seen for seen in observations}
+    policy, then = _policy(state, beats), {seen.fingerprint: seen for seen in observations}
     leaks = {n: s for n, s in then.items() if s.holder == "cycle" or is_leaking(Judged(s, judge(s, policy)))}
-    steps = max(0, log.steps - logbook_of(before[-1]).steps) if before else 0
+    steps = max(0, state.steps - state_of(before[-1]).steps) if before else 0
     leaks |= {seen.fingerprint: at_failure(seen, then.get(seen.fingerprint), steps) for seen in known}
     return list(leaks.values())
 
 
-def _with_forecasts(judged: Sequence[Judged], log: Logbook) -> list[Judged]:
+def _with_forecasts(judged: Sequence[Judged], state: JobState) -> list[Judged]:
     errors, found = [each.seen for each in judged if each.is_error], []
     for each in judged:
-        left = steps_left(errors, each.seen.device, log) if each.is_error and each.seen.bytes_per_call else None
-        found.append(each if left is None else each._replace(seen=each.seen.with_facts(Forecast(log.steps, left))))
+        left = steps_left(errors, each.seen.device, state) if each.is_error and each.seen.bytes_per_call else None
+        found.append(each if left is None else each._replace(seen=each.seen.with_facts(Forecast(state.steps, left))))
     return found

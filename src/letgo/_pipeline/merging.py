@@ -10,7 +10,7 @@ from typing import NamedTuple
 from letgo._judge.policy import MIN_NOTED_COPY_BYTES
 from letgo._judge.rules import after_failed_command
 from letgo._model.capture import Capture
-from letgo._model.logbook import BATCH, Logbook
+from letgo._model.job_state import BATCH, JobState
 from letgo._model.report import Report, ranked
 from letgo._pipeline.ranks import rank_of, with_rank
 from letgo._render.ranks import earlier_runs, numbered
@@ -20,7 +20,7 @@ _MAX_NAMED = 16
 
 class Member(NamedTuple):
     report: Report
-    log: Logbook
+    state: JobState
     time: float  # of its last capture
 
     @property
@@ -31,16 +31,16 @@ class Member(NamedTuple):
 
 def with_workers_folded(processes: Sequence[tuple[Report, Capture]]) -> list[tuple[Report, Capture]]:
     """What a loader's workers found is their parent's. They are no ranks, and end without a closing record."""
-    folded = [(report, last) for report, last in processes if not (last.logbook and last.logbook.loader)]
+    folded = [(report, last) for report, last in processes if not (last.job_state and last.job_state.loader)]
     places = {
-        (last.logbook.job, last.process.host, last.process.pid): at
+        (last.job_state.job, last.process.host, last.process.pid): at
         for at, (_, last) in enumerate(folded)
-        if last.logbook
+        if last.job_state
     }
     for report, last in processes:
-        if not (log := last.logbook) or not log.loader:
+        if not (state := last.job_state) or not state.loader:
             continue
-        at = places.get((log.job, last.process.host, log.loader.parent))
+        at = places.get((state.job, last.process.host, state.loader.parent))
         if at is None:
             folded.append((report, last))
             continue
@@ -62,10 +62,10 @@ def reports_of_runs(members: Sequence[Member], statuses: Mapping[str, int | None
         found = _without_bystanders(wave)
         ranks = {member.place[0] for member in kept}
         if kept and (_world_size(found) != _world_size(kept) or any(member.place[0] in ranks for member in found)):
-            left_out += dict.fromkeys(member.log.job for member in wave)
+            left_out += dict.fromkeys(member.state.job for member in wave)
         else:  # the nodes' clocks may differ
             kept += found
-    reports = _numbered([_after_failure(m) if statuses.get(m.log.job) else m.report for m in kept], _world_size(kept))
+    reports = _numbered([_after_failure(m) if statuses.get(m.state.job) else m.report for m in kept], _world_size(kept))
     if not left_out:
         return reports
     return [replace(report, limits=(*report.limits, earlier_runs(left_out))) for report in reports]
@@ -75,7 +75,7 @@ def _runs(members: Sequence[Member]) -> list[list[Member]]:
     """The one that ended last comes first, as does its last process."""
     runs: dict[str, list[Member]] = defaultdict(list)
     for member in sorted(members, key=lambda member: -member.time):
-        runs[member.log.job].append(member)
+        runs[member.state.job].append(member)
     return list(runs.values())
 
 
@@ -87,14 +87,14 @@ def _waves(runs: Sequence[Sequence[Member]]) -> list[list[Member]]:
         if run[0].time < began:
             waves.append([])
         waves[-1] += run
-        began = min(began, *(member.log.began or member.time for member in run))
+        began = min(began, *(member.state.began or member.time for member in run))
     return waves
 
 
 def _without_launchers_rank(run: Sequence[Member]) -> list[Member]:
     """Under srun, torchrun's agent has a rank too. Its workers inherit that, and have their own."""
     outer = {place for member in run for place in member.report.processes[0].outer_places}
-    return [_unranked(member) if member.place in outer and not member.log.steps else member for member in run]
+    return [_unranked(member) if member.place in outer and not member.state.steps else member for member in run]
 
 
 def _unranked(member: Member) -> Member:
@@ -103,29 +103,29 @@ def _unranked(member: Member) -> Member:
 
 
 def _world_size(members: Sequence[Member]) -> int:
-    stepping = [member for member in members if member.log.steps]
+    stepping = [member for member in members if member.state.steps]
     return max((max(member.place[1], 1) for member in stepping or members), default=1)
 
 
 def _without_bystanders(members: Sequence[Member]) -> list[Member]:
     """Leave out launchers and helpers, which would pass for one of the ranks, unless they have something to say."""
     size = _world_size(members)
-    members = [m if m.log.steps or max(m.place[1], 1) == size else _unranked(m) for m in members]
-    stepping = {member.place for member in members if member.log.steps}
+    members = [m if m.state.steps or max(m.place[1], 1) == size else _unranked(m) for m in members]
+    stepping = {member.place for member in members if member.state.steps}
     if not stepping and not any(any(member.place) for member in members):
         return list(members)
 
     def takes_part(member: Member) -> bool:
         is_rank = any(member.place) and member.place not in stepping
-        return bool(member.log.steps or is_rank or member.report.findings or member.log.refusal)
+        return bool(member.state.steps or is_rank or member.report.findings or member.state.oom_event)
 
-    heard = {member.log.job for member in members if takes_part(member)}  # a launcher may be all that a node left
-    return [member for member in members if takes_part(member) or member.log.job not in heard]
+    heard = {member.state.job for member in members if takes_part(member)}  # a launcher may be all that a node left
+    return [member for member in members if takes_part(member) or member.state.job not in heard]
 
 
 def _after_failure(member: Member) -> Report:
-    refusal = member.log.refusal
-    if refusal is None or member.log.steps > refusal.step:
+    oom_event = member.state.oom_event
+    if oom_event is None or member.state.steps > oom_event.step:
         return member.report
     return replace(member.report, findings=ranked(map(after_failed_command, member.report.findings)))
 

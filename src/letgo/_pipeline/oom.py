@@ -8,11 +8,11 @@ from letgo._judge.oom import is_to_blame, oom_cause
 from letgo._model.capture import Capture
 from letgo._model.excess import Changes, Excess
 from letgo._model.facts import FailedRequest, FilledDevice, Sampled
-from letgo._model.logbook import AT_STEP, Logbook, Refusal
+from letgo._model.job_state import AT_STEP, JobState, OomEvent
 from letgo._model.observation import Observation
 from letgo._observe.heap.account import account_of
 from letgo._observe.job.oom import observe_failure, shortage_of
-from letgo._observe.job.series import logbook_of
+from letgo._observe.job.series import state_of
 from letgo._observe.oom.changes import changes_since
 from letgo._observe.oom.comprehensions import find_comprehension_pile
 from letgo._observe.oom.graphs import find_needless_graph
@@ -29,24 +29,24 @@ class Blame:
     def __init__(
         self, failed: Capture, reach: Reachability, earlier: Sequence[Capture], leaks: list[Observation], went_on: bool
     ) -> None:
-        log = logbook_of(failed)
-        assert log.refusal
+        state = state_of(failed)
+        assert state.oom_event
         self._reach, self._earlier, self._went_on = reach, earlier, went_on
-        account = account_of(failed, reach).get(log.refusal.device) if failed.graph.nodes else None
-        self._refusal = refusal = (
-            _with_totals(log.refusal, account.allocated, account.reserved) if account else log.refusal
+        account = account_of(failed, reach).get(state.oom_event.device) if failed.graph.nodes else None
+        self._oom_event = oom_event = (
+            _with_totals(state.oom_event, account.allocated, account.reserved) if account else state.oom_event
         )
-        self._scene = scene = Scene(reach, refusal, lambda file: source_as_run(file, log.began))
+        self._scene = scene = Scene(reach, oom_event, lambda file: source_as_run(file, state.began))
         piles, self._in_use = ([], set[int]()) if went_on else find_piles(scene, earlier)
         if not (piles or went_on) and (pile := find_comprehension_pile(scene)):
             piles = [pile]
         self._piled = {at for pile in piles for at in pile.buffers}
-        bare = shortage_of(refusal, (), reach)
+        bare = shortage_of(oom_event, (), reach)
         self._excesses = dict(_excesses(scene, self._piled, bare.missing + bare.requested))
         leaks = _with_piles([seen for seen in leaks if not self.explains(seen)], piles, scene)
         sizes = {excess.cause: excess.size for excess in self._excesses}
         self._shortage = replace(
-            shortage_of(refusal, leaks, reach),
+            shortage_of(oom_event, leaks, reach),
             past_use=sizes.get("held_past_use", 0),
             needless=sizes.get("needless_graph", 0),
             examined=bool(failed.graph.nodes),
@@ -75,36 +75,36 @@ class Blame:
             rise.has(Sampled) and is_working_set(self._scene, rise, self._in_use.union(*unneeded))
         )
 
-    def failure(self, reported: Sequence[Observation], holders: Sequence[Observation], latest: Logbook) -> Observation:
-        refusal, blamed = self._refusal, list(filter(self._is_to_blame, reported))
+    def failure(self, reported: Sequence[Observation], holders: Sequence[Observation], latest: JobState) -> Observation:
+        oom_event, blamed = self._oom_event, list(filter(self._is_to_blame, reported))
         request = FailedRequest(
             self._shortage,
             handled=self._went_on and not blamed,
-            later_steps=latest.steps - refusal.step,
-            number=refusal.count,
-            count=(latest.refusal or refusal).count,
+            later_steps=latest.steps - oom_event.step,
+            number=oom_event.count,
+            count=(latest.oom_event or oom_event).count,
             blamed=tuple(blamed),
             excesses=tuple(self._excesses),
             changes=self._changes(holders),
             has_source=self._scene.has_source,
             can_replay=self._can_replay,
         )
-        return observe_failure(refusal, request, blamed, self.excess)
+        return observe_failure(oom_event, request, blamed, self.excess)
 
     def _is_to_blame(self, seen: Observation) -> bool:
-        return is_to_blame(seen, self._shortage, self._refusal.device)
+        return is_to_blame(seen, self._shortage, self._oom_event.device)
 
     def _changes(self, holders: Sequence[Observation]) -> Changes | None:
         steps = [capture for capture in self._earlier if capture.reason == AT_STEP and capture.graph.nodes]
         if not (steps and holders and self._shortage.examined):
             return None
-        return changes_since(steps[-1], self._reach, holders, self._refusal.step)
+        return changes_since(steps[-1], self._reach, holders, self._oom_event.step)
 
 
-def _with_totals(refusal: Refusal, allocated: int, reserved: int) -> Refusal:
+def _with_totals(oom_event: OomEvent, allocated: int, reserved: int) -> OomEvent:
     """The account's totals in place of the allocator's, which on the host include the interpreter's own memory."""
-    cap = None if refusal.cap is None else refusal.cap + reserved - refusal.reserved
-    return replace(refusal, allocated=allocated, reserved=reserved, cap=cap)
+    cap = None if oom_event.cap is None else oom_event.cap + reserved - oom_event.reserved
+    return replace(oom_event, allocated=allocated, reserved=reserved, cap=cap)
 
 
 def _excesses(scene: Scene, claimed: set[int], wanted: int) -> list[tuple[Excess, set[int]]]:

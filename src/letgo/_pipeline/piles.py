@@ -8,13 +8,13 @@ from letgo._judge.rules import is_certain, judge
 from letgo._model import facts
 from letgo._model.capture import Capture
 from letgo._model.host import device_levels
+from letgo._model.job_state import AT_STEP, BY_TIME, CLOSING, JobState
 from letgo._model.judgement import Judged
-from letgo._model.logbook import AT_STEP, BY_TIME, CLOSING, Logbook
 from letgo._model.observation import Observation
 from letgo._model.use import Use
 from letgo._observe.heap.gathered import observe_gathered
 from letgo._observe.heap.heaps import Heaps
-from letgo._observe.job.series import logbook_of, observe_series, series_in
+from letgo._observe.job.series import observe_series, series_in, state_of
 from letgo._observe.job.stairs import observe_stairs
 from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis
@@ -22,16 +22,16 @@ from letgo._pipeline.analysis import Analysis
 
 def other_growth(captures: Sequence[Capture]) -> list[Observation]:
     """All that may grow outside the job's main series. `captures` are those of one process, oldest first."""
-    log, found = logbook_of(captures[-1]), list[Observation]()
-    if len(stairs := _taken_at(log.stairs, captures)) > INTERVALS:
+    state, found = state_of(captures[-1]), list[Observation]()
+    if len(stairs := _taken_at(state.stairs, captures)) > INTERVALS:
         found += observe_stairs(stairs)
-    latest = [each for each in series_in(captures, BY_TIME) if logbook_of(each).steps == log.steps]
-    if log.steps and latest:
+    latest = [each for each in series_in(captures, BY_TIME) if state_of(each).steps == state.steps]
+    if state.steps and latest:
         found += observe_between(latest, captures)
-    if kept := _taken_at(log.pile, captures):
+    if kept := _taken_at(state.pile, captures):
         found += (seen.with_facts(facts.Earlier()) for seen in observe_between(kept, captures))
     closing = [each for each in captures if each.reason in CLOSING and each.graph.nodes]
-    if closing and has_gathered(logbook_of(closing[-1])):
+    if closing and has_gathered(state_of(closing[-1])):
         found += _placed(_newly_gathered(Heaps(closing[-1:]), captures), closing[-1], captures)
     return found
 
@@ -49,10 +49,10 @@ def with_gathered(
     return _placed([*found, *_newly_gathered(Heaps(series[-1:]), captures)], series[-1], captures)
 
 
-def has_gathered(log: Logbook) -> bool:
-    """Whether a closing logbook leaves room for a pile that no step has seen."""
-    last = {device: readings[-1][1] for device, readings in log.readings.items() if readings}
-    return any(level - last.get(device, 0) >= MIN_PILE_BYTES for device, level in device_levels(log.levels).items())
+def has_gathered(state: JobState) -> bool:
+    """Whether a closing state leaves room for a pile that no step has seen."""
+    last = {device: readings[-1][1] for device, readings in state.readings.items() if readings}
+    return any(level - last.get(device, 0) >= MIN_PILE_BYTES for device, level in device_levels(state.levels).items())
 
 
 def with_other_growth(analysis: Analysis, others: Iterable[Observation], uses: Mapping[str, Use]) -> Analysis:
@@ -75,7 +75,7 @@ def _taken_at(times: Sequence[float], captures: Sequence[Capture]) -> list[Captu
 def _newly_gathered(heaps: Heaps, captures: Sequence[Capture]) -> list[Observation]:
     found = list(observe_gathered(heaps.reaches[-1]))
     stepped = [each for each in series_in(captures, AT_STEP) if each.time < heaps.captures[-1].time]
-    if not found or not logbook_of(heaps.captures[-1]).steps:
+    if not found or not state_of(heaps.captures[-1]).steps:
         return found
     if not stepped:
         return []
@@ -85,10 +85,10 @@ def _newly_gathered(heaps: Heaps, captures: Sequence[Capture]) -> list[Observati
 
 def _placed(found: Sequence[Observation], capture: Capture, captures: Sequence[Capture]) -> list[Observation]:
     """Say where they stand among the job's steps."""
-    steps = logbook_of(capture).steps
+    steps = state_of(capture).steps
     if not steps:
         return list(found)
-    levels = device_levels(logbook_of(capture).levels)
+    levels = device_levels(state_of(capture).levels)
     devices = {device for device, level in levels.items() if device != "cpu" and level} or {"cpu"}
-    resumed = logbook_of(captures[-1]).steps > steps
+    resumed = state_of(captures[-1]).steps > steps
     return [seen.with_facts(facts.BetweenSteps(steps, resumed, seen.device in devices)) for seen in found]

@@ -13,7 +13,7 @@ from letgo._capture.labels import OWN_FOLDER
 from letgo._graph.components import is_loop, strong_components
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 from letgo._model.graph import NEW, Edge, Graph, Label, Node
 from letgo._model.places import library_of
 
@@ -128,7 +128,7 @@ def _subgraph(links: GraphIndex, kept: set[int], original: Iterable[Edge]) -> Gr
     )
 
 
-def _without(counter: Counter, lost: list[int], reach: Reachability) -> Counter:
+def _without(counter: AllocatorTotals, lost: list[int], reach: Reachability) -> AllocatorTotals:
     """Or the bytes would come back as memory that no object accounts for."""
     nodes = reach.links.nodes
     own = [at for at in lost if nodes[at].label.name == counter.device]

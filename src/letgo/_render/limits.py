@@ -20,7 +20,7 @@ from letgo._model.doubts import (
     TooLittleHistory,
     Unclosed,
 )
-from letgo._model.logbook import Gap
+from letgo._model.job_state import Gap
 from letgo._model.report import Limit, Process
 from letgo._model.units import format_bytes
 from letgo._render.snapshot_limits import history_words

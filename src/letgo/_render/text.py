@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from letgo._model.exhibits import Breakdown
-from letgo._model.logbook import BATCH
+from letgo._model.job_state import BATCH
 from letgo._model.ranks import format_ranks
 from letgo._model.report import Account, Finding, Hop, Report
 from letgo._model.units import GIB, format_bytes

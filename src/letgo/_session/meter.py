@@ -12,7 +12,7 @@ from letgo._capture.handlers import suppress_own
 from letgo._capture.procfs import process_sizes
 from letgo._capture.totals import Levels, levels_of, resident_memory
 from letgo._model import _clock
-from letgo._model.capture import Counter
+from letgo._model.capture import AllocatorTotals
 from letgo._model.host import CHILDREN, RESIDENT
 from letgo._session.budget import TimeBudget
 
@@ -89,7 +89,7 @@ class Meter:
         return {}
 
     def _devices(self) -> Levels:
-        counters: list[Counter] = []
+        counters: list[AllocatorTotals] = []
         for backend in self._backends:
             with suppress_own(Exception):  # a device in a failed state has no totals to give
                 counters += () if type(backend) is MallocBackend else backend.counters()

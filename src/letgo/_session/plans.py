@@ -6,7 +6,7 @@ from letgo._capture.backends.registry import active_backends
 from letgo._capture.host import free_host_memory
 from letgo._capture.totals import levels_of
 from letgo._model import _clock
-from letgo._model.capture import Counter
+from letgo._model.capture import AllocatorTotals
 from letgo._model.units import GIB
 from letgo._session.budget import TimeBudget
 
@@ -21,7 +21,7 @@ _UNKNOWN_ROOM = 4 * GIB  # for a device that does not say what is free
 class CallCosts:
     """Counts what the calls take. Memory is the rise in the allocators' totals, on the device where it is largest."""
 
-    def __init__(self, counters: Sequence[Counter]) -> None:
+    def __init__(self, counters: Sequence[AllocatorTotals]) -> None:
         self._start = self._level = levels_of(counters)
         self._began = _clock.monotonic()
         self._room = {"cpu": free_host_memory()}
@@ -30,7 +30,7 @@ class CallCosts:
         self.nearly_full = False  # another call would take it past half of the memory that was free
         self.full = False  # or past nine tenths
 
-    def spend(self, calls: int, seconds: float, counters: Sequence[Counter]) -> None:
+    def spend(self, calls: int, seconds: float, counters: Sequence[AllocatorTotals]) -> None:
         self.time.spend(seconds, calls)
         level = levels_of(counters)
         for counter in counters:

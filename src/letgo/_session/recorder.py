@@ -9,7 +9,7 @@ from letgo._capture.backends.ledger.backend import unrecorded_counters
 from letgo._capture.backends.ledger.recording import after_collection
 from letgo._capture.process import read_counters, take_baseline, take_before_collection, take_capture
 from letgo._capture.totals import total_of
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 
 BASELINE, FIRST, INTERVAL = "baseline", "first", "interval"  # before any call, after one, and after more
 
@@ -57,7 +57,7 @@ class CollectingRecorder(Recorder):
         yield
         self._left_at = _from_malloc(read_counters())
 
-    def counters(self) -> tuple[Counter, ...]:
+    def counters(self) -> tuple[AllocatorTotals, ...]:
         counters = self._less_overhead(read_counters())
         return (*counters, *unrecorded_counters(counters))
 
@@ -80,7 +80,7 @@ class CollectingRecorder(Recorder):
         self._left_at -= freed.get(("malloc", "cpu"), 0)
         return self._filter(replace(capture, counters=counters, ledger=ledger, collected=len(self.captures) > 1))
 
-    def _less_overhead(self, counters: Sequence[Counter]) -> tuple[Counter, ...]:
+    def _less_overhead(self, counters: Sequence[AllocatorTotals]) -> tuple[AllocatorTotals, ...]:
         return tuple(
             replace(c, allocated=c.allocated - self._overhead, requested=c.requested - self._overhead)
             if c.allocator == "malloc"
@@ -89,5 +89,5 @@ class CollectingRecorder(Recorder):
         )
 
 
-def _from_malloc(counters: Sequence[Counter]) -> int:
+def _from_malloc(counters: Sequence[AllocatorTotals]) -> int:
     return total_of(counters, allocator="malloc").requested

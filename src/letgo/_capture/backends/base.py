@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from letgo._capture.draft import Draft
-from letgo._model.capture import Counter, Origin
+from letgo._model.capture import AllocatorTotals, Origin
 from letgo._model.graph import VIEW, Graph, Label
 from letgo._model.host import HostMemory
 
@@ -29,7 +29,7 @@ class Backend:
     def read(self, draft: Draft) -> None:
         """Add the buffers, and the references that the collector does not see."""
 
-    def counters(self) -> list[Counter]:
+    def counters(self) -> list[AllocatorTotals]:
         """What the library's allocator says in total."""
         return []
 

@@ -5,7 +5,7 @@ from typing import Any
 from letgo._capture.backends.base import Backend, describe_array, mark_if_view
 from letgo._capture.draft import Draft
 from letgo._capture.labels import class_label, lineage
-from letgo._model.capture import Counter
+from letgo._model.capture import AllocatorTotals
 
 
 class CupyBackend(Backend):
@@ -48,9 +48,9 @@ class CupyBackend(Backend):
     def free_bytes(self, device: str) -> int:
         return self.library.cuda.runtime.memGetInfo()[0] if any(c.device == device for c in self.counters()) else 0
 
-    def counters(self) -> list[Counter]:
+    def counters(self) -> list[AllocatorTotals]:
         # Asking a pool starts the driver, so wait until an array shows that it has started.
         if not self._devices or (device := self.library.cuda.runtime.getDevice()) not in self._devices:
             return []
         pool = self.library.get_default_memory_pool()
-        return [Counter("cupy", f"cuda:{device}", pool.used_bytes(), pool.total_bytes(), pool.used_bytes())]
+        return [AllocatorTotals("cupy", f"cuda:{device}", pool.used_bytes(), pool.total_bytes(), pool.used_bytes())]

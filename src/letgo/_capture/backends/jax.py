@@ -5,7 +5,7 @@ from typing import Any
 from letgo._capture.backends.base import Backend, describe_array
 from letgo._capture.draft import Draft
 from letgo._capture.labels import loaded
-from letgo._model.capture import Counter
+from letgo._model.capture import AllocatorTotals
 
 
 class JaxBackend(Backend):
@@ -38,14 +38,16 @@ class JaxBackend(Backend):
                 draft.link(node, buffers[device, address], via="storage")
             describe_array(draft, node, str(array.dtype), array.shape, device, array.nbytes)
 
-    def counters(self) -> list[Counter]:
+    def counters(self) -> list[AllocatorTotals]:
         counters = []
         # jax.devices() would start the backends.
         for client in list(loaded("jax._src.xla_bridge").get("_backends", {}).values()):
             for device in client.local_devices() if client.platform != "cpu" else ():
                 stats = device.memory_stats() or {}
                 used = stats.get("bytes_in_use", 0)
-                counters.append(Counter("jax", _device_name(device), used, max(used, stats.get("pool_bytes", 0)), used))
+                counters.append(
+                    AllocatorTotals("jax", _device_name(device), used, max(used, stats.get("pool_bytes", 0)), used)
+                )
         return counters
 
 

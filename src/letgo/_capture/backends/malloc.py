@@ -8,7 +8,7 @@ from typing import Any
 from letgo._capture.backends.base import Backend
 from letgo._capture.draft import Draft
 from letgo._capture.handlers import suppress_own
-from letgo._model.capture import Counter
+from letgo._model.capture import AllocatorTotals
 from letgo._model.host import HostMemory
 
 _Totals = Callable[[], tuple[int, int]]  # the bytes in use, and those that malloc has from the system
@@ -103,11 +103,11 @@ class MallocBackend(Backend):
             message = "malloc's memory is not counted apart: that needs glibc 2.33 or later, jemalloc or tcmalloc."
             draft.limit("no_malloc_counter", message)
 
-    def counters(self) -> list[Counter]:
+    def counters(self) -> list[AllocatorTotals]:
         if not self._totals:
             return []
         used, reserved = self._totals()
-        return [Counter("malloc", "cpu", used, max(used, reserved), used)]
+        return [AllocatorTotals("malloc", "cpu", used, max(used, reserved), used)]
 
     def with_host_figures(self, host: HostMemory) -> HostMemory:
         return replace(host, malloc=self.name)

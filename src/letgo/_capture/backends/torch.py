@@ -11,7 +11,7 @@ from letgo._capture.backends.torch_layout import probe_layout
 from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.backends.torch_tensors import TensorLabels, ask_for_storages
 from letgo._capture.draft import Draft
-from letgo._model.capture import Counter, Origin
+from letgo._model.capture import AllocatorTotals, Origin
 from letgo._model.graph import Graph
 from letgo._model.history import may_be_captured
 from letgo._model.host import HostMemory
@@ -41,8 +41,8 @@ class TorchBackend(Backend):
         else:
             ask_for_storages(draft, self.library, *self.owner_types)
 
-    def counters(self) -> list[Counter]:
-        return [Counter("torch", f"cuda:{device}", *totals) for device, *totals in cuda_totals(self.library)]
+    def counters(self) -> list[AllocatorTotals]:
+        return [AllocatorTotals("torch", f"cuda:{device}", *totals) for device, *totals in cuda_totals(self.library)]
 
     def free_bytes(self, device: str) -> int:
         if all(counter.device != device for counter in self.counters()):

@@ -4,7 +4,7 @@ from types import CodeType
 
 from letgo._capture.labels import loaded, type_name
 from letgo._capture.stacks import is_running
-from letgo._model.logbook import LoaderWorker
+from letgo._model.job_state import LoaderWorker
 
 LOADER_WORKER, LOADER_FETCH = "torch.utils.data._utils.worker", "torch.utils.data._utils.fetch"
 _BUILDERS = "torch.nn.init", "torch.serialization", "transformers.modeling_utils", "diffusers.models.modeling_utils"

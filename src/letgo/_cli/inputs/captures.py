@@ -13,7 +13,7 @@ from letgo._cli.inputs.kind import Batch, FileKind
 from letgo._formats.capture_file import MAGIC, SUFFIX, read_capture, read_front
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
-from letgo._model.logbook import OUTCOME
+from letgo._model.job_state import OUTCOME
 from letgo._model.report import Limit, Report
 from letgo._session.job.conclusion import explain_process, reports_to_merge, unwatched_endings
 from letgo._tracing.sources import with_sources
@@ -30,11 +30,11 @@ def _reports(paths: Sequence[str], batch: Batch) -> Iterator[Report]:
     fronts = batch.load([path for path in paths if os.path.isfile(path)], read_front)
     for number, (path, front) in enumerate((*whole.items(), *fronts), 1):
         batch.progress(f"reading capture {number:,} of {len(paths):,}")
-        process, log = front.process, front.logbook
+        process, state = front.process, front.job_state
         if front.reason == OUTCOME:
             outcomes.append(front)
         else:  # a watched process learns its rank as it runs
-            processes[(process.host, log.key) if log else (process.rank, process.host, process.pid)].append(
+            processes[(process.host, state.key) if state else (process.rank, process.host, process.pid)].append(
                 (path, front)
             )
     groups = [sorted(files, key=lambda file: file[1].time) for files in processes.values()]
@@ -66,7 +66,7 @@ def _explain_all(
 def _stored(path: str, front: Capture) -> Report | None:
     """What the process concluded while it ran."""
     with contextlib.suppress(InputError):  # reading it whole will say what is wrong
-        conclusion = front.logbook and read_front(path, concluded=True).conclusion
+        conclusion = front.job_state and read_front(path, concluded=True).conclusion
         if conclusion:
             return with_sources(replace(conclusion, processes=(front.process,)))
     return None

@@ -18,10 +18,14 @@ from letgo._observe.ownership import credit, gained
 from letgo._observe.trend import trend_of, uncounted
 
 
-def is_host_rise(sizes: Sequence[int]) -> bool:
+def is_host_rise(series: Series) -> bool:
     """Whether a job's host memory with no holder rises steadily, and by more than libraries' caches take."""
-    steady = trend_of(uncounted(sizes), policy.MIN_JOB_HOST_GAIN).lasting
-    return steady and sizes[-1] - sizes[0] >= policy.MIN_JOB_HOST_BYTES
+    sizes = series.sizes
+    # One short interval gains little, and still shows the same rate.
+    rates = series.rates if series.counted and len(set(series.steps)) == len(sizes) > policy.INTERVALS else []
+    is_even = bool(rates) and max(rates) <= policy.MAX_EVEN_RATIO * min(rates)
+    is_steady = is_even or trend_of(uncounted(sizes), policy.MIN_JOB_HOST_GAIN).lasting
+    return is_steady and sizes[-1] - sizes[0] >= policy.MIN_JOB_HOST_BYTES
 
 
 def with_resident_rise(observations: list[Observation], heaps: Heaps) -> list[Observation]:
@@ -31,7 +35,7 @@ def with_resident_rise(observations: list[Observation], heaps: Heaps) -> list[Ob
     with_files = _maps_more_files(hosts, heaps)
     series = heaps.series(_unexplained(host) + host.files * with_files for host in hosts)
     trend, size = trend_of(series), series.sizes[-1] - series.sizes[0]
-    if not (trend.lasting and is_host_rise(series.sizes)):
+    if not (trend.lasting and is_host_rise(series)):
         return observations
     explained = sum(seen.trend.rate for seen in observations if seen.device == "cpu" and seen.trend.lasting)
     line = _line_of_rise(heaps, hosts, size, with_files)
@@ -58,7 +62,7 @@ def observe_children(heaps: Heaps) -> Iterator[Observation]:
     for executable in dict.fromkeys(name for name, _ in lasting):
         own = {pid: sizes for (name, pid), sizes in lasting.items() if name == executable and sizes[-1] > sizes[0]}
         series: Series = heaps.series(map(sum, zip(*own.values(), strict=True)))
-        if own and is_host_rise(series.sizes) and (trend := trend_of(series)).lasting:
+        if own and is_host_rise(series) and (trend := trend_of(series)).lasting:
             name, size = fingerprint("child", executable), series.sizes[-1] - series.sizes[0]
             seen = Observation(
                 name, "cpu", size, series=series, trend=trend, suspect=Suspect(name, "native", recurs=True)

@@ -7,7 +7,7 @@ from letgo._graph.reachability import Reachability
 from letgo._graph.tally import AUTOGRAD_NODE_BYTES, object_bytes
 from letgo._judge import policy
 from letgo._model import facts
-from letgo._model.capture import Capture, Counter
+from letgo._model.capture import AllocatorTotals, Capture
 from letgo._model.graph import Node
 from letgo._model.ledger import NATIVE
 from letgo._model.observation import Observation
@@ -47,7 +47,7 @@ def find_unattributed(heaps: Heaps) -> Iterator[UnattributedBytes]:
         yield UnattributedBytes(counter.allocator, counter.device, series, kept, collected, held, freed[-1])
 
 
-def _reading(like: Counter, capture: Capture, reach: Reachability) -> tuple[int, int] | None:
+def _reading(like: AllocatorTotals, capture: Capture, reach: Reachability) -> tuple[int, int] | None:
     """The unattributed bytes that outlive the collection after the capture, and those that it freed."""
     counter = next((c for c in capture.counters if (c.allocator, c.device) == (like.allocator, like.device)), None)
     if counter is None:
@@ -62,7 +62,7 @@ def _reading(like: Counter, capture: Capture, reach: Reachability) -> tuple[int,
     return unseen - (counter.released - collectable), max(0, counter.released - collectable - python)
 
 
-def _size(node: Node, counter: Counter) -> int:
+def _size(node: Node, counter: AllocatorTotals) -> int:
     role, library, device = node.label.role, node.label.type, node.label.name
     if (
         role == "buffer"

@@ -9,12 +9,12 @@ from letgo._graph.reachability import Reachability
 from letgo._model.capture import Capture
 from letgo._model.excess import Excess
 from letgo._model.facts import FailedRequest, Unattributed
-from letgo._model.logbook import Refusal
+from letgo._model.job_state import OomEvent
 from letgo._model.observation import Observation
 from letgo._model.places import library_of
 from letgo._model.report import Culprit, fingerprint
 from letgo._model.shortage import Shortage
-from letgo._observe.job.series import logbook_of
+from letgo._observe.job.series import state_of
 
 _MAX_LEAK_LINES = 2
 _LAST = ("last_exc", "last_value", "last_traceback")
@@ -22,10 +22,10 @@ _LAST = ("last_exc", "last_value", "last_traceback")
 
 def as_when_raised(capture: Capture) -> Capture:
     """For a capture taken at exit: make roots of the frames that the failed request's exception came through."""
-    log = logbook_of(capture)
-    if not log.fatal:
+    state = state_of(capture)
+    if not state.fatal:
         return capture
-    lines = {call.address: call.line for call in log.refusal.calls} if log.refusal else {}
+    lines = {call.address: call.line for call in state.oom_event.calls} if state.oom_event else {}
     links, nodes = GraphIndex(capture.graph), list(capture.graph.nodes)
     kept = [e for e in links.edges if e.name in _LAST and nodes[links.owner(e.source)].label.name == "sys"]
     queue = list(dict.fromkeys(edge.target for edge in kept))
@@ -51,35 +51,44 @@ def at_failure(leak: Observation, then: Observation | None, steps: int) -> Obser
     return replace(leak, bytes_held=held or leak.bytes_held, cut=cut).with_freed(freed)
 
 
-def shortage_of(refusal: Refusal, leaks: Sequence[Observation], reach: Reachability) -> Shortage:
-    nodes, device = reach.links.nodes, refusal.device
+def shortage_of(oom_event: OomEvent, leaks: Sequence[Observation], reach: Reachability) -> Shortage:
+    nodes, device = reach.links.nodes, oom_event.device
     dead = [at for at in reach.garbage if nodes[at].label.role == "buffer" and nodes[at].label.name == device]
     garbage = sum(nodes[at].size for at in dead if at in reach.collectable)
     growing = [seen for seen in leaks if seen.device == device and seen.holder != "cycle"]
     leaked = sum(nodes[at].size for at in dead) - garbage + sum(seen.bytes_held for seen in growing)
     foreign = 0
-    if refusal.total is not None and refusal.free is not None:
+    if oom_event.total is not None and oom_event.free is not None:
         outside = (seen for seen in growing if (unseen := seen.fact(Unattributed)) and unseen.allocator != "torch")
-        foreign = max(0, refusal.total - refusal.free - refusal.reserved - sum(seen.bytes_held for seen in outside))
+        foreign = max(
+            0, oom_event.total - oom_event.free - oom_event.reserved - sum(seen.bytes_held for seen in outside)
+        )
     return Shortage(
-        refusal.requested, refusal.allocated, refusal.reserved, refusal.free, leaked, garbage, foreign, refusal.cap
+        oom_event.requested,
+        oom_event.allocated,
+        oom_event.reserved,
+        oom_event.free,
+        leaked,
+        garbage,
+        foreign,
+        oom_event.cap,
     )
 
 
 def observe_failure(
-    refusal: Refusal, request: FailedRequest, blamed: Sequence[Observation], excess: Excess | None
+    oom_event: OomEvent, request: FailedRequest, blamed: Sequence[Observation], excess: Excess | None
 ) -> Observation:
     """Its lines are those of the `blamed` leaks or of the `excess` that caused it, and then the request's own."""
     lines = [line for seen in blamed[:_MAX_LEAK_LINES] for line in _first_with_caller(seen.culprits)]
     lines += excess.culprits if excess else ()
     by_place: dict[tuple[str, int], Culprit] = {}
-    for line in (*lines, *refusal.stack):
+    for line in (*lines, *oom_event.stack):
         by_place.setdefault((line.file, line.line), line)
-    failing = (excess.culprits if excess else refusal.stack)[:1] if not blamed else ()
+    failing = (excess.culprits if excess else oom_event.stack)[:1] if not blamed else ()
     place = [part for line in failing for part in (os.path.basename(line.file), line.function)]
     return Observation(
         fingerprint("oom", *place, *sorted(seen.fingerprint for seen in blamed)),
-        refusal.device,
+        oom_event.device,
         request.shortage.allocated,
         culprits=tuple(by_place.values()),
         facts=(request,),

@@ -1,4 +1,4 @@
-"""Observes a job's captures, and adds what its logbooks know."""
+"""Observes a job's captures, and adds what its states know."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from letgo._judge import policy
 from letgo._model import facts
 from letgo._model.capture import Capture
 from letgo._model.host import CHILDREN, RESIDENT
-from letgo._model.logbook import BY_TIME, Logbook
+from letgo._model.job_state import BY_TIME, JobState
 from letgo._model.observation import Observation
 from letgo._model.series import Series
 from letgo._observe.heap.captures import observe_changes, observe_objects
@@ -17,8 +17,8 @@ from letgo._observe.heap.resident import is_host_rise
 from letgo._observe.trend import trend_of
 
 
-def logbook_of(capture: Capture) -> Logbook:
-    return capture.logbook or Logbook()
+def state_of(capture: Capture) -> JobState:
+    return capture.job_state or JobState()
 
 
 def series_in(captures: Sequence[Capture], reason: str) -> list[Capture]:
@@ -26,8 +26,8 @@ def series_in(captures: Sequence[Capture], reason: str) -> list[Capture]:
     return [capture for capture in captures if capture.reason == reason][-policy.INTERVALS - 1 :]
 
 
-def compared_logs(series: Sequence[Capture]) -> list[Logbook]:
-    return [logbook_of(capture) for capture in series[-policy.INTERVALS - 1 :]]
+def compared_states(series: Sequence[Capture]) -> list[JobState]:
+    return [state_of(capture) for capture in series[-policy.INTERVALS - 1 :]]
 
 
 def level_of(seen: Observation) -> str:
@@ -39,11 +39,11 @@ def level_of(seen: Observation) -> str:
 
 def observe_series(heaps: Heaps) -> list[Observation]:
     """What grows, and garbage. The captures were all taken at steps, or all by time."""
-    window, logs = [heaps.captures[at] for at in heaps.compared], compared_logs(heaps.captures)
-    found = observe_changes(heaps, ignored=() if _host_memory_rises(window) else ("malloc",))
+    window, states = [heaps.captures[at] for at in heaps.compared], compared_states(heaps.captures)
+    found = observe_changes(heaps, ignored=() if is_host_rise(_unseen_host_bytes(window)) else ("malloc",))
     timed = window[-1].reason == BY_TIME
-    found = _with_history(found, list(map(logbook_of, window)), timed)
-    return _without_copies(found) if timed else _with_swept(found, logs)
+    found = _with_history(found, list(map(state_of, window)), timed)
+    return _without_copies(found) if timed else _with_swept(found, states)
 
 
 def _without_copies(observations: list[Observation]) -> list[Observation]:
@@ -57,13 +57,13 @@ def _without_copies(observations: list[Observation]) -> list[Observation]:
 
 def observe_mid_step(series: Sequence[Capture], capture: Capture) -> tuple[list[Observation], list[int]]:
     """Compare a capture from inside a step with the series before it. Also gives the beat of each reading."""
-    log, logs, steps = logbook_of(capture), [*map(logbook_of, series)], [each.step for each in series]
+    state, states, steps = state_of(capture), [*map(state_of, series)], [each.step for each in series]
     step = capture.step
     if series:  # the unfinished step counts as one
-        more = max(1, log.steps - logs[-1].steps)
-        log, step = replace(log, beat=logs[-1].beat + more), None if steps[-1] is None else steps[-1] + more
+        more = max(1, state.steps - states[-1].steps)
+        state, step = replace(state, beat=states[-1].beat + more), None if steps[-1] is None else steps[-1] + more
     heaps = Heaps([*series, capture], from_start=True, steps=[*steps, step])
-    window = [[*logs, log][at] for at in heaps.compared]
+    window = [[*states, state][at] for at in heaps.compared]
     timed = bool(series) and series[-1].reason == BY_TIME
     found = _with_history(observe_objects(heaps), window, timed)
     return found if timed else _with_swept(found, window), [each.beat for each in window]
@@ -71,36 +71,28 @@ def observe_mid_step(series: Sequence[Capture], capture: Capture) -> tuple[list[
 
 def host_creep(series: Sequence[Capture]) -> int:
     """The steady rate of host memory that no buffer accounts for, where too little has piled up to judge it."""
-    steps = tuple(logbook_of(capture).steps for capture in series)
-    trend = trend_of(Series(steps, tuple(_unseen_host_bytes(series))), policy.MIN_HOST_RATE)
-    return trend.rate if trend.lasting and len(series) > policy.INTERVALS and not _host_memory_rises(series) else 0
+    unseen = _unseen_host_bytes(series)
+    trend = trend_of(unseen, policy.MIN_HOST_RATE)
+    return trend.rate if trend.lasting and len(series) > policy.INTERVALS and not is_host_rise(unseen) else 0
 
 
-def _host_memory_rises(window: Sequence[Capture]) -> bool:
-    unseen, steps = _unseen_host_bytes(window), tuple(logbook_of(capture).steps for capture in window)
-    # One short interval gains little, and still shows the same rate.
-    rates = Series(steps, tuple(unseen)).rates if len(set(steps)) == len(window) > policy.INTERVALS else []
-    is_even = bool(rates) and max(rates) <= policy.MAX_EVEN_RATIO * min(rates)
-    return is_host_rise(unseen) or (is_even and unseen[-1] - unseen[0] >= policy.MIN_JOB_HOST_BYTES)
-
-
-def _unseen_host_bytes(window: Sequence[Capture]) -> list[int]:
+def _unseen_host_bytes(window: Sequence[Capture]) -> Series:
     unseen = []
     for capture in window:
         taken = sum(counter.requested for counter in capture.counters if counter.allocator == "malloc")
         seen = sum(n.size for n in capture.graph.nodes if n.label.role == "buffer" and n.label.name == "cpu")
         unseen.append(taken - seen)
-    return unseen
+    return Series(tuple(state_of(capture).steps for capture in window), tuple(unseen))
 
 
-def _with_history(observations: Sequence[Observation], logs: Sequence[Logbook], timed: bool) -> list[Observation]:
-    """`logs` are those of the compared captures."""
-    first, last, found = logs[0], logs[-1], []
+def _with_history(observations: Sequence[Observation], states: Sequence[JobState], timed: bool) -> list[Observation]:
+    """`states` are those of the compared captures."""
+    first, last, found = states[0], states[-1], []
     for seen in observations:
         if seen.holder != "cycle" and not seen.suspect.recurs:
             continue
         if seen.series:  # by time, the beats tell how long each interval was
-            seen = replace(seen, series=replace(seen.series, steps=tuple(log.beat for log in logs)))
+            seen = replace(seen, series=replace(seen.series, steps=tuple(state.beat for state in states)))
         ceiling, levels = last.ceilings.get(seen.fingerprint), {seen.device, level_of(seen)}
         low_rise = max(last.lows.get(level, 0) - first.lows.get(level, 0) for level in levels)
         found.append(
@@ -121,9 +113,9 @@ def _is_unnamed_container(seen: Observation) -> bool:
     return root is not None and root.label.type in ("list", "dict", "set", "tuple")
 
 
-def with_end(observations: Sequence[Observation], series: Sequence[Capture], last: Logbook) -> list[Observation]:
-    """In a series by time, what had no holder and is gone by the `last` logbook belonged to a call, such as a fit."""
-    first, top = logbook_of(series[0]).levels, logbook_of(series[-1]).levels
+def with_end(observations: Sequence[Observation], series: Sequence[Capture], last: JobState) -> list[Observation]:
+    """In a series by time, what had no holder and is gone by the `last` state belonged to a call, such as a fit."""
+    first, top = state_of(series[0]).levels, state_of(series[-1]).levels
     gone = {name for name, level in last.levels.items() if 2 * level < first.get(name, 0) + top.get(name, 0)}
     return [
         seen.with_facts(facts.UnderConstruction())
@@ -133,16 +125,16 @@ def with_end(observations: Sequence[Observation], series: Sequence[Capture], las
     ]
 
 
-def _with_swept(observations: list[Observation], logs: Sequence[Logbook]) -> list[Observation]:
+def _with_swept(observations: list[Observation], states: Sequence[JobState]) -> list[Observation]:
     """Raise the cycles' rates by the garbage that came and went between captures, which the counters saw go."""
-    if len(logs) < 2:
+    if len(states) < 2:
         return observations
-    found, (before, after) = list(observations), logs[-2:]
+    found, (before, after) = list(observations), states[-2:]
     least = policy.MIN_CYCLE_BYTES if after.collector_on else 0
     for device, swept in after.swept.items():
         rising = {at: seen for at, seen in enumerate(found) if seen.device == device and seen.trend.lasting}
         cycles = {at: seen for at, seen in rising.items() if seen.freed_by_gc and seen.bytes_held >= least}
-        if not cycles or swept - logs[0].swept.get(device, 0) < policy.MIN_CYCLE_BYTES:
+        if not cycles or swept - states[0].swept.get(device, 0) < policy.MIN_CYCLE_BYTES:
             continue
         made = swept - before.swept.get(device, 0) + after.levels.get(device, 0) - before.levels.get(device, 0)
         made -= sum(s.series.gains[-1] for s in rising.values() if s.series and s.cut and s.holder != "cycle")

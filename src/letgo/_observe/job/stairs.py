@@ -13,13 +13,13 @@ from letgo._model.observation import Observation
 from letgo._model.series import Trend
 from letgo._observe.heap.captures import observe_objects
 from letgo._observe.heap.heaps import Heaps
-from letgo._observe.job.series import logbook_of
+from letgo._observe.job.series import state_of
 
 
 def observe_stairs(captures: Sequence[Capture]) -> Iterator[Observation]:
     """One capture is from each stair. Trials differ in size and length, so the intervals' rates are not compared."""
     steps = (captures[-1].step or 0) - (captures[0].step or 0)
-    by_trial = logbook_of(captures[-1]).trials > logbook_of(captures[0]).trials
+    by_trial = state_of(captures[-1]).trials > state_of(captures[0]).trials
     heaps = Heaps(captures, from_start=True, steps=[None] * len(captures), reaches=_without_rebound(captures))
     for seen in observe_objects(heaps):
         if seen.holder == "root" and seen.trend.lasting and seen.series and min(seen.series.gains) >= MIN_STAIR_BYTES:

@@ -21,22 +21,22 @@ def find_comprehension_pile(scene: Scene) -> Pile | None:
     frame = next((one for one in scene.stack if one.is_users and not one.in_model and _comprehensions(one)), None)
     if frame is None:
         return None
-    refusal, buffers = scene.refusal, _unnamed_results(scene)
+    oom_event, buffers = scene.oom_event, _unnamed_results(scene)
     gathering = any(
         is_joining(call) and (call.end_lineno, call.end_col_offset) == frame.call.end
         for call in _nodes(frame)
         if isinstance(call, ast.Call) and any(isinstance(argument, _COMPREHENSIONS) for argument in call.args)
     )
     # Unwinding has freed them. A concatenation asks for as much as its parts have.
-    unwound = refusal.requested if gathering and refusal.unwound else refusal.unwound
+    unwound = oom_event.requested if gathering and oom_event.unwound else oom_event.unwound
     size = scene.bytes_of(buffers) or unwound
-    is_many = gathering or (scene.stack[0].in_model and size >= policy.MIN_UNWOUND_RATIO * refusal.requested > 0)
+    is_many = gathering or (scene.stack[0].in_model and size >= policy.MIN_UNWOUND_RATIO * oom_event.requested > 0)
     if not is_many or size < policy.MIN_PILE_SHARE * (size + scene.bytes_of(scene.buffers - buffers)):
         return None
     line = frame.culprit(_comprehensions(frame)[0].lineno)
     name = fingerprint("held", "comprehension", line.function)
     return Pile(
-        Observation(name, refusal.device, size, "root", None, Trend("lasting"), None, (line,), (InFlight(),)), buffers
+        Observation(name, oom_event.device, size, "root", None, Trend("lasting"), None, (line,), (InFlight(),)), buffers
     )
 
 

@@ -12,7 +12,7 @@ from letgo._graph.tally import population
 from letgo._judge import policy
 from letgo._model.capture import Capture
 from letgo._model.graph import REGISTRY, Edge
-from letgo._model.logbook import AT_STEP
+from letgo._model.job_state import AT_STEP
 from letgo._model.observation import Observation
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
@@ -191,7 +191,7 @@ class _Search:
             return False
         if all(0 < self._nodes[at].bound <= self._count(self._entries(at)) + 1 for at in candidate.holders):
             return True
-        steps = [one for one in self._earlier if one.reason == AT_STEP and (one.step or 0) < self._scene.refusal.step]
+        steps = [one for one in self._earlier if one.reason == AT_STEP and (one.step or 0) < self._scene.oom_event.step]
         lengths = [self._lengths(candidate, capture) for capture in steps[-policy.INTERVALS :]]
         return bool(lengths) and all(pairs and all(0 < now <= then for then, now in pairs) for pairs in lengths)
 
@@ -230,7 +230,7 @@ class _Search:
                 return True
         if not frame.is_users and candidate.named.via == "local" and isinstance(addition.statement, ast.Assign):
             return not candidate.is_tensor  # libraries gather weights in dicts, and results in lists
-        if scene.refusal.step or not any(self._is_module(edge.target) for edge in candidate.cut):
+        if scene.oom_event.step or not any(self._is_module(edge.target) for edge in candidate.cut):
             return False
         # A layer is only made and kept; a model that is kept has been run first.
         kept = {node.id for node in syntax.loads([addition.statement]) if isinstance(node, ast.Name)}

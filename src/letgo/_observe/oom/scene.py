@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from letgo._graph.reachability import Reachability
 from letgo._graph.tally import PoolSelection, tally_of
 from letgo._model.graph import ROOT_ROLES, Edge
-from letgo._model.logbook import Call, Refusal
+from letgo._model.job_state import Call, OomEvent
 from letgo._model.observation import Observation
 from letgo._model.places import library_of
 from letgo._model.report import Culprit
@@ -54,15 +54,15 @@ class Running:
 
 
 class Scene:
-    def __init__(self, reach: Reachability, refusal: Refusal, read_source: Callable[[str], str]) -> None:
-        self.reach, self.links, self.nodes, self.refusal = reach, reach.links, reach.links.nodes, refusal
+    def __init__(self, reach: Reachability, oom_event: OomEvent, read_source: Callable[[str], str]) -> None:
+        self.reach, self.links, self.nodes, self.oom_event = reach, reach.links, reach.links.nodes, oom_event
         self._source = cache(lambda file: Source("" if is_plumbing(file) else read_source(file)))
         self.outline = cache(self._outline)
         self.stack = self._stack()  # innermost first
         self.buffers = {
             at
             for at in self.links.having("buffer")
-            if self.nodes[at].label.name == refusal.device and at in reach.parent
+            if self.nodes[at].label.name == oom_event.device and at in reach.parent
         }
 
     def bytes_of(self, nodes: Iterable[int]) -> int:
@@ -94,7 +94,7 @@ class Scene:
     def only_infers(self) -> bool:
         """Whether it has no optimizer and no gradient, and names no backward pass. Then no graph is needed."""
         trains = any(like.label.module.startswith("torch.optim") for like, _, _ in self.links.alike)
-        if self.refusal.step or trains or not self.has_source or any(edge.is_gradient for edge in self.links.edges):
+        if self.oom_event.step or trains or not self.has_source or any(edge.is_gradient for edge in self.links.edges):
             return False
         code: list[ast.AST] = [self.outline(file).tree for file in self.users_files]
         code += (frame.scope.node for frame in self.stack if frame.scope)
@@ -135,7 +135,7 @@ class Scene:
         buffers = [at for entry in entries for at in beneath.get(entry, ())]
         if not buffers:
             return None
-        pools = PoolSelection(self.refusal.device, tuple(tally_of(self.nodes, buffers)))
+        pools = PoolSelection(self.oom_event.device, tuple(tally_of(self.nodes, buffers)))
         seen = observe_site(Site(reach, entries, buffers), cause_of(reach, entries[-1]), pools, grows)
         assert seen.cut
         # The calls under way have it as an argument, and are about to end.
@@ -166,7 +166,7 @@ class Scene:
             label = self.nodes[at].label
             frames[label.name, label.file, label.line].append(at)
         found, in_model = [], False
-        for call in reversed(self.refusal.calls):
+        for call in reversed(self.oom_event.calls):
             in_model |= call.function in _MODULE_CALLS
             # Inside a library's model there is nothing for the user to change.
             is_read = not (in_model and library_of(call.file))

@@ -2,12 +2,12 @@
 
 from letgo._model import _clock
 from letgo._model.capture import Capture
-from letgo._model.logbook import AT_STEP
+from letgo._model.job_state import AT_STEP
 from letgo._model.places import short_path
 from letgo._model.report import Finding, Report
 from letgo._model.units import MIB, format_bytes
 from letgo._observe.job.forecast import steps_left
-from letgo._observe.job.series import logbook_of
+from letgo._observe.job.series import state_of
 from letgo._pipeline.analysis import suppress
 from letgo._render.wording import roughly
 from letgo._session.guard import is_guarded
@@ -32,13 +32,13 @@ class Alerts:
         errors = [f for f in report.findings if f.severity == "error" and f.kind != "oom"]
         if errors:
             errors = [f for f in suppress(report, project_suppressions()).findings if f in errors]
-        now = logbook_of(capture).steps, _clock.monotonic()
+        now = state_of(capture).steps, _clock.monotonic()
         self._since = {f.fingerprint: self._since.get(f.fingerprint, now) for f in errors}
         for name in self._warned.keys() - {finding.fingerprint for finding in report.findings}:
             if (finding := self._warned.pop(name)).kind != "cycle":
                 say(f"the memory {finding.holder} has stopped growing.")
         for finding in errors:
-            left = steps_left(_unguarded(errors, finding.device, capture), finding.device, logbook_of(capture))
+            left = steps_left(_unguarded(errors, finding.device, capture), finding.device, state_of(capture))
             step, moment = self._since[finding.fingerprint]
             if capture.reason == AT_STEP:
                 recurs = finding.kind == "cycle" and bool(finding.bytes_per_call)
@@ -58,7 +58,7 @@ def _unguarded(errors: list[Finding], device: str, capture: Capture) -> list[Fin
     """Without the garbage that a guard will collect in time, though it may not have had to yet."""
     garbage = [finding for finding in errors if finding.freed_by_gc and finding.device == device]
     rate = sum(finding.bytes_per_call or 0 for finding in garbage)
-    room = logbook_of(capture).room.get(device, 0) + sum(finding.bytes_held for finding in garbage)
+    room = state_of(capture).room.get(device, 0) + sum(finding.bytes_held for finding in garbage)
     return [finding for finding in errors if finding not in garbage] if is_guarded(rate, room) else errors
 
 

@@ -18,11 +18,11 @@ from letgo._tracing.sources import with_sources
 
 def explain_process(captures: Sequence[Capture]) -> Report:
     """For one process's captures from any source, oldest first."""
-    return conclude(captures) if all(capture.logbook for capture in captures) else explain(captures)
+    return conclude(captures) if all(capture.job_state for capture in captures) else explain(captures)
 
 
 def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Report:
-    """For captures with logbooks, oldest first."""
+    """For captures with a job's state, oldest first."""
     if (conclusion := captures[-1].conclusion) is not None:
         return with_sources(conclusion)
     examination = Examination(captures, judged)
@@ -32,26 +32,28 @@ def conclude(captures: Sequence[Capture], judged: Analysis | None = None) -> Rep
 def reports_to_merge(processes: Sequence[tuple[Report, Capture]], outcomes: Iterable[Capture]) -> list[Report]:
     """From each process's report and last capture. Of those that were watched, the ranks of the latest job count."""
     processes = with_workers_folded(processes)
-    endings = [outcome.logbook for outcome in outcomes if outcome.logbook]
+    endings = [outcome.job_state for outcome in outcomes if outcome.job_state]
     for ending in endings:
         processes = with_kill(processes, ending)
     statuses = {ending.job: ending.status for ending in endings}
     runs: dict[str, list[Capture]] = defaultdict(list)
     for _, last in processes:
-        if last.logbook:
-            runs[last.logbook.job].append(last)
+        if last.job_state:
+            runs[last.job_state.job].append(last)
     doubts = {job: limits_for(doubts_about_run(lasts, statuses.get(job))) for job, lasts in runs.items()}
     members = [
-        Member(replace(report, limits=(*doubts[last.logbook.job], *report.limits)), last.logbook, last.time)
+        Member(replace(report, limits=(*doubts[last.job_state.job], *report.limits)), last.job_state, last.time)
         for report, last in processes
-        if last.logbook
+        if last.job_state
     ]
-    return [*(report for report, last in processes if not last.logbook), *reports_of_runs(members, statuses)]
+    return [*(report for report, last in processes if not last.job_state), *reports_of_runs(members, statuses)]
 
 
 def unwatched_endings(lasts: Sequence[Capture], outcomes: Iterable[Capture]) -> tuple[Limit, ...]:
     """Of commands that failed with no Python process on record, unless a watched job came after them."""
-    jobs = {last.logbook.job for last in lasts if last.logbook}
+    jobs = {last.job_state.job for last in lasts if last.job_state}
     newest = max((last.time for last in lasts), default=0.0)
-    logs = (outcome.logbook for outcome in outcomes if outcome.logbook and outcome.time > newest)
-    return limits_for(doubt for log in logs if log.job not in jobs for doubt in doubts_about_run((), log.status))
+    states = (outcome.job_state for outcome in outcomes if outcome.job_state and outcome.time > newest)
+    return limits_for(
+        doubt for state in states if state.job not in jobs for doubt in doubts_about_run((), state.status)
+    )

@@ -2,7 +2,7 @@
 
 import sys
 
-from letgo._model.logbook import Gap
+from letgo._model.job_state import Gap
 from letgo._model.units import format_bytes
 from letgo._session import steps
 from letgo._session.job.settings import Settings

@@ -14,7 +14,7 @@ from letgo._model import _clock
 from letgo._model.capture import Capture
 from letgo._model.facts import Unattributed
 from letgo._model.graph import Graph
-from letgo._model.logbook import (
+from letgo._model.job_state import (
     AT_DETACH,
     AT_EXIT,
     AT_GAP,
@@ -28,7 +28,7 @@ from letgo._model.logbook import (
     ON_REQUEST,
     Gap,
     GapCause,
-    Logbook,
+    JobState,
     Role,
 )
 from letgo._model.observation import Observation
@@ -36,7 +36,7 @@ from letgo._model.report import Limit
 from letgo._observe.heap.gathered import observe_gathered
 from letgo._observe.heap.heaps import Heaps
 from letgo._observe.job.coverage import late_climbs
-from letgo._observe.job.series import compared_logs, host_creep, level_of, logbook_of, series_in
+from letgo._observe.job.series import compared_states, host_creep, level_of, series_in, state_of
 from letgo._observe.job.stairs import observe_stairs
 from letgo._observe.uses import with_uses
 from letgo._pipeline.analysis import Analysis
@@ -62,7 +62,7 @@ class JobRecorder:
         self.store = Store(settings)
         self.gaps: dict[GapCause, Gap] = {}
         self.closing_limits: tuple[Limit, ...] = ()
-        self._compared: list[Logbook] = []  # of the last captures at steps
+        self._compared: list[JobState] = []  # of the last captures at steps
         self.line_search = LineSearch()
         self._alerts, self._piles, self._copies = Alerts(), PileMemory(), Copies()
         self._began = _clock.time()
@@ -79,25 +79,25 @@ class JobRecorder:
 
     def announce(self) -> None:
         """Tell the supervisor that the command is watched, so that it knows to expect a closing record."""
-        log = Logbook(self._settings.job, self._key, role=self._role)
+        state = JobState(self._settings.job, self._key, role=self._role)
         send_record(
-            self._settings.inbox, Capture(Graph(), this_process(), time=_clock.time(), reason=AT_START, logbook=log)
+            self._settings.inbox, Capture(Graph(), this_process(), time=_clock.time(), reason=AT_START, job_state=state)
         )
 
     def note_gap(self, gap: Gap) -> bool:
         """Whether it is the first for its cause. Any thread may call this."""
         return self.gaps.setdefault(gap.cause, gap) is gap
 
-    def extend_series(self, reason: str, log: Logbook) -> ScheduleHints:
+    def extend_series(self, reason: str, state: JobState) -> ScheduleHints:
         self._end_search_round(last=True)
         collections = full_collections()
-        capture = self._take(reason, replace(log, suspects=tuple(self._growing)))
+        capture = self._take(reason, replace(state, suspects=tuple(self._growing)))
         capture = replace(capture, collected=self._collections.get(reason, collections) != collections)
         self._collections[reason], self._last_reason = collections, reason
         self.store.save(capture)  # before the analysis, during which the job may be killed
         captures = self.store.load(but=capture)
         series = [
-            each for each in series_in(captures, reason) if reason == AT_STEP or logbook_of(each).steps == log.steps
+            each for each in series_in(captures, reason) if reason == AT_STEP or state_of(each).steps == state.steps
         ]
         analysis = examine_series(series, with_source=False)
         piles = with_gathered(analysis.observations, series, captures) if reason == BY_TIME else []
@@ -106,12 +106,12 @@ class JobRecorder:
         certain = self._piles.note_piles(piles, series)
         captures[-1] = self._with_memory(capture)
         if reason == AT_STEP:
-            self._compared = compared_logs(series)
+            self._compared = compared_states(series)
         leaking = [each.seen for each in analysis.judged if is_leaking(each)]
         rates = {seen.fingerprint: _rate(seen) for seen in leaking}
-        if reason == BY_TIME and log.serving and self._was_traced:  # which slows a server as if no requests came
+        if reason == BY_TIME and state.serving and self._was_traced:  # which slows a server as if no requests came
             self._growing = {}
-        self._note_ceilings(analysis, rates, log.beat)
+        self._note_ceilings(analysis, rates, state.beat)
         traced = [s for s in analysis.observations if s.fingerprint in rates or _is_pressing(s, series)]
         self.line_search.begin(list({seen.fingerprint: seen.suspect for seen in (*certain, *traced)}.values()))
         self._was_traced = self.line_search.active
@@ -119,7 +119,7 @@ class JobRecorder:
             self._read_lines()
             analysis = replace(analysis, observations=with_uses(analysis.observations, self._piles.uses))
             captures[-1] = self._with_memory(replace(capture, culprits=dict(self.line_search.culprits)))
-        self._conclude(captures, analysis if reason == AT_STEP or not log.steps else None)
+        self._conclude(captures, analysis if reason == AT_STEP or not state.steps else None)
         return ScheduleHints(
             suspicious=bool(leaking),
             leaks=_by_device([seen for seen in leaking if seen.holder != "cycle"], rates),
@@ -127,7 +127,7 @@ class JobRecorder:
             traced=any(map(self.line_search.has_seen, rates)),
             creep=host_creep(series) if reason == AT_STEP else 0,
             unowned=any(seen.has(Unattributed) for seen in analysis.observations),
-            room=log.room,
+            room=state.room,
         )
 
     def extend_stairs(self, step: int) -> None:
@@ -138,7 +138,7 @@ class JobRecorder:
                 stairs.add(each.step or 0, each.time)
         capture = self._take(AT_STAIR, self._vitals.state(step))
         stairs.add(step, capture.time)
-        capture = replace(capture, logbook=replace(logbook_of(capture), stairs=stairs.times(step)))
+        capture = replace(capture, job_state=replace(state_of(capture), stairs=stairs.times(step)))
         self.store.save(self._with_memory(capture))
         captures = self.store.load(but=capture)
         if len(stairs.kept) > INTERVALS:
@@ -171,24 +171,24 @@ class JobRecorder:
         self._end_search_round(last=True)
         for gap in step_gaps(self._settings, step) if self._vitals.is_ending else ():
             self.note_gap(gap)
-        log, limits = self._vitals.state(step), self.closing_limits
+        state, limits = self._vitals.state(step), self.closing_limits
         # At exit main()'s locals are gone, so earlier captures say more, except of what piled up after them.
-        heap = reason != AT_EXIT or not self.store or any(late_climbs(log, self._compared)) or has_gathered(log)
+        heap = reason != AT_EXIT or not self.store or any(late_climbs(state, self._compared)) or has_gathered(state)
         if reason == AT_DETACH and self._last_reason == BY_TIME and not step:  # that one was taken just now
             heap = False
         try:
-            capture = self._take(reason, log, heap)
+            capture = self._take(reason, state, heap)
         except MemoryError:
             if reason == ON_REQUEST:  # no verdict rests on it
                 limits = (*limits, Limit("capture_failed", "The host had no memory left for a capture."))
             else:
-                self.note_gap(Gap("capture_failed", log.steps))
-            capture = self._take(reason, log, heap=False)
+                self.note_gap(Gap("capture_failed", state.steps))
+            capture = self._take(reason, state, heap=False)
         if self.store.failure:
             message = f"Some captures could not be written ({self.store.failure}), and were judged in memory."
             limits = (*limits, Limit("captures_not_written", message))
         capture = replace(capture, limits=(*capture.limits, *limits))
-        if reason in CLOSING and capture.graph.nodes and not log.fatal:
+        if reason in CLOSING and capture.graph.nodes and not state.fatal:
             self._piles.read_uses(list(observe_gathered(Heaps([capture]).reaches[0])))
             capture = self._with_memory(capture)
         self.store.save(capture)
@@ -199,9 +199,9 @@ class JobRecorder:
 
     def capture_low_room(self, step: int, room: int) -> bool:
         """Whether there was room for it. No verdict rests on it, and its analysis can wait until it is needed."""
-        log = self._vitals.state(step)
+        state = self._vitals.state(step)
         try:
-            self.store.save(self._take(AT_LOW_ROOM, replace(log, room={**log.room, "cpu": room})))
+            self.store.save(self._take(AT_LOW_ROOM, replace(state, room={**state.room, "cpu": room})))
         except (MemoryError, TooLargeError):
             return False
         return True
@@ -219,24 +219,24 @@ class JobRecorder:
         if self._last_reason == BY_TIME:
             self._piles.read_lines(self.line_search.ownerless)
 
-    def _take(self, reason: str, log: Logbook, heap: bool = True) -> Capture:
-        step = None if reason == BY_TIME else log.steps
+    def _take(self, reason: str, state: JobState, heap: bool = True) -> Capture:
+        step = None if reason == BY_TIME else state.steps
         if heap:
             capture = with_children(take_capture(reason, step))
             self.captured_at = capture.host.anonymous if capture.host else 0
-            capture = self._copies.measured(capture) if log.loader else capture
+            capture = self._copies.measured(capture) if state.loader else capture
         else:
             capture = Capture(Graph(), counters=read_counters(), time=_clock.time(), step=step, reason=reason)
-        log = replace(log, job=self._settings.job, key=self._key, began=self._began, role=self._role)
-        log = replace(log, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
-        capture = replace(capture, process=this_process(), logbook=log, culprits=dict(self.line_search.culprits))
+        state = replace(state, job=self._settings.job, key=self._key, began=self._began, role=self._role)
+        state = replace(state, ceilings=dict(self._ceilings), gaps=tuple(self.gaps.values()))
+        capture = replace(capture, process=this_process(), job_state=state, culprits=dict(self.line_search.culprits))
         return self._with_memory(capture)
 
     def _with_memory(self, capture: Capture) -> Capture:
         """With what is known of growing holders by now."""
         self._pin()
         return replace(
-            capture, uses=dict(self._piles.uses), logbook=replace(logbook_of(capture), pile=self._piles.times)
+            capture, uses=dict(self._piles.uses), job_state=replace(state_of(capture), pile=self._piles.times)
         )
 
     def _pin(self) -> None:
@@ -245,7 +245,7 @@ class JobRecorder:
     def _conclude(self, captures: list[Capture], analysis: Analysis | None = None) -> None:
         latest, report = captures[-1], conclude(captures, analysis)
         self.store.save(replace(latest, conclusion=report))
-        counts = latest.reason == (AT_STEP if logbook_of(latest).steps else BY_TIME)
+        counts = latest.reason == (AT_STEP if state_of(latest).steps else BY_TIME)
         if counts and not self.line_search.active:
             self._alerts.review(report, latest)
 
@@ -271,9 +271,9 @@ def _rate(seen: Observation) -> int:
 
 def _is_pressing(seen: Observation, series: list[Capture]) -> bool:
     """It has risen only once, but the device would be full before it could be confirmed."""
-    log = logbook_of(series[-1])
-    room = log.room.get(seen.device)
-    return seen.suspect.recurs and room is not None and seen.bytes_held * URGENT_STEPS > room * log.beat
+    state = state_of(series[-1])
+    room = state.room.get(seen.device)
+    return seen.suspect.recurs and room is not None and seen.bytes_held * URGENT_STEPS > room * state.beat
 
 
 def _by_device(leaks: list[Observation], rates: Mapping[str, int]) -> dict[str, tuple[int, int]]:

@@ -7,7 +7,7 @@ from functools import partial
 from letgo._capture.backends.torch_cuda import is_capturing_graph
 from letgo._capture.children import name_watching_thread
 from letgo._capture.handlers import is_the_programs
-from letgo._model.logbook import Role
+from letgo._model.job_state import Role
 from letgo._session.job.gaps import gap_for, warning_for
 from letgo._session.job.recorder import JobRecorder
 from letgo._session.job.settings import Settings

@@ -10,7 +10,7 @@ from letgo._formats.atomic import write_atomically
 from letgo._formats.capture_file import SUFFIX, decode, encode, read_capture
 from letgo._model.capture import Capture
 from letgo._model.errors import InputError
-from letgo._model.logbook import AT_GAP, AT_STEP, BY_TIME, ON_REQUEST
+from letgo._model.job_state import AT_GAP, AT_STEP, BY_TIME, ON_REQUEST
 from letgo._model.units import MIB
 from letgo._session.job.inbox import send_record
 from letgo._session.job.settings import Settings
@@ -102,10 +102,10 @@ class Store:
 
 
 def file_name(capture: Capture, serial: str) -> str:
-    assert capture.logbook
-    process, log = capture.process, capture.logbook
+    assert capture.job_state
+    process, state = capture.process, capture.job_state
     host = re.sub(r"[^\w-]", "_", process.host.partition(".")[0])[:40]
-    return f"{log.job}-rank{process.rank}-{host}-{log.key}-{serial}-{capture.reason}{SUFFIX}"
+    return f"{state.job}-rank{process.rank}-{host}-{state.key}-{serial}-{capture.reason}{SUFFIX}"
 
 
 def _read(file: _File) -> Capture:

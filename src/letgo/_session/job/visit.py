@@ -6,7 +6,7 @@ from letgo._capture.imports import is_finding_module
 from letgo._capture.stacks import is_running
 from letgo._judge.policy import INTERVALS
 from letgo._model import _clock
-from letgo._model.logbook import AT_DETACH, BY_TIME
+from letgo._model.job_state import AT_DETACH, BY_TIME
 from letgo._session.hooks import Trigger
 from letgo._session.job.clock_schedule import ClockSchedule
 from letgo._session.job.schedule import ScheduleHints, capture_budget

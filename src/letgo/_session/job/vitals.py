@@ -9,7 +9,7 @@ from letgo._capture.host import free_host_memory
 from letgo._capture.process import read_counters
 from letgo._capture.servers import is_serving
 from letgo._capture.totals import Levels
-from letgo._model.logbook import AT_STEP, LoaderWorker, Logbook, Refusal
+from letgo._model.job_state import AT_STEP, JobState, LoaderWorker, OomEvent
 from letgo._session import marks
 from letgo._session.job.schedule import Schedule, capture_budget
 from letgo._session.job.stairs import Stairs
@@ -24,7 +24,7 @@ class Vitals:
         self.meter, self.sweeps = JobMeter(_METER_SHARE), Sweeps(Meter(_METER_SHARE))
         self.schedules: dict[str, Schedule] = {}  # of the series that are under way, by their captures' reason
         self.room: Levels = {}  # the bytes that a leak has left to fill
-        self.oom: Refusal | None = None  # the latest
+        self.oom: OomEvent | None = None  # the latest
         self.loader: LoaderWorker | None = None  # once this process is watched as a loader's worker
         self.is_ending, self.died_of_oom, self.uncaught_error = False, False, ""
         self.restart_steps()
@@ -33,7 +33,7 @@ class Vitals:
         self.schedules[AT_STEP] = Schedule(capture_budget(), first=1, opening=True)
         self.stairs = Stairs()
 
-    def note_oom(self, oom: Refusal, step: int) -> None:
+    def note_oom(self, oom: OomEvent, step: int) -> None:
         self.oom = replace(oom, step=step, count=self.oom.count + 1 if self.oom else 1)
 
     def measure_room(self) -> None:
@@ -49,9 +49,9 @@ class Vitals:
                 room[counter.device] = max(0, min(free + counter.reserved, cap) - peak)
         self.room = room
 
-    def state(self, steps: int, schedule: Schedule | None = None, step_or_tick: int | None = None) -> Logbook:
+    def state(self, steps: int, schedule: Schedule | None = None, step_or_tick: int | None = None) -> JobState:
         schedule = schedule or self.schedules[AT_STEP]
-        state = Logbook(
+        state = JobState(
             steps=steps,
             beat=steps if step_or_tick is None else step_or_tick,
             collector_on=gc.isenabled(),
@@ -62,7 +62,7 @@ class Vitals:
             swept=dict(self.sweeps.freed),
             trials=marks.trials,
             stairs=self.stairs.times(steps),
-            refusal=self.oom,
+            oom_event=self.oom,
             fatal=self.died_of_oom,
             error=self.uncaught_error,
             loader=self.loader,

@@ -9,7 +9,7 @@ from letgo._capture import _interrupts
 from letgo._capture.backends.torch_private import is_loader_worker, keep_from_compiler
 from letgo._capture.host import free_host_memory
 from letgo._capture.labels import loaded, type_name
-from letgo._model.logbook import AT_EXIT, AT_SIGTERM, Gap, Role
+from letgo._model.job_state import AT_EXIT, AT_SIGTERM, Gap, Role
 from letgo._model.report import Limit
 from letgo._session.hooks import Listeners, Trigger, on_fork, on_import
 from letgo._session.job.reserve import Reserve, soft_limits_lifted

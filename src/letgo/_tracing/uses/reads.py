@@ -79,10 +79,11 @@ def is_building(running: Sequence[Place]) -> bool:
     if isinstance(last.node, ast.Assign) and isinstance(target := last.node.targets[0], ast.Name):
         is_repeated = any(each.outer_loop for each in running)
         name = target.id if not is_repeated or feeds_itself(Place(last.file, target)) else ""
-    elif isinstance(last.node, ast.Expr) and isinstance(root := last.node.value, ast.Call):
+    elif isinstance(last.node, ast.Expr) and isinstance(call := last.node.value, ast.Call):
+        root = call.func
         while isinstance(root, ast.Call | ast.Attribute):
             root = root.func if isinstance(root, ast.Call) else root.value
-        name = name_of(root) if isinstance(last.node.value.func, ast.Attribute) else ""
+        name = name_of(root) if isinstance(call.func, ast.Attribute) else ""
     else:
         return False
     is_global = not binds(last.scope, name) or last.scope is last.file.tree

@@ -3,7 +3,7 @@
 import sys
 
 from letgo._capture.backends.torch_private import is_building_model
-from letgo._model.logbook import BY_TIME
+from letgo._model.job_state import BY_TIME
 from letgo._session.job.clock_schedule import ClockSchedule
 from letgo._session.job.schedule import capture_budget
 from letgo._session.job.session import JobSession

@@ -17,7 +17,7 @@ from letgo._capture.labels import loaded
 from letgo._capture.procfs import PAGE_BYTES, process_sizes, start_time
 from letgo._judge.policy import MIN_WORKER_BYTES
 from letgo._model.host import PRIVATE
-from letgo._model.logbook import AT_STEP, LoaderWorker
+from letgo._model.job_state import AT_STEP, LoaderWorker
 from letgo._model.report import fingerprint
 from letgo._model.units import MIB
 from letgo._session.budget import TimeBudget

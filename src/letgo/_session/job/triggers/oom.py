@@ -10,10 +10,10 @@ from typing import Any
 from letgo._capture.backends.torch_cuda import is_capturing_graph, observe_cuda_ooms
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.stacks import main_thread
-from letgo._model.logbook import AT_OOM, Refusal
+from letgo._model.job_state import AT_OOM, OomEvent
 from letgo._session.budget import TimeBudget
 from letgo._session.hooks import Listeners, Trigger
-from letgo._session.job.refusals import allocator_refusal, fatal_refusal
+from letgo._session.job.oom_events import allocator_oom, fatal_oom
 from letgo._session.job.session import JobSession
 
 # An autotuner may fail a thousand times, so after two captures they get this share of the time.
@@ -32,7 +32,7 @@ class OomTrigger:
         """At exit, where an uncaught exception still holds the frames that it came through."""
         vitals, steps = self._session.vitals, self._session.steps
         vitals.meter.refresh()
-        if fatal := fatal_refusal(error, vitals.meter.read(forced=True), host_room):
+        if fatal := fatal_oom(error, vitals.meter.read(forced=True), host_room):
             vitals.died_of_oom = True
             if not vitals.oom or not _is_same(vitals.oom, replace(fatal, step=steps)):
                 vitals.note_oom(fatal, steps)
@@ -44,7 +44,7 @@ class OomTrigger:
         try:
             # A backward pass fails on a thread of autograd's, which has no stack of its own. Its caller waits.
             frame = frame or sys._current_frames().get(main_thread())  # noqa: TID251
-            oom = allocator_refusal(sys.modules["torch"], device, size, limit, free, frame)
+            oom = allocator_oom(sys.modules["torch"], device, size, limit, free, frame)
             session.vitals.note_oom(oom, session.steps)
             if not session.is_over and self._budget.allows() and not is_capturing_graph():
                 with self._budget.spending():
@@ -59,7 +59,7 @@ class OomTrigger:
             self._captured = oom.count
 
 
-def _is_same(announced: Refusal, fatal: Refusal) -> bool:
+def _is_same(announced: OomEvent, fatal: OomEvent) -> bool:
     """A wrapper may raise the error again from its own frame, but an earlier failure was on another line."""
     lines = {(call.file, call.line) for call in announced.calls}
     shared = not lines or not fatal.stack or any((line.file, line.line) in lines for line in fatal.stack)

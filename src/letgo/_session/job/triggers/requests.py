@@ -3,7 +3,7 @@
 import os
 
 from letgo._model import _clock
-from letgo._model.logbook import ON_REQUEST
+from letgo._model.job_state import ON_REQUEST
 from letgo._session.job.session import JobSession
 from letgo._session.job.settings import REQUEST_FILE
 from letgo._session.shield import say

@@ -8,7 +8,7 @@ from functools import partial
 from letgo._capture.handlers import is_the_programs
 from letgo._model import _clock
 from letgo._model.host import device_levels
-from letgo._model.logbook import AT_STEP, BY_TIME, GapCause
+from letgo._model.job_state import AT_STEP, BY_TIME, GapCause
 from letgo._session import marks
 from letgo._session.job.session import JobSession
 from letgo._session.job.triggers.series import SeriesWork

@@ -1,4 +1,4 @@
-"""What `run` knows of a process besides its heap. Each capture has the logbook as it stood then."""
+"""What `run` knows of a process besides its heap. Each capture has this state as it stood then."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class OomEvent:
     """A request for memory that failed."""
 
     device: str
@@ -76,7 +76,7 @@ class LoaderWorker:
 
 
 @dataclass(frozen=True)
-class Logbook:
+class JobState:
     job: str = ""  # tells one run of a command from the next
     key: str = ""  # tells this process from all others; process ids repeat
     began: float = 0.0  # when this process did, in seconds since the epoch; 0 where it is unknown
@@ -90,8 +90,8 @@ class Logbook:
     swept: Mapping[str, int] = field(default_factory=dict)  # by device, what all collections so far have freed
     suspects: tuple[str, ...] = ()  # the fingerprints that were growing at the capture before
     ceilings: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the size at which it stopped before
-    refusal: Refusal | None = None  # the latest
-    fatal: bool = False  # the refusal's exception ended the program
+    oom_event: OomEvent | None = field(default=None, metadata={"stored": "refusal"})  # the latest
+    fatal: bool = False  # the OOM's exception ended the program
     status: int | None = None  # of an outcome; negative for a signal
     role: Role = "unsupervised"
     gaps: tuple[Gap, ...] = ()

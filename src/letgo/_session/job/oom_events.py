@@ -13,7 +13,7 @@ from letgo._capture.redaction import redact_lines
 from letgo._capture.totals import total_of
 from letgo._model.history import Frame
 from letgo._model.host import SYSTEM_LEVELS
-from letgo._model.logbook import Call, Refusal
+from letgo._model.job_state import Call, OomEvent
 from letgo._model.report import Culprit
 from letgo._model.stacks import allocation_culprits, is_plumbing
 from letgo._session.job.oom_errors import OomError, read_oom
@@ -22,17 +22,17 @@ _MAX_CHAIN = 16
 _MAX_CALLS = 1000
 
 
-def allocator_refusal(torch: Any, index: int, size: int, limit: int, free: int, frame: FrameType | None) -> Refusal:
+def allocator_oom(torch: Any, index: int, size: int, limit: int, free: int, frame: FrameType | None) -> OomEvent:
     """From the arguments of an OOM observer. `limit` is the device's size, unless the process is capped."""
     device = f"cuda:{index}"
     allocated, reserved = _totals(device, "torch")
     total = int(torch.cuda.get_device_properties(index).total_memory)
     calls = _calls(_callers(frame))
     cap = limit if 0 < limit < total else None
-    return Refusal(device, size, allocated, reserved, free, total, cap, _lines(calls), calls=calls)
+    return OomEvent(device, size, allocated, reserved, free, total, cap, _lines(calls), calls=calls)
 
 
-def fatal_refusal(ending: BaseException | None, levels: Mapping[str, int], host_room: int) -> Refusal | None:
+def fatal_oom(ending: BaseException | None, levels: Mapping[str, int], host_room: int) -> OomEvent | None:
     """The failed request behind the exception that ended the program, if there is one."""
     for error in _chain(ending):
         if (said := read_oom(error)) and (device := _device_of(said, levels)):
@@ -43,13 +43,13 @@ def fatal_refusal(ending: BaseException | None, levels: Mapping[str, int], host_
                 # Where the request would fit by now, unwinding has freed what stood in its way.
                 cap = allocated + host_room if host_room < requested else None
                 unwound = max(0, host_room + reserved - allocated - requested) if requested else 0
-                return Refusal(
+                return OomEvent(
                     device, requested, allocated, allocated, None, None, cap, stack, calls=calls, unwound=unwound
                 )
             total, cap = None, said.cap
             if said.library == "torch" and any(_totals(device, "torch")):
                 total, cap = size_and_cap(sys.modules["torch"], int(device.partition(":")[2]))
-            return Refusal(device, requested, allocated, reserved, said.free, total, cap, stack, calls=calls)
+            return OomEvent(device, requested, allocated, reserved, said.free, total, cap, stack, calls=calls)
     return None
 
 
