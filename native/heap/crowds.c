@@ -45,7 +45,7 @@ static int outer_first(const void *left, const void *right) {
 
 static bool mark_covered(Heap *heap, const uint32_t *kept, uint32_t count) {
     uint32_t at = 0, found = 0;
-    while (at < count && !span_of(heap, kept[at]).borrowed) at++;
+    while (at < count && !span_of(heap, kept[at]).borrowed) prefetch_hidden(heap, kept, ++at, count);
     if (at == count) return true;
     Extent *extents = array_new(count, sizeof(Extent));
     if (!extents) return false;
@@ -137,6 +137,7 @@ static void place_all_under(Slots *slots, uint32_t start) {
     uint32_t at = slots->placed;
     for (place(slots, start, NOWHERE, 1, false); at < slots->placed; at++) {
         uint32_t source = slots->source = slots->order[at];
+        prefetch_hidden(heap, slots->order, at, slots->placed);
         if (heap->first[source] == heap->first[source + 1]) continue;
         if (source < heap->root_count) read_root(heap, source, &slots->reader);
         else if (object_at(heap, source)) read_references(heap->objects[source], &slots->reader);

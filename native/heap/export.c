@@ -244,6 +244,7 @@ PyObject *export_graph(Heap *heap, uint32_t fold_above, uint32_t refuse_above) {
     uint32_t rows = export.failed ? 0 : number_rows(&export, kept, count, fold_above);
     export.failed |= rows > refuse_above;
     for (uint32_t at = 0; at < count && !export.failed; at++) {
+        prefetch_hidden(heap, kept, at, count);
         add_member(&export, &export.rows[export.number[kept[at]]], kept[at]);
         export_edges(&export, kept[at]);
     }

@@ -91,6 +91,7 @@ static inline uint64_t mix(uint64_t hash, uint64_t value) {
 }
 
 uint32_t table_get(const Table *table, uint64_t key);
+void table_prefetch(const Table *table, uint64_t key);
 uint32_t table_default(Table *table, uint64_t key, uint32_t value, bool *failed); /* as dict.setdefault */
 void table_close(Table *table);
 
@@ -398,6 +399,7 @@ typedef struct {
     bool borrowed;   /* it may be another owner's too */
 } Span;
 
+void prefetch_hidden(const Heap *heap, const uint32_t *order, uint32_t at, uint32_t end);
 void read_hidden(Heap *heap, uint32_t vertex, Linker *linker);
 uint32_t vertex_of(const Heap *heap, void *target, Flags unboxed);
 bool is_hidden(const Heap *heap, uint32_t source, uint32_t target);
@@ -410,6 +412,7 @@ uint64_t numpy_form(const Heap *heap, uint32_t vertex);
 PyObject *numpy_describe(const Heap *heap, uint32_t vertex, Py_ssize_t *size);
 
 bool parse_torch(PyObject *description, Torch *torch);
+void torch_prefetch(const Heap *heap, uint32_t vertex, int stage);
 void torch_read(Heap *heap, uint32_t vertex, Linker *linker);
 void torch_settle(Heap *heap, uint32_t vertex);
 Span torch_span(const Heap *heap, uint32_t vertex);

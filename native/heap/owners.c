@@ -1,11 +1,22 @@
 /* What the walk needs to know of any owner of a buffer, whichever library it belongs to. */
 #include "heap.h"
 
+#define PREFETCH_STAGES 3
+#define PREFETCH_LEAD 6 /* vertices, from one stage to the next */
+
 static bool is_torch(Flags flags) { return (flags & FAMILY) >= TENSOR; }
 
 void read_hidden(Heap *heap, uint32_t vertex, Linker *linker) {
     if (is_torch(heap->flags[vertex])) torch_read(heap, vertex, linker);
     else if (heap->flags[vertex] & FAMILY) numpy_read(heap, vertex, linker);
+}
+
+/* For a loop that is at `at`, and reads the vertices in this order. Without one, it reads them by number. */
+void prefetch_hidden(const Heap *heap, const uint32_t *order, uint32_t at, uint32_t end) {
+    for (int stage = 0; stage < PREFETCH_STAGES; stage++) {
+        uint32_t ahead = at + (PREFETCH_STAGES - stage) * PREFETCH_LEAD, vertex = ahead >= end ? 0 : order ? order[ahead] : ahead;
+        if (is_torch(heap->flags[vertex])) torch_prefetch(heap, vertex, stage);
+    }
 }
 
 uint32_t vertex_of(const Heap *heap, void *target, Flags unboxed) {

@@ -175,7 +175,9 @@ int select_vertices(Heap *heap) {
     if (fine) {
         for (size_t at = 0; at < heap->edge_count; at++) heap->indegree[heap->edges[at]]++;
         for (uint32_t vertex = 0; heap->torch.tensor && vertex < heap->count; vertex++) {
-            if ((heap->flags[vertex] & FAMILY) >= TENSOR) torch_settle(heap, vertex);
+            if ((heap->flags[vertex] & FAMILY) < TENSOR) continue;
+            prefetch_hidden(heap, NULL, vertex, heap->count);
+            torch_settle(heap, vertex);
         }
         fine = find_reachable(heap, heap->chosen);
     }

@@ -29,6 +29,11 @@ static bool grow(Table *table) {
 
 uint32_t table_get(const Table *table, uint64_t key) { return table->values ? table->values[place_of(table, key)] : 0; }
 
+void table_prefetch(const Table *table, uint64_t key) {
+    size_t at = (size_t)mix(0, key) & table->mask;
+    if (table->values) __builtin_prefetch(&table->values[at]), __builtin_prefetch(&table->keys[at]);
+}
+
 uint32_t table_default(Table *table, uint64_t key, uint32_t value, bool *failed) {
     if (table->count * 3 >= table->mask * 2 && !grow(table)) {
         *failed = true;

@@ -6,6 +6,7 @@
 #include "heap.h"
 
 #define WORD sizeof(void *)
+#define CACHE_LINE 64
 #define INLINE_DIMENSIONS 5 /* the sizes of more are kept elsewhere */
 #define MAX_DIMENSIONS 64
 #define MAX_ITEMS (1 << 20) /* a longer vector is nonsense */
@@ -227,6 +228,23 @@ void torch_read(Heap *heap, uint32_t vertex, Linker *linker) {
     default:
         if (heap->flags[vertex] & UNBOXED) read_storage(heap, impl, linker);
         else link_storage(linker, impl);
+    }
+}
+
+/* C++ objects lie scattered among their buffers, so each is a cache miss. Each stage uses what the one before fetched. */
+void torch_prefetch(const Heap *heap, uint32_t vertex, int stage) {
+    const Layout *at = &heap->torch.at;
+    Flags family = heap->flags[vertex] & FAMILY;
+    void *impl = stage ? impl_at(heap, vertex) : heap->objects[vertex];
+    if (stage < 2) {
+        size_t read = !stage ? 0 : family == TENSOR ? at->numel : family == NODE ? at->hooks[2] : sizeof(Storage);
+        for (size_t line = 0; line < read + CACHE_LINE; line += CACHE_LINE) __builtin_prefetch(field(impl, line));
+    } else if (family == NODE) {
+        __builtin_prefetch(fetch_pointer(impl, at->edges));
+    } else if (family == TENSOR) {
+        void *storage = fetch_pointer(impl, offsetof(Tensor, storage));
+        __builtin_prefetch(storage), __builtin_prefetch(field(storage, sizeof(Storage) - 1));
+        table_prefetch(&heap->unboxed, (uintptr_t)storage);
     }
 }
 

@@ -136,6 +136,14 @@ static inline void record(Heap *heap, uint32_t vertex) {
     if (PY_AT_LEAST(14) && is_generator(object)) read_borrowed(object, &(EdgeReader){{drop_edge}, heap}.reader);
 }
 
+/* Tensors come in runs. Those ahead get their family early, so that their C++ objects can be prefetched. */
+static void look_ahead(Heap *heap, uint32_t vertex) {
+    uint32_t ahead = vertex + 2 * AHEAD;
+    if (ahead + AHEAD < heap->tracked_end) __builtin_prefetch(heap->objects[ahead + AHEAD]);
+    if (ahead < heap->tracked_end && Py_REFCNT(heap->objects[ahead])) heap->flags[ahead] |= flags_of_type(heap, Py_TYPE(heap->objects[ahead])) & FAMILY;
+    prefetch_hidden(heap, NULL, vertex, heap->count);
+}
+
 static uint32_t mark(Heap *heap, PyObject *object, Flags flags) {
     uint32_t vertex = object ? index_get(&heap->index, object) : 0;
     if (object && !vertex) vertex = discover(heap, object);
@@ -193,6 +201,7 @@ int walk_heap(Heap *heap, PyObject *targets, PyObject *finalizers) {
         if (vertex >= heap->root_count) {
             if (vertex + AHEAD < heap->count) __builtin_prefetch(heap->objects[vertex + AHEAD]);
             record(heap, vertex);
+            if ((heap->flags[vertex] & FAMILY) >= TENSOR) look_ahead(heap, vertex);
             if (heap->flags[vertex] & FAMILY) read_hidden(heap, vertex, &(EdgeLinker){{add_hidden_edge}, heap}.linker);
         } else {
             heap->flags[vertex] = ANCHOR | ROOTED;
