@@ -33,6 +33,7 @@ def extension(name, folder, flags=(), **options):
 modules = [
     extension("letgo._capture._heap", "heap"),
     extension("letgo._capture._interrupts", "interrupts"),
+    extension("letgo._formats.snapshot._reader", "snapshot"),
     extension("letgo._model._clock", "clock"),
     extension("letgo._model._graph", "graph"),
 ]

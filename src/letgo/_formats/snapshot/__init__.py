@@ -1,10 +1,10 @@
 """Reads a PyTorch memory snapshot. It is a pickle from someone else's machine: no global is resolved, no code runs."""
 
 import os
-import pickle
 from collections.abc import Callable
 from typing import NoReturn
 
+from letgo._formats.snapshot import _reader
 from letgo._formats.snapshot.confinement import Allowance, confined
 from letgo._formats.snapshot.layout import read_layout
 from letgo._formats.snapshot.source import CHECKPOINT, open_pickle
@@ -23,33 +23,30 @@ def load(path: str | os.PathLike[str], progress: Callable[[str], None] = lambda 
         raise type(error)(f"{name}: {error}") from None
 
 
-class _DataOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        hint = ", as a model checkpoint does" if module.partition(".")[0] in _TENSOR_MODULES else ""
-        raise ForeignFileError(
-            f"this pickle names the global {module[:60]}.{name[:60]}{hint}; a memory snapshot is plain data,"
-            " and letgo runs no code from a file"
-        )
-
-    def persistent_load(self, key: object) -> NoReturn:
+def _refuse_global(module: object, name: object) -> NoReturn:
+    if type(module) is not str or type(name) is not str:  # a persistent id, which is how torch.save stores a tensor
         raise ForeignFileError(CHECKPOINT)
+    hint = ", as a model checkpoint does" if module.partition(".")[0] in _TENSOR_MODULES else ""
+    raise ForeignFileError(
+        f"this pickle names the global {module[:60]}.{name[:60]}{hint}; a memory snapshot is plain data,"
+        " and letgo runs no code from a file"
+    )
 
 
 def _read(path: str, allowance: Allowance) -> Snapshot:
     try:
         with open_pickle(path, allowance) as stream:
-            unpickler = _DataOnly(stream)
-            data = unpickler.load()
+            data = _reader.load(stream, _refuse_global)
     except (InputError, MemoryError):
         raise
     except EOFError:
         raise InputError("the file is cut off") from None
-    except Exception as error:  # pickle, gzip and zipfile raise a dozen kinds between them
+    except Exception as error:  # the reader, gzip and zipfile raise a dozen kinds between them
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read it: {error.strerror}") from None
         reason = " ".join(str(error)[:100].split())
-        raise InputError("the file is cut off" if "truncated" in reason else f"the file is damaged: {reason}") from None
+        raise InputError(f"the file is damaged: {reason}") from None
     if type(data) is int and data == _LEGACY_CHECKPOINT:
         raise ForeignFileError(CHECKPOINT)
-    allowance.keep(data, unpickler)
+    allowance.keep(data)
     return read_layout(data, allowance)

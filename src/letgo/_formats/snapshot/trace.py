@@ -3,6 +3,7 @@
 from array import array
 from typing import Any
 
+from letgo._formats.snapshot._reader import Event
 from letgo._formats.snapshot.confinement import Allowance
 from letgo._formats.snapshot.fields import MAX_NUMBER, address, expect, number
 from letgo._formats.snapshot.stacks import Stacks
@@ -37,23 +38,25 @@ class _Replay:
         self._live: dict[int, int] = {}  # address: allocation
         self._pending: dict[int, int] = {}  # address: size, between the two events of a free
         self._pending_bytes = 0
+        self._known: dict[int, int] = {}  # the id of a list of frames: its stack
         self.failures: list[Failure] = []
         self.releases: set[int] = set()
         self.reserved = self.unrecorded = 0
 
     def advance(self, events: list[Any], start: int) -> None:
         """The loop that a million events go through, hence the local names."""
-        live, pending, stack_of, never = self._live, self._pending, self._stacks.number, self._events + 1
+        live, pending, known, never = self._live, self._pending, self._known, self._events + 1
         recorded = self._recorded
         born, died, sizes, freed_by = recorded.born, recorded.died, recorded.size, recorded.freed_by
         for index, event in enumerate(events, start):
-            action = event.get("action") if type(event) is dict else None
-            if action not in ("alloc", "free_requested", "free_completed", "free"):
-                self._rare(event, index)
+            if type(event) is not Event and not (event := self._rare(event, index)):
                 continue
-            where, size = event.get("addr"), event.get("size")
-            if type(where) is not int or type(size) is not int or not 0 <= size <= MAX_NUMBER:
-                where, size = address(event, "addr", self._name(index)), number(event, "size", self._name(index))
+            action, where, size, frames, time = event
+            if not 0 <= size <= MAX_NUMBER:
+                number({"size": size}, "size", self._name(index))
+            stack = known.get(id(frames))
+            if stack is None:
+                stack = known[id(frames)] = self._stacks.number(frames)
             if action == "alloc":
                 if where in live:
                     died[live[where]] = index
@@ -64,9 +67,8 @@ class _Replay:
                 born.append(index)
                 died.append(never)
                 sizes.append(size + -size % GRAIN)
-                recorded.stack.append(stack_of(event.get("frames")))
+                recorded.stack.append(stack)
                 freed_by.append(NO_STACK)
-                time = event.get("time_us")
                 recorded.time.append(time if type(time) is int and 0 <= time <= MAX_NUMBER else 0)
             elif where in pending:
                 self._pending_bytes -= pending.pop(where)
@@ -74,15 +76,19 @@ class _Replay:
                 if action == "free_requested":
                     pending[where] = size
                     self._pending_bytes += size
-                allocation, stack = live.pop(where, None), stack_of(event.get("frames"))
+                allocation = live.pop(where, None)
                 if allocation is None:
                     self._older.append((index, size + -size % GRAIN, NO_STACK, stack))
                 else:
                     died[allocation], freed_by[allocation] = index, stack
 
-    def _rare(self, event: Any, index: int) -> None:
+    def _rare(self, event: Any, index: int) -> Event | None:
+        """The reader leaves a common event as a dict only if it is malformed, or written one item at a time."""
         where = self._name(index)
         action = expect(expect(event, dict, where).get("action"), str, f"{where}.action")
+        if action in ("alloc", "free_requested", "free_completed", "free"):
+            place = address(event, "addr", where), number(event, "size", where)
+            return Event((action, *place, event.get("frames"), event.get("time_us")))
         if action in _RESERVING:
             self.reserved += _RESERVING[action] * number(event, "size", where)
             if _RESERVING[action] < 0:
@@ -91,6 +97,7 @@ class _Replay:
             free = None if event.get("device_free") is None else number(event, "device_free", where)
             requested, stack = number(event, "size", where, limit=1 << 64), self._stacks.number(event.get("frames"))
             self.failures.append(Failure(index, requested, free, self.reserved, self._pending_bytes, stack))
+        return None
 
     def settle(self, segments: tuple[Segment, ...]) -> None:
         """The segments have the last word on what is in use."""
