@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 JOB = str(Path(__file__).with_name("gpt2_job.py"))
-WARM_UP = 30
+WARM_UP, TWINS = 30, 6
 MIB = 1 << 20
 
 
@@ -54,10 +54,13 @@ def cost_jobs(steps, folder):
 
 
 def generate_jobs(steps, folder):
-    runs = "run", "again"
+    """Launches are bound by the host, where twins differ by more than letgo costs. So there are many."""
     Path(folder).mkdir()
-    plain = {name: start("generate", steps, 0) for name in ("plain", "plain again")}
-    return plain | {f"letgo {name}": start("generate", steps, 0, folder=f"{folder}/{name}") for name in runs}
+    jobs = {}
+    for twin in ("", *(f" {number}" for number in range(2, TWINS + 1))):
+        jobs[f"plain{twin}"] = start("generate", steps, 0)
+        jobs[f"letgo run{twin}"] = start("generate", steps, 0, folder=f"{folder}/run{twin}")
+    return jobs
 
 
 def measure_cost(jobs, folder):
@@ -67,7 +70,7 @@ def measure_cost(jobs, folder):
         if not output:
             sys.exit(errors)
         results[name] = json.loads(output) | {"errors": errors}
-    plain = results["plain"]["times"][WARM_UP:] + results["plain again"]["times"][WARM_UP:]
+    plain = [time for name in results if name.startswith("plain") for time in results[name]["times"][WARM_UP:]]
     print(f"Steps {WARM_UP + 1} on. The plain step takes {statistics.median(plain) * 1e3:.1f} ms.")
     for name, result in results.items():
         times = result["times"][WARM_UP:]
@@ -76,6 +79,10 @@ def measure_cost(jobs, folder):
         first = sum(result["times"][:WARM_UP])
         print(f"{name:30}", *ratios, f"first {WARM_UP} steps {first:.1f} s, peak {extra / MIB:+.0f} MiB", sep="  ")
         show_warnings(result["errors"])
+    for kind in "plain", "letgo run":
+        medians = [statistics.median(results[name]["times"][WARM_UP:]) for name in results if name.startswith(kind)]
+        ratios = [median / statistics.median(plain) for median in medians]
+        print(f"{kind}: {statistics.mean(ratios):.3f} ± {statistics.stdev(ratios) / len(ratios) ** 0.5:.3f}x")
     print("verdict of the run:", json.loads(Path(f"{folder}/run.json").read_text())["verdict"])
 
 

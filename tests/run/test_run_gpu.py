@@ -165,3 +165,23 @@ print(bool((model[0].weight != before).any()))
     done = job.run(options=["--budget", "1MiB"])
     assert (done.status, done.stdout) == (0, "True\n"), done.stderr
     assert job.files("request")
+
+
+def test_pinned_memory_is_on_its_line_of_the_account(tmp_path):
+    body = "for _ in range(3):\n    torch.empty(GIB // 4, dtype=torch.uint8, pin_memory=True)\n    train()"
+    lines = Job(tmp_path, PRELUDE + body).run().report["account"]["cpu"]["lines"]
+    assert [size for name, size in lines.items() if "pinned" in name] == [pytest.approx(GIB / 4, rel=0.05)]
+
+
+def test_forked_workers_beside_a_pinning_thread_pass(tmp_path):
+    body = """
+rows = torch.utils.data.TensorDataset(torch.ones(640, 1 << 14))
+total = 0
+for _ in range(3):
+    for (batch,) in torch.utils.data.DataLoader(rows, 16, num_workers=2, pin_memory=True):
+        total += int(batch.cuda(non_blocking=True).sum())
+        train()
+print(total)
+"""
+    done = Job(tmp_path, PRELUDE + body).run()
+    assert (done.status, done.stdout, done.report["verdict"]) == (0, f"{3 * 640 << 14}\n", "pass"), done.report
