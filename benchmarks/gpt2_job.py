@@ -27,7 +27,8 @@ def generate(model, device, steps):
     """Each step is a request for 16 tokens at batch 1, where launches take most of the time."""
     prompt, times = torch.randint(model.config.vocab_size, (1, 16), device=device), []
     for step in range(steps):
-        wait_for_turn(step)
+        if step >= WARM_UP:  # many processes take part, so they warm up side by side
+            wait_for_turn(step)
         began = time.perf_counter()
         model.generate(prompt, min_new_tokens=16, max_new_tokens=16, do_sample=False, pad_token_id=0).tolist()
         letgo.step()

@@ -7,6 +7,7 @@ import ctypes
 import inspect
 import linecache
 import re
+from types import SimpleNamespace
 
 import pytest
 from support import MIB, slow
@@ -66,6 +67,26 @@ def results_keep_their_logits(device):
         for batch in torch.randn(8, 2048, 4, device=device):
             results.append(score(batch))  # <- culprit
         print(sum(result["loss"] for result in results))
+
+
+class Validator:
+    def __init__(self):
+        self.results = []
+
+    def forward(self, batch):
+        return SimpleNamespace(logits=batch @ batch.T)
+
+    def validate(self, batch):
+        outputs = self.forward(batch)
+        self.results.append({"loss": outputs.logits.mean().item(), "logits": outputs.logits})
+
+
+def test_a_part_is_not_read_by_the_line_that_stores_its_like(device):
+    def program(device):
+        list(map(Validator().validate, torch.randn(8, 2048, 4, device=device)))
+
+    (first, *_) = savings(recorded(program, device)[0])
+    assert first["bytes_saved"] == pytest.approx(7 * 2048 * 2048 * 4, rel=0.1)
 
 
 def teacher_builds_a_graph(device):

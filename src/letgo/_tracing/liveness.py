@@ -104,6 +104,7 @@ class Scope:
         nodes = [node for other in later if name in other.reads for node in _header(other.statement)]
         calls = (node for node in nodes if isinstance(node, ast.Call) and name in map(name_of, node.args))
         takers = {called(call) for call in calls}
+        nodes = _without_others_parts(nodes, name)
         nodes += (node for function in functions if function.name in takers for node in ast.walk(function))
         loads = (node for node in nodes if isinstance(getattr(node, "ctx", ast.Load()), ast.Load))
         return any(part == getattr(node, "attr", None) or part == getattr(node, "value", None) for node in loads)
@@ -354,6 +355,17 @@ def _free_names(node: ast.AST) -> set[str]:
                 queue += ast.iter_child_nodes(inner)
     inside = {name for child in ast.iter_child_nodes(node) for name in _reads(child)}
     return inside - own | {name for part in outside for name in _reads(part)}
+
+
+def _without_others_parts(nodes: list[ast.AST], name: str) -> list[ast.AST]:
+    """Leaves out the keys of a new dict, and `other.part` unless `other` may stand for an entry of the variable."""
+    own = {name, *(node.arg for node in nodes if isinstance(node, ast.arg))}
+    own |= {name_of(each) for node in nodes if isinstance(node, ast.comprehension) for each in ast.walk(node.target)}
+    left_out: set[ast.AST | None] = {key for node in nodes if isinstance(node, ast.Dict) for key in node.keys}
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript) and getattr(node.value, "id", name) not in own:
+            left_out.add(node.slice if isinstance(node, ast.Subscript) else node)
+    return [node for node in nodes if node not in left_out]
 
 
 def _header(statement: ast.stmt) -> Iterator[ast.AST]:
