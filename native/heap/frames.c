@@ -60,6 +60,9 @@ PyObject *generator_of(Frame *frame) {
     return (PyObject *)((char *)frame - offsetof(PyGenObject, gi_iframe));
 }
 
+/* Python makes one only when someone looks at the call. */
+bool has_frame_object(Frame *frame) { return frame && frame->frame_obj; }
+
 /* (code, line) */
 PyObject *frame_position(Frame *frame) {
     int offset = _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);

@@ -224,6 +224,7 @@ PyObject *find_attribute(PyObject *object, const char *name);
 void read_references(PyObject *object, Reader *reader);
 PyObject *name_to_python(Name name);
 Frame *thread_frame(PyThreadState *thread);
+bool has_frame_object(Frame *frame);
 Frame *caller_frame(Frame *frame);
 Frame *frame_of(PyObject *object);
 PyObject *generator_of(Frame *frame);

@@ -162,14 +162,16 @@ static PyObject *module_name(PyObject *globals) {
 
 static PyObject *stack_of(PyThreadState *thread) {
     PyObject *rows = PyList_New(0);
+    bool was_seen = has_frame_object(thread_frame(thread));
     PyFrameObject *frame = rows ? PyThreadState_GetFrame(thread) : NULL;
     while (frame) {
         PyObject *globals = PyFrame_GetGlobals(frame);
-        PyObject *row = Py_BuildValue("NiNN(NO)", PyFrame_GetCode(frame), Py_MAX(0, PyFrame_GetLineNumber(frame)), module_name(globals),
-                                      PyLong_FromVoidPtr(frame), PyLong_FromVoidPtr(globals), Py_TYPE(globals));
+        PyObject *row = Py_BuildValue("NiNN(NO)N", PyFrame_GetCode(frame), Py_MAX(0, PyFrame_GetLineNumber(frame)), module_name(globals),
+                                      PyLong_FromVoidPtr(frame), PyLong_FromVoidPtr(globals), Py_TYPE(globals), PyBool_FromLong(was_seen));
         Py_DECREF(globals);
         if (!row || PyList_Append(rows, row) < 0) Py_CLEAR(rows);
         Py_XDECREF(row);
+        was_seen = has_frame_object(caller_frame(frame_of((PyObject *)frame)));
         Py_SETREF(frame, rows ? PyFrame_GetBack(frame) : NULL);
     }
     return rows;

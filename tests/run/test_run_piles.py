@@ -114,3 +114,39 @@ def test_an_extensions_data_is_a_leak_only_if_it_is_not_used(tmp_path):
     assert finding["kind"] == "unknown_holder" and job.blames_the_line(finding)
     done = Job(tmp_path, DATABASE + "print(database.execute('select count(*) from rows').fetchone())").run()
     assert (done.report["verdict"], done.stdout) == ("pass", "(300,)\n") and "grows" not in done.stderr
+
+
+FIRST_PASS = """
+class Slow(nn.Module):
+    def forward(self, rows):
+        for _ in range(60):
+            rows = (rows * weight).tanh()
+            time.sleep(0.02)
+        return rows
+
+model, weight = Slow(), torch.ones(1, requires_grad=True)
+model(torch.ones(1 << 18)).sum().backward()
+"""
+
+
+@slow
+def test_a_models_first_pass_prompts_no_capture(tmp_path):
+    job = Job(tmp_path, TORCH + FIRST_PASS)
+    assert job.run().report["verdict"] == "pass" and job.files("time") == []
+
+
+@slow
+def test_a_pile_of_later_passes_is_seen(tmp_path):
+    body = """
+class Slow(nn.Module):
+    def forward(self, rows):
+        time.sleep(0.03)
+        return rows + 1
+
+model, kept = Slow(), {}
+for number in range(100):
+    kept[number] = model(torch.ones(1 << 18))  # <- culprit
+"""
+    job = Job(tmp_path, TORCH + body)
+    (finding,) = job.run().errors
+    assert job.blames_the_line(finding) and len(job.files("time")) > 2

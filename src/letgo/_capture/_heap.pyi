@@ -73,8 +73,8 @@ def parts(holder: object, /) -> list[tuple[int, type]]:
 def running_frame(file: str, qualname: str, /) -> int:
     """The address of the frame object of such a function on any thread's stack, or 0."""
 
-def stacks() -> dict[int, list[tuple[CodeType, int, str, int, tuple[int, type]]]]:
-    """By thread, innermost first: code, line, module, the frame object's address, and a pointer to its globals."""
+def stacks() -> dict[int, list[tuple[CodeType, int, str, int, tuple[int, type], bool]]]:
+    """By thread, innermost first, the fields of Activation in stacks.py."""
 
 def function_codes() -> list[CodeType]:
     """Of all functions."""

@@ -17,6 +17,7 @@ class Activation(NamedTuple):
     module: str
     frame_id: int
     globals: tuple[int, type]  # their address and type
+    was_seen: bool  # if not, it began after the last reading, even where it has the id of an earlier call
 
 
 def read_stacks() -> dict[int, list[Activation]]:

@@ -3,11 +3,9 @@
 from types import CodeType
 
 from letgo._capture.labels import loaded, type_name
-from letgo._capture.stacks import is_running
 from letgo._model.job_state import LoaderWorker
 
 LOADER_WORKER, LOADER_FETCH = "torch.utils.data._utils.worker", "torch.utils.data._utils.fetch"
-_BUILDERS = "torch.nn.init", "torch.serialization", "transformers.modeling_utils", "diffusers.models.modeling_utils"
 
 
 def keep_from_compiler(code: CodeType) -> None:
@@ -16,11 +14,6 @@ def keep_from_compiler(code: CodeType) -> None:
     if hooks is not None and hasattr(hooks, "set_code_exec_strategy"):
         skip = hooks._FrameAction.SKIP
         hooks.set_code_exec_strategy(code, hooks._FrameExecStrategy(skip, skip))
-
-
-def is_building_model() -> bool:
-    """Whether a library is initialising or loading weights. Their rise would prompt a dozen captures at each start."""
-    return is_running(*_BUILDERS)
 
 
 def is_loader_worker() -> bool:

@@ -64,8 +64,10 @@ class Stairs:
             before, after, now = (min(level for _, level in last[at : at + _WINDOW]) for at in _MARKS)
             height, jump = self._heights.get(device, -math.inf), after - before
             if jump >= MIN_STAIR_BYTES and _FLATNESS * abs(now - after) <= jump and after - jump / 2 > height:
-                self._heights[device], self.before = after, last[0][0]
-                return True
+                self._heights[device] = after
+                if last[0][0] > 1:  # every job jumps after its first step
+                    self.before = last[0][0]
+                    return True
             if max(before, after, now) < height - MIN_STAIR_BYTES * _FLATNESS and not self._trial_steps:
                 self._taken, self._heights[device] = [], -math.inf  # it was let go of
         return False

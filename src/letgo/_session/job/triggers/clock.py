@@ -2,11 +2,11 @@
 
 import sys
 
-from letgo._capture.backends.torch_private import is_building_model
 from letgo._model.job_state import BY_TIME
 from letgo._session.job.clock_schedule import ClockSchedule
 from letgo._session.job.schedule import capture_budget
 from letgo._session.job.session import JobSession
+from letgo._session.job.start_up import StartUp
 from letgo._session.job.triggers.series import SeriesWork
 
 TICK_SECONDS = 0.05
@@ -22,6 +22,7 @@ class ClockTrigger:
         self._session, self._series = session, series
         self._ticks, self._idle_ticks, self._modules = 0, 0, 0
         self._stall_budget = capture_budget()  # apart from the start-up's, which loading may use up
+        self._start_up = StartUp()
         self._stall_heights: dict[str, int] = {}
         session.vitals.schedules[BY_TIME] = ClockSchedule(capture_budget(), _FIRST_TICK if is_main else None, {})
 
@@ -39,7 +40,7 @@ class ClockTrigger:
             self._modules = len(sys.modules)
             schedule.forget_rise()
             return _FAST_SECONDS if self._ticks < _FAST_TICKS else TICK_SECONDS
-        if self._session.steps == 0 and is_building_model():
+        if self._session.steps == 0 and self._start_up.is_under_way():
             return TICK_SECONDS
         self._ticks += 1
         is_alert = schedule.is_alert(self._ticks)
