@@ -283,7 +283,7 @@ typedef struct Census Census;
 typedef struct {
     size_t impl, storage_impl, tensor_object, sizes, numel, version, counts_uses, borrow_flag, deleter, managers[2];
     size_t grad, grad_fn, base, edges, edge_size, node_object, variable, hooks[3];
-    size_t context_object, context_node, context_saved, saved_size, saved_hooks;
+    size_t context_object, context_node, context_saved, saved_size, saved_hooks, pack, unpack, packed;
 } Layout;
 
 typedef struct {

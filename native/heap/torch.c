@@ -40,11 +40,6 @@ typedef struct {
 } Closure;
 
 typedef struct {
-    void *methods;
-    PyObject *pack, *unpack, *packed;
-} SavedHooks;
-
-typedef struct {
     char *next, *end;
 } Vector;
 
@@ -177,12 +172,12 @@ static void read_tensor(Heap *heap, void *impl, Linker *linker) {
 
 static void read_saved(Heap *heap, const char *saved, const SavedField *names, Linker *linker) {
     link_tensor(heap, linker, fetch_pointer(saved, 0), names->name);
-    void *address = fetch_pointer(saved, heap->torch.at.saved_hooks);
-    SavedHooks hooks;
-    if (!fetch(&hooks, address, sizeof hooks) || class_of(address)->role != SAVED_HOOKS) return;
-    link_object_in(heap, linker, hooks.packed, names->packed_name);
-    link_object_in(heap, linker, hooks.unpack, "unpack_hook");
-    link_object_in(heap, linker, hooks.pack, "pack_hook");
+    const Layout *at = &heap->torch.at;
+    void *hooks = at->saved_hooks ? fetch_pointer(saved, at->saved_hooks) : NULL;
+    if (!hooks || class_of(hooks)->role != SAVED_HOOKS) return;
+    link_object_in(heap, linker, fetch_pointer(hooks, at->packed), names->packed_name);
+    link_object_in(heap, linker, fetch_pointer(hooks, at->unpack), "unpack_hook");
+    link_object_in(heap, linker, fetch_pointer(hooks, at->pack), "pack_hook");
 }
 
 static void read_saved_list(Heap *heap, const void *holder, const SavedField *list, Linker *linker) {

@@ -35,7 +35,7 @@ class TorchBackend(Backend):
     def read(self, draft: Draft) -> None:
         if self._missing:
             missing = ", ".join(self._missing)
-            draft.limit("torch_internals", f"This torch does not show its {missing}; 2.11 to 2.13 show everything.")
+            draft.limit("torch_internals", f"This torch does not show its {missing}; 2.4 to 2.16 show everything.")
         if self.in_place:
             self._labels.apply(draft)
         else:

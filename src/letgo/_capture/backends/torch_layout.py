@@ -43,6 +43,9 @@ class Layout(NamedTuple):
     context_saved: int = 0
     saved_size: int = 0  # of SavedVariable
     saved_hooks: int = 0  # in it
+    pack: int = 0  # in those hooks, as are the next two
+    unpack: int = 0
+    packed: int = 0
 
 
 def probe_layout(torch: Any) -> tuple[Layout | None, list[str]]:
@@ -54,6 +57,7 @@ def probe_layout(torch: Any) -> tuple[Layout | None, list[str]]:
         "autograd graph": _probe_graph,
         "autograd hooks": _probe_hooks,
         "saved tensors": _probe_saved,
+        "hooks of saved tensors": _probe_saved_hooks,
     }
     with unobserved(torch), torch.inference_mode(False), torch.enable_grad():
         for subject, probe in probes.items():
@@ -210,18 +214,30 @@ def _saving_function(torch: Any) -> Any:
     return type("LayoutProbe", (torch.autograd.Function,), {"forward": staticmethod(forward), "__module__": __name__})
 
 
+def _saving_output(torch: Any, pack: Callable[[Any], object], unpack: Callable[[Any], object]) -> Any:
+    with torch.autograd.graph.saved_tensors_hooks(pack, unpack):  # which also keeps the program's own from running
+        return _saving_function(torch).apply(_leaf(torch))
+
+
 def _probe_saved(torch: Any, layout: Layout) -> Layout:
     _require(layout.edges)
-    pack, unpack = (lambda tensor: None), (lambda packed: packed)
-    with torch.autograd.graph.saved_tensors_hooks(pack, unpack):  # which also keeps the program's own from running
-        output = _saving_function(torch).apply(_leaf(torch))
+    output = _saving_output(torch, lambda tensor: None, lambda packed: packed)
     context, node = output.grad_fn, _word(_autograd_meta(output), layout.grad_fn)
     first, second = (_word(id(saved), _HEAD) for saved in context._raw_saved_tensors)
-    hooks = [_heap.peek(word, 3)[1:] for word in _words(first)].index((id(pack), id(unpack)))
     return layout._replace(
         context_object=_offset_of_object(node, context),
         context_node=_offset_of(id(context), node),
         context_saved=_offset_of(id(context), first),
         saved_size=second - first,
-        saved_hooks=hooks * _WORD,
     )
+
+
+def _probe_saved_hooks(torch: Any, layout: Layout) -> Layout:
+    _require(layout.saved_size)
+    packed = [None]
+    parts = {"pack": lambda tensor: packed, "unpack": lambda packed: packed}
+    output = _saving_output(torch, *parts.values())
+    saved = _words(_word(id(output.grad_fn), layout.context_saved))[: layout.saved_size // _WORD]
+    wanted = {name: id(part) for name, part in (*parts.items(), ("packed", packed))}
+    at = next(at for at, word in enumerate(saved) if _heap.peek(word, 2)[1:] == (wanted["pack"],))
+    return layout._replace(saved_hooks=at * _WORD, **{name: _offset_of(saved[at], one) for name, one in wanted.items()})
