@@ -517,6 +517,7 @@ def safe_edits(*arguments, **others):
     [
         ("an unread attribute", "print(vars(args), getattr(train, name))", "print(vars(block))"),
         ("an unread attribute", "torch.save(block.state_dict(), path)", "pickle.dump(block, file)"),
+        ("an unread attribute", "torch.save({'weights': block.state_dict()}, path)", "torch.save(block, path)"),
         ("a traceback", "print(train.failures)", "raise train.failures[0]"),
         ("a traceback", "raise ValueError(1)", "traceback.print_exception(train.failures[0])"),
     ],

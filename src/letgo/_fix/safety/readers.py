@@ -250,6 +250,9 @@ def _opens_object(site: Site) -> bool:
             r"\w*(pickle|dill|joblib)\.dump", site.scope.qualified(function)
         ):
             pass
+        case ast.Call(function, [whole, *_]) if site.scope.qualified(function) == "torch.save":
+            if not _saves_object(whole, site.scope):
+                return False
         case _:
             return False
     root = dotted(whole).partition(".")[0]
@@ -257,6 +260,28 @@ def _opens_object(site: Site) -> bool:
     is_options = any(last_name(getattr(one, "func", None)) == "parse_args" for one in made)
     is_module = any(isinstance(one, ast.Import) for one in names.owner_of(root, site.scope).bindings.get(root, ()))
     return not is_options and not is_module
+
+
+def _saves_object(saved: ast.expr | None, scope: Scope) -> bool:
+    """Whether a checkpoint may have a whole model in it, and not only its `state_dict()` and numbers."""
+
+    def values_of(node: ast.expr | None) -> list[ast.expr | None]:
+        return [*names.owner_of(node.id, scope).values(node.id)] or [None] if isinstance(node, ast.Name) else [node]
+
+    for whole in values_of(saved):
+        if isinstance(whole, ast.Dict):
+            if any(dotted(part) == "self" or any(map(_is_instance, values_of(part))) for part in whole.values):
+                return True
+        elif not is_none(whole) and last_name(getattr(whole, "func", None)) != "state_dict":
+            return True
+    return False
+
+
+def _is_instance(value: ast.expr | None) -> bool:
+    """As in `Net()` and `Net().cuda()`."""
+    while isinstance(value, ast.Call) and not last_name(value.func)[:1].isupper():
+        value = getattr(value.func, "value", None)
+    return isinstance(value, ast.Call)
 
 
 def _makes_plain_object(maker: str) -> bool:
