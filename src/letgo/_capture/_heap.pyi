@@ -83,7 +83,7 @@ def young(type_names: tuple[str, ...], closed: bool, window: int, /) -> list[tup
     """To those of the newest `window` objects that start a path, or a loop if `closed`, through these types."""
 
 def newborn(mark_type: type, kind: type[_T], /) -> list[_T]:
-    """The objects of this kind that were made since the newest mark."""
+    """The objects of this kind that were made since the newest mark. With none, all young ones."""
 
 def newborn_pointers(mark_type: type, kind: type, /) -> list[tuple[int, type]]:
     """The same, without a reference to them."""

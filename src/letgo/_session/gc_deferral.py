@@ -7,6 +7,7 @@ collection that the tests run is a fifth slower. So they do run, with all object
 
 import gc
 import sys
+from types import NoneType
 from typing import Self
 
 from letgo._capture import _heap
@@ -15,10 +16,6 @@ _OBJECTS = 2_000_000  # new objects, after which the collector frees garbage aft
 _BATCH = 10_000  # new objects between young collections
 _DEPTH = 30  # nested lists around the pins
 _HAS_GENERATIONS = sys.version_info < (3, 14)
-
-
-class _Absent:
-    """No object is of this class, so all young ones were born since the last that is."""
 
 
 class GcDeferral:
@@ -45,7 +42,7 @@ class GcDeferral:
         due = _HAS_GENERATIONS and generation == 0 and gc.get_count()[0] > _BATCH
         if not due or not gc.isenabled() or gc.get_threshold() != self._thresholds:
             return False
-        self._pins = _heap.newborn(_Absent, object)
+        self._pins = _heap.newborn(NoneType, object)
         for _ in range(_DEPTH):  # the collector then comes to the pins last, and orders objects by their real holders
             self._pins = [self._pins]
         return True

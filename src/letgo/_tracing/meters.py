@@ -19,12 +19,12 @@ class StrayWatch(Watch):
     """A new object of this type gets a reference that comes from no Python object."""
 
     def __init__(self, type_name: str) -> None:
-        self._type = type_name
+        self._type, self._backends = type_name, active_backends()
         self._old = set(_heap.strays(type_name))
         self._since: dict[int, Stack] = {}
 
     def look(self, frame: FrameType, line: int) -> None:
-        now = _heap.strays(self._type).keys() - self._old
+        now = set(_heap.strays(self._type)).union(*(each.shared_with_native() for each in self._backends)) - self._old
         if now != self._since.keys():
             stack = stack_of(frame, line)
             self._since = {at: self._since.get(at, stack) for at in now}

@@ -33,6 +33,10 @@ class Backend:
         """What the library's allocator says in total."""
         return []
 
+    def shared_with_native(self) -> set[int]:
+        """The addresses of young objects that native code uses, where it takes no reference until Python drops them."""
+        return set()
+
     def free_bytes(self, device: str) -> int:
         """What a device that is in use has left, beyond every allocator's reserve; 0 if that is unknown."""
         return 0

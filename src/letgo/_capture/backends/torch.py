@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from types import NoneType
 from typing import Any
 
 from letgo._capture import _heap
 from letgo._capture.backends.base import Backend
 from letgo._capture.backends.torch_cuda import cuda_totals, pinned_bytes, recorded_segments, segments
-from letgo._capture.backends.torch_layout import probe_layout
+from letgo._capture.backends.torch_layout import probe_layout, use_count
 from letgo._capture.backends.torch_origins import origins_in
 from letgo._capture.backends.torch_tensors import TensorLabels, ask_for_storages
 from letgo._capture.draft import Draft
@@ -25,8 +26,8 @@ class TorchBackend(Backend):
         native = library._C
         tensor_base = getattr(native, "TensorBase", None) or native._TensorBase
         self.owner_types = [tensor_base]
-        layout, self._missing = probe_layout(library)
-        if layout:
+        self._layout, self._missing = probe_layout(library)
+        if layout := self._layout:
             types = tensor_base, library.Tensor, native.StorageBase, native._FunctionBase
             self.in_place = *types, native._functions.AccumulateGrad, vars(native._functions), tuple(layout)
             self.revision = partial(_heap.tensor_revision, self.in_place)
@@ -43,6 +44,12 @@ class TorchBackend(Backend):
 
     def counters(self) -> list[AllocatorTotals]:
         return [AllocatorTotals("torch", f"cuda:{device}", *totals) for device, *totals in cuda_totals(self.library)]
+
+    def shared_with_native(self) -> set[int]:
+        if not self._layout or not self._layout.borrow_flag:
+            return set()
+        tensors = (address for address, _ in _heap.newborn_pointers(NoneType, *self.owner_types))
+        return {address for address in tensors if use_count(address, self._layout) > 1}
 
     def free_bytes(self, device: str) -> int:
         if all(counter.device != device for counter in self.counters()):

@@ -83,6 +83,12 @@ def code_of(dtype_or_device: object) -> int:
     return _word(id(dtype_or_device), _HEAD) & 0xFF
 
 
+def use_count(tensor: int, layout: Layout) -> int:
+    """Of the C++ object of the tensor at this address, which may be gone."""
+    counts = [count for impl in _heap.peek(tensor + layout.impl, 1) for count in _heap.peek(impl + _WORD, 1)]
+    return sum(counts) & 0x7FFFFFFF
+
+
 def _words(address: int) -> tuple[int, ...]:
     return _heap.peek(address, _OBJECT_WORDS)
 
