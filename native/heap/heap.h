@@ -47,8 +47,7 @@ PyObject *keep_young(PyObject *module, PyObject *unused);
 int prepare_holds(void);
 void begin_hold(void);
 void end_hold(void);
-PyObject *hold_collector(PyObject *module, PyObject *unused);
-PyObject *release_collector(PyObject *module, PyObject *unused);
+extern PyTypeObject hold_type;
 
 /* ---- audit.c: no audit hooks on letgo's threads ---- */
 

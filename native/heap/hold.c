@@ -145,12 +145,27 @@ void end_hold(void) {
     if (PyList_SetSlice(callbacks, at, at + 1, NULL) < 0) PyErr_Clear();
 }
 
-PyObject *hold_collector(PyObject *module, PyObject *unused) {
+/* A context manager. In Python, a signal handler could raise between the hold and the `try` that ends it. */
+
+static PyObject *enter_hold(PyObject *self, PyObject *unused) {
     begin_hold();
     Py_RETURN_NONE;
 }
 
-PyObject *release_collector(PyObject *module, PyObject *unused) {
+static PyObject *exit_hold(PyObject *self, PyObject *const *exception, Py_ssize_t count) {
     end_hold();
     Py_RETURN_NONE;
 }
+
+static PyMethodDef hold_methods[] = {
+    {"__enter__", enter_hold, METH_NOARGS, NULL},
+    {"__exit__", (PyCFunction)(void (*)(void))exit_hold, METH_FASTCALL, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+PyTypeObject hold_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "letgo._capture._heap.CollectorHold",
+    .tp_basicsize = sizeof(PyObject),
+    .tp_methods = hold_methods,
+    .tp_new = PyType_GenericNew,
+};

@@ -86,8 +86,6 @@ static PyMethodDef functions[] = {
     {"newborn_pointers", live_newborn_pointers, METH_VARARGS, NULL},
     {"strays", live_strays, METH_O, NULL},
     {"keep_young", keep_young, METH_NOARGS, NULL},
-    {"hold_collector", hold_collector, METH_NOARGS, NULL},
-    {"release_collector", release_collector, METH_NOARGS, NULL},
     {"run_own_thread", run_own_thread, METH_O, NULL},
     {"call_on_program_thread", call_on_program_thread, METH_O, NULL},
     {"drop", drop, METH_O, NULL},
@@ -107,5 +105,7 @@ static PyMethodDef functions[] = {
 
 PyMODINIT_FUNC PyInit__heap(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_heap", .m_size = -1, .m_methods = functions};
-    return prepare_holds() < 0 || prepare_audit_screen() < 0 ? NULL : PyModule_Create(&definition);
+    PyObject *module = prepare_holds() < 0 || prepare_audit_screen() < 0 ? NULL : PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &hold_type) < 0) Py_CLEAR(module);
+    return module;
 }

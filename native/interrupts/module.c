@@ -2,13 +2,12 @@
  *
  * A handler in Python would show in signal.getsignal(), and would never run while the main thread hangs in C, so that
  * SIGTERM could no longer end the job. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "interrupts.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/syscall.h>
@@ -48,6 +47,7 @@ static bool raise_later(int number, int seconds) {
 
 /* Without letgo the program would be dead by now, so it must not go on. */
 static int stand_still(void *unused) {
+    Py_XDECREF(park_other_threads(NULL, NULL));
     PyEval_SaveThread();
     for (;;) pause();
     return 0;
@@ -118,6 +118,9 @@ static PyMethodDef functions[] = {
     {"set_last_command", set_last_command, METH_O, NULL},
     {"run_last_command", run_last_command, METH_O, NULL},
     {"call_soon", call_soon, METH_O, NULL},
+    {"raising_later", raising_later, METH_O, NULL},
+    {"park_other_threads", park_other_threads, METH_NOARGS, NULL},
+    {"unpark_threads", unpark_threads, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

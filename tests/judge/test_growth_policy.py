@@ -23,6 +23,7 @@ from letgo._session.job.stairs import Stairs
 JOB = Policy(collector_on=True, whole_job=True)
 TENSORS, ARRAYS = facts.Buffers(frozenset({"torch"})), facts.Buffers(frozenset({"numpy"}))
 AFTER_TRAINING, BETWEEN_EPOCHS = facts.BetweenSteps(30, False, True), facts.BetweenSteps(30, True, True)
+UNEVEN = 1, 13, 25, 31
 NO_BACKWARD = Use("later", never_backward=True)
 
 
@@ -45,14 +46,20 @@ def stairs(gain, *known, entries=1, arrays=6, by_trial=True):
     return Observation("1:0", "cpu", 3 * gain, "root", series, Trend("lasting", gain // 5000), Cut(()), facts=known)
 
 
-def by_steps(entries, *known):
-    series = Series((25, 50, 75, 100), (4 * MIB, 8 * MIB, 12 * MIB, 16 * MIB))
+def by_steps(entries, *known, ticks=(25, 50, 75, 100)):
+    series = Series(ticks, (4 * MIB, 8 * MIB, 12 * MIB, 16 * MIB))
     known = facts.ObjectsGained(entries=entries), *known
     return Observation("1:0", "cpu", 16 * MIB, "root", series, trend_of(series), Cut(()), facts=known)
 
 
 ROWS = {
     "a service's log": (pile(8 * MIB, Use("never")), None),
+    "a leak beside malloc's holes": (by_steps(25, facts.ResidentRise("rest", MIB, (MIB / 4,) * 3), ticks=UNEVEN), None),
+    "a record beside them": (
+        by_steps(25, facts.ResidentRise("rest", MIB, (64,) * 3), ticks=UNEVEN),
+        Excuse.HEAP_SETTLING,
+    ),
+    "two snapshots an epoch": (stairs(4 * MIB, Use("later"), entries=2, by_trial=False), Excuse.IN_USE),
     "a cache with no bound": (pile(GIB, Use("unknown")), None),
     "a cache that fills": (pile(GIB, Use("unknown"), ticks=(10, 20, 100, 900)), Excuse.SLOWING),
     "a log that slows down": (pile(16 * MIB, Use("never"), ticks=(10, 20, 100, 900)), None),

@@ -1,5 +1,7 @@
 """The verdict rules of docs/verdicts.md, on series of byte counts."""
 
+import ast
+import inspect
 from dataclasses import replace
 from itertools import accumulate
 
@@ -210,3 +212,10 @@ def test_a_failed_request(handled, severity):
     failure = facts.FailedRequest(Shortage(GIB, 8 * GIB, 8 * GIB, 0, leaked=4 * GIB), handled)
     judgement = judge(Observation("1:0", "cuda:0", 8 * GIB, facts=(failure,)), JOB)
     assert (judgement.kind, judgement.cause, judgement.severity) == ("oom", "leak", severity)
+
+
+def test_no_threshold_is_defined_twice():
+    statements = ast.parse(inspect.getsource(inspect.getmodule(Policy))).body
+    targets = (target for each in statements if isinstance(each, ast.Assign) for target in each.targets)
+    names = [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
+    assert names and len(set(names)) == len(names)

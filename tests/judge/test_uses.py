@@ -90,6 +90,7 @@ READS = [
     (ADD, "scores = np.stack(store.items)\nprint(scores.argmax(1), scores @ scores.T)", "later"),
     (RECORD, "print(max(store.items, key=len), [each['score'] for each in store.items])", "picks"),
     (RECORD, "print([each['model'].sum() for each in store.items])", "later"),
+    (ADD + "if self.count < 0:\n    store.later(self.items.remove)", "pass", "unknown"),
     ("self.table.setdefault(self.count, new)\nself.table.get(0)", "pass", "unknown"),
 ]
 

@@ -265,3 +265,47 @@ def test_a_calls_variables_are_freed_as_it_returns(tmp_path):
         print(sum(save()() is not None for _ in range(50)))
     """
     assert is_unchanged(tmp_path, source).stdout == "0\n"
+
+
+def test_an_interrupt_during_a_collection_is_not_lost(tmp_path):
+    source = """
+        import gc, signal, time
+        import letgo
+
+        letgo.step()
+        heap, lost = [[] for _ in range(300_000)], 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(5):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                gc.collect()
+                time.sleep(0.2)
+                lost += 1
+            except KeyboardInterrupt:
+                pass
+        print(lost)
+    """
+    assert is_unchanged(tmp_path, source).stdout == "0\n"
+
+
+BEATING = """
+        import atexit, os, signal, threading, time
+        heap, is_over = [[] for _ in range(1_000_000)], threading.Event()
+
+        def beat():
+            is_over.wait()
+            time.sleep(0.1)
+            print("too late", flush=True)
+
+        threading.Thread(target=beat, daemon=True).start()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("atexit.register(is_over.set)", 0), ("is_over.set(), os.kill(os.getpid(), signal.SIGTERM), time.sleep(9)", -15)],
+)
+def test_threads_do_not_run_on_during_the_last_capture(tmp_path, ending, status):
+    done = Job(tmp_path, BEATING + "        " + ending).run()
+    assert (done.status, done.stdout) == (status, "")

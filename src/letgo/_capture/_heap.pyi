@@ -94,10 +94,12 @@ def strays(type_name: str, /) -> dict[int, int]:
 def keep_young() -> bool:
     """Move the middle generation into the young one. False on 3.14, whose collector has other generations."""
 
-def hold_collector() -> None:
-    """Stop automatic collection on all threads, until each hold is released. The collector's settings do not change."""
+class CollectorHold:
+    """Stops automatic collection on all threads, until each hold has ended. The collector's settings do not change."""
 
-def release_collector() -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 def run_own_thread(function: Callable[[], object], /) -> None:
     """The body of a thread of letgo's: calls the function with the collector held, and unseen by trace functions."""
 

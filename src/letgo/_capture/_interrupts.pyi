@@ -3,7 +3,7 @@ from collections.abc import Callable
 def catch_sigterm(grace_seconds: int, /) -> None:
     """Put off death by SIGTERM, unless it is handled or ignored. A handler that is set later takes its place.
 
-    The signal stops the main thread, and ends the process after the grace period at the latest.
+    The signal stops the program's threads, and ends the process after the grace period at the latest.
     """
 
 def release_sigterm() -> None:
@@ -26,3 +26,11 @@ def run_last_command(status: int, /) -> None:
 
 def call_soon(callback: Callable[[], object], /) -> bool:
     """Have the main thread call this between two bytecodes. False if too many calls are waiting."""
+
+def raising_later(callback: Callable[..., object], /) -> Callable[..., None]:
+    """For a hook whose exceptions Python discards. On the main thread, they are raised once the hook is over."""
+
+def park_other_threads() -> None:
+    """Stop the program's other threads at their next call or return. Only for a process that is ending."""
+
+def unpark_threads() -> None: ...

@@ -1,6 +1,6 @@
 """A graph under construction, to which backends add their buffers."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache, cached_property
@@ -55,7 +55,7 @@ class Draft:
         self.owners: defaultdict[int, list[Owner]] = defaultdict(list)  # by Family
         self.buffers: list[int] = []
         self.limits: dict[str, Limit] = {}
-        self._borrowed: list[object] = []
+        self._borrowed: list[list[object]] = []
         self._room_for = 0  # nodes
 
     @cached_property
@@ -73,17 +73,26 @@ class Draft:
                 yield from ((owner.node, results) for results in owner.detail)
 
     def owned(self, *kinds: type) -> Iterator[tuple[int, Any]]:
-        """The node and the object, for types that have no readings of their own. It is held until `release`."""
+        """The node and the object, for types that have no readings of their own. Keep neither past the loop's turn.
+
+        One that takes no weak reference is held until `release`. Any other is held for two turns.
+        """
+        turns: deque[list[object]] = deque()
         for node, (handle,) in self.readings(*kinds):
-            self._borrowed.append(handle() if type(handle) is ReferenceType else handle)
-            if self._borrowed[-1] is not None:
-                yield node, self._borrowed[-1]
+            is_weak = type(handle) is ReferenceType
+            self._borrowed.append(held := [handle() if is_weak else handle])
+            if held[0] is not None:
+                turns += [held] * is_weak
+                if len(turns) > 2:  # the caller's variable still has the one before
+                    _heap.drop(turns.popleft())
+                yield node, held[0]
 
     def release(self) -> None:
         """Let go of the program's objects."""
         self.owners.clear()
         borrowed, self._borrowed = self._borrowed, []
-        _heap.drop(borrowed)
+        for held in filter(None, borrowed):
+            _heap.drop(held)
 
     def require_headroom(self) -> None:
         require_headroom(len(self.labels) + len(self.edges))

@@ -6,7 +6,7 @@ from itertools import pairwise
 from types import FrameType
 
 from letgo._capture import _heap
-from letgo._capture.labels import OWN_FOLDER
+from letgo._model.places import OWN_FOLDER
 
 
 class suppress_own:

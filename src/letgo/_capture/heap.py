@@ -13,10 +13,11 @@ from letgo._capture.bulk import MIN_BULK_BYTES, Samples, add_bulks
 from letgo._capture.crowds import without_false_cycles
 from letgo._capture.draft import Draft, Owner
 from letgo._capture.headroom import NO_ROOM, memory_budget, require_headroom
-from letgo._capture.labels import OWN_FOLDER, Labeller, loaded
+from letgo._capture.labels import Labeller, loaded
 from letgo._capture.naming import VIAS, name_edges
 from letgo._model import _graph
 from letgo._model.graph import NATIVE_HELD, OWN, REGISTRY, Edge, Label
+from letgo._model.places import OWN_FOLDER
 
 # Flags of native/heap/heap.h that stay in this layer.
 _SHARED_FLAGS, _OWNER, _BLOB, _ANCHOR, _REACHED, _CPP_HELD = 31, 1 << 5, 1 << 6, 1 << 8, 3 << 9, 1 << 14

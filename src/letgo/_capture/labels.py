@@ -1,6 +1,5 @@
 """Says what an object is, without running any of its class's or metaclass's code."""
 
-import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
@@ -11,7 +10,6 @@ from typing import Any
 
 from letgo._model.graph import Label
 
-OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ROOTS = {"thread": "thread state", "atexit": "atexit", "signal": "signal handlers"}
 _name, _qualname, _module, _namespace, _mro = (
     type.__dict__[name].__get__ for name in ("__name__", "__qualname__", "__module__", "__dict__", "__mro__")

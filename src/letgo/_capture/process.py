@@ -1,7 +1,6 @@
 """Takes a Capture of this process."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from letgo._capture import _heap
@@ -18,14 +17,9 @@ from letgo._model import _clock
 from letgo._model.capture import AllocatorTotals, Capture
 
 
-@contextmanager
-def collector_off() -> Iterator[None]:
+def collector_off() -> AbstractContextManager[None]:
     """No automatic collection starts in the block, on any thread. `gc.isenabled()` and the thresholds do not change."""
-    _heap.hold_collector()
-    try:
-        yield
-    finally:
-        _heap.release_collector()
+    return _heap.CollectorHold()
 
 
 def take_capture(

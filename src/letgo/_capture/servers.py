@@ -2,9 +2,9 @@
 
 from _thread import get_ident
 
-from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.stacks import Activation, main_thread, read_stacks
 from letgo._catalogue.servers import SERVER_MODULES
+from letgo._model.places import OWN_FOLDER
 
 
 def is_serving() -> bool:

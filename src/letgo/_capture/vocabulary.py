@@ -5,7 +5,7 @@ import sys
 
 from letgo._capture import _heap
 from letgo._capture.handlers import suppress_own
-from letgo._capture.labels import OWN_FOLDER, loaded, module_file
+from letgo._capture.labels import loaded, module_file
 from letgo._formats.source import MAX_SOURCE_BYTES
 from letgo._model.files import is_file, read_file
 from letgo._model.places import library_of
@@ -34,7 +34,7 @@ class Vocabulary:
         for name in list(sys.modules):
             if type(name) is str and (file := module_file(name)):
                 _heap.mark_words(name, LIBRARY_TEXT)  # an import makes it a global of its package
-                if not library_of(file) and not file.startswith(OWN_FOLDER):
+                if not library_of(file):
                     self.read(file)
 
     def read(self, file: str) -> bool:

@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import TextIO
 
 from letgo._capture.backends.ledger.recording import start_ledger
-from letgo._capture.labels import OWN_FOLDER
 from letgo._cli.output import add_output_options, emit_report, protect_inputs
 from letgo._cli.shadowing import prefer_standard_library
 from letgo._cli.target import EXPECTED, ProgramError, load_function
 from letgo._formats.target import parse_target
 from letgo._model.errors import InputError
 from letgo._model.files import open, working_folder
+from letgo._model.places import OWN_FOLDER
 from letgo._model.units import parse_bytes
 from letgo._session.check import check
 from letgo._session.project import project_suppressions

@@ -172,11 +172,15 @@ def _growth_excuse(seen: Observation, policy: Policy) -> Excuse | None:
         return Excuse.WARMING_UP
     if seen.has(facts.Sampled) and not _has_raised_low_water(seen):
         return Excuse.LOW_WATER_LEVEL
-    if seen.has(facts.ResidentRise, facts.InChildren):
-        return None if _has_outlasted_warm_up(seen) else Excuse.HEAP_SETTLING
+    rise, rates = seen.fact(facts.ResidentRise), seen.series.rates if seen.series and seen.cut else []
+    if rise or seen.has(facts.InChildren):
+        if _has_outlasted_warm_up(seen):
+            return None
+        if not rise or min(rise.own_rates, default=0) <= _max_record_rate(seen):
+            return Excuse.HEAP_SETTLING
+        rates = list(rise.own_rates)  # the holder is judged by itself
     if seen.has(facts.Sampled):
         return Excuse.SLOWING if use.reads != "never" and _is_slowing(seen) else None
-    rates = seen.series.rates if seen.series and seen.cut else []
     if rates and max(rates) > limit.MAX_EVEN_RATIO * min(rates) and not seen.has(facts.GrewBefore):
         return Excuse.UNEVEN
     return None

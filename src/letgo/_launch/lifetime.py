@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+from letgo._capture import _interrupts
 from letgo._capture.backends.ledger.library import INJECTION
 from letgo._capture.backends.ledger.recording import start_ledger
 from letgo._capture.identity import DISTRIBUTED, follow_process_groups
@@ -96,7 +97,11 @@ class _Lifetime:
         if self._leads and not self._watcher.has_news() and not by_variable.has_records(self._settings):
             self._watcher.stop()
             by_variable.leave_no_trace(self._settings)
-        self._watcher.finish(error, (Limit("guarded", f"{guard}."),) if guard and guard.collections else ())
+        _interrupts.park_other_threads()  # the program's exit handlers have removed what its daemon threads use
+        try:
+            self._watcher.finish(error, (Limit("guarded", f"{guard}."),) if guard and guard.collections else ())
+        finally:
+            _interrupts.unpark_threads()
         by_variable.report_now_if_interrupted(error)
         self._hooks.close()
 

@@ -145,6 +145,7 @@ class ResidentRise(Fact):
 
     line: str  # of the account, that gains the most
     rate: int
+    own_rates: tuple[float, ...] = ()  # of the holder that it is given to, without it
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ from functools import cache
 import _pytest
 import pluggy
 
-from letgo._capture.labels import OWN_FOLDER
 from letgo._graph.components import is_loop, strong_components
 from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._model.capture import AllocatorTotals, Capture
 from letgo._model.graph import NEW, Edge, Graph, Label, Node
-from letgo._model.places import library_of
+from letgo._model.places import OWN_FOLDER, library_of
 
 _FOLDERS = (OWN_FOLDER, *(os.path.dirname(str(module.__file__)) + os.sep for module in (_pytest, pluggy, unittest)))
 _PLUGINS = ("pytest_", "xdist", "execnet")

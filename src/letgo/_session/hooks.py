@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
+from letgo._capture import _interrupts
+from letgo._capture.handlers import is_the_programs
 from letgo._capture.imports import when_imported
+from letgo._session.shield import describe_fault, say
 
 Trigger = AbstractContextManager[object]
 _ABSENT = object()
@@ -36,12 +39,13 @@ class Listeners:
 @contextmanager
 def on_collection(callback: Callable[[str, dict[str, int]], object], first: bool = False) -> Iterator[None]:
     """One that is added while the program runs goes `first`, since the program may pop() its own."""
-    gc.callbacks.insert(0 if first else len(gc.callbacks), callback)
+    hook = _as_hook(callback)
+    gc.callbacks.insert(0 if first else len(gc.callbacks), hook)
     try:
         yield
     finally:
         with suppress(ValueError):  # the program has emptied the list
-            gc.callbacks.remove(callback)
+            gc.callbacks.remove(hook)
 
 
 @contextmanager
@@ -83,8 +87,22 @@ def patched(owner: type, name: str, value: object) -> Iterator[None]:
             delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
 
 
+def call_hook(callback: Callable[..., object], *arguments: object) -> None:
+    """Only the exceptions of the program's signal handlers get out."""
+    try:
+        callback(*arguments)
+    except Exception as error:
+        if is_the_programs(error):
+            raise
+        say(f"a fault in letgo ({describe_fault(error)}). The program goes on.")
+
+
+def _as_hook(callback: Callable[..., object]) -> Callable[..., None]:
+    return _interrupts.raising_later(functools.partial(call_hook, callback))
+
+
 @functools.cache
 def _fork_listeners(moment: str) -> Listeners:
     listeners = Listeners()
-    os.register_at_fork(**{moment: listeners})
+    os.register_at_fork(**{moment: _as_hook(listeners)})
     return listeners

@@ -9,8 +9,8 @@ from typing import Any
 from letgo._capture import _heap
 from letgo._capture.backends.torch_private import keep_from_compiler
 from letgo._capture.handlers import is_the_programs
-from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.stacks import Activation, read_stacks
+from letgo._model.places import OWN_FOLDER
 
 # The frame, and the line of it that ran since the thread's last event. The frame must not be kept.
 Listener = Callable[[FrameType, int], None]

@@ -3,9 +3,8 @@
 from types import FrameType
 from typing import NamedTuple
 
-from letgo._capture.labels import OWN_FOLDER
 from letgo._catalogue.keepers import is_keeper, is_wrapper
-from letgo._model.places import library_of
+from letgo._model.places import OWN_FOLDER, library_of
 from letgo._model.report import Culprit, Evidence
 
 _DEPTH = 48

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from letgo._capture import _heap
-from letgo._capture.labels import OWN_FOLDER, loaded
+from letgo._capture.labels import loaded
 from letgo._capture.stacks import read_stacks
 from letgo._formats.source import source_lines
 from letgo._model.places import library_of
@@ -39,7 +39,7 @@ class Sources:
         running = [call.code for stack in read_stacks().values() for call in stack] if self._live else []
         tops = (*self._functions, *running)
         files = {top.co_filename for top in tops if type(top.co_filename) is str}
-        own = {file for file in files if not library_of(file) and not file.startswith(OWN_FOLDER)}
+        own = {file for file in files if not library_of(file)}
         mine = (top for top in tops if type(top.co_filename) is str and top.co_filename in own)
         return list({id(code): code for top in mine for code in nested(top)}.values())
 

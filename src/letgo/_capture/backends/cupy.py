@@ -21,7 +21,7 @@ class CupyBackend(Backend):
     def read(self, draft: Draft) -> None:
         pointers = {id(pointer): (node, pointer) for node, pointer in draft.owned(self._pointer)}
         arrays = []
-        for node, array in list(draft.owned(self._array)):
+        for node, array in draft.owned(self._array):
             pointer, dtype, shape, size = (
                 getattr(self._array, name).__get__(array) for name in ("data", "dtype", "shape", "nbytes")
             )

@@ -17,26 +17,26 @@ class JaxBackend(Backend):
 
     def read(self, draft: Draft) -> None:
         buffers: dict[tuple[str, int], int] = {}
-        for node, array in list(draft.owned(self._array)):
-            if array.is_deleted() or array.aval is None:
-                continue  # donated, or still being made
-            shards = [array] if len(array.sharding.device_set) == 1 else array._arrays
-            device = ""
-            for shard in shards:
-                if not issubclass(type(shard), self._array):
-                    continue
-                device, size = _device_name(next(iter(shard.sharding.device_set))), shard.on_device_size_in_bytes()
-                if not size:
-                    continue
-                # Asking for the address waits for the computation, which may be waiting for another host.
-                on_host = device == "cpu"
-                address = (
-                    shard.unsafe_buffer_pointer() if on_host or shard.is_ready() else (1 << 62) + (id(shard) << 16)
-                )
-                if (device, address) not in buffers:
-                    buffers[device, address] = draft.add_buffer("jax", device, address, size)
-                draft.link(node, buffers[device, address], via="storage")
-            describe_array(draft, node, str(array.dtype), array.shape, device, array.nbytes)
+        for node, array in draft.owned(self._array):
+            if not array.is_deleted() and array.aval is not None:  # or it is donated, or still being made
+                self._read_array(draft, node, array, buffers)
+
+    def _read_array(self, draft: Draft, node: int, array: Any, buffers: dict[tuple[str, int], int]) -> None:
+        shards = [array] if len(array.sharding.device_set) == 1 else array._arrays
+        device = ""
+        for shard in shards:
+            if not issubclass(type(shard), self._array):
+                continue
+            device, size = _device_name(next(iter(shard.sharding.device_set))), shard.on_device_size_in_bytes()
+            if not size:
+                continue
+            # Asking for the address waits for the computation, which may be waiting for another host.
+            is_known = device == "cpu" or shard.is_ready()
+            address = shard.unsafe_buffer_pointer() if is_known else (1 << 62) + (id(shard) << 16)
+            if (device, address) not in buffers:
+                buffers[device, address] = draft.add_buffer("jax", device, address, size)
+            draft.link(node, buffers[device, address], via="storage")
+        describe_array(draft, node, str(array.dtype), array.shape, device, array.nbytes)
 
     def counters(self) -> list[AllocatorTotals]:
         counters = []

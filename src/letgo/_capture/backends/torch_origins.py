@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
-from letgo._capture.labels import OWN_FOLDER
 from letgo._formats.snapshot.stacks import Stacks
 from letgo._model.capture import Origin
+from letgo._model.places import OWN_FOLDER
 from letgo._model.stacks import blamed_frames
 
 

@@ -44,7 +44,7 @@ def with_resident_rise(observations: list[Observation], heaps: Heaps) -> list[Ob
     rise, share = facts.ResidentRise(line, trend.rate), facts.NativeShare("cpu", size, trend)
     if owned := _with_owners(share, line, observations):
         return [
-            new if new is old else replace(new.with_freed(None), series=series).with_facts(rise)
+            new if new is old else replace(new.with_freed(None), series=series).with_facts(_beside(rise, old))
             for old, new in zip(observations, owned, strict=True)
         ]
     name = fingerprint("unexplained", RESIDENT, line)
@@ -68,6 +68,10 @@ def observe_children(heaps: Heaps) -> Iterator[Observation]:
                 name, "cpu", size, series=series, trend=trend, suspect=Suspect(name, "native", recurs=True)
             )
             yield seen.with_facts(facts.InChildren(executable, tuple(own)))
+
+
+def _beside(rise: facts.ResidentRise, holder: Observation) -> facts.ResidentRise:
+    return replace(rise, own_rates=tuple(holder.series.rates if holder.series else ()))
 
 
 def _hosts(heaps: Heaps) -> list[HostMemory]:

@@ -64,6 +64,6 @@ def _unnamed_results(scene: Scene) -> set[int]:
         for at, edge in parent.items()
         if scene.nodes[at].label.type in ("list", "dict")
         and (edge is None or edge.name == "<value stack>")
-        and population(scene.nodes, (edge.target for edge in links.outgoing[at])) >= policy.MIN_PILE_ENTRIES
+        and population(scene.nodes, (edge.target for edge in links.outgoing[at])) >= policy.MIN_OOM_PILE_ENTRIES
     ]
     return scene.buffers & scene.reached(lists, lambda edge: parent.get(edge.target) is edge)

@@ -79,7 +79,7 @@ class _Search:
             is_tensor = self._nodes[at].label.role == "array"
             entries = [] if is_tensor else self._entries(at)
             size = self._weigh_tensor(at) if is_tensor else sum(self._scene.weights[e.target] for e in entries)
-            if not size or not (is_tensor or self._count(entries) >= policy.MIN_PILE_ENTRIES):
+            if not size or not (is_tensor or self._count(entries) >= policy.MIN_OOM_PILE_ENTRIES):
                 continue
             for named, first in self._names(at, _MAX_NESTING):
                 key = self._nodes[self._links.owner(named.source)].label, named.kind, is_tensor

@@ -1,7 +1,7 @@
 """The fix for each pattern. `{name}` is the variable, attribute or container at the cut."""
 
 from letgo._catalogue.cures import cure_for
-from letgo._model.facts import AwaitsBackward, CellResults, InFlight, NativeOrigin, PlainObjects, Unattributed
+from letgo._model.facts import AwaitsBackward, Bounded, CellResults, InFlight, NativeOrigin, PlainObjects, Unattributed
 from letgo._model.observation import Observation
 from letgo._render.findings.host import host_fix
 
@@ -57,6 +57,7 @@ FIXES = {
     "sequence": "Keep plain values in `{name}`, empty it when done, or bound it (`deque(maxlen=...)`).",
     "objects": "Empty `{name}` when done, bound it (`deque(maxlen=...)`), or write its entries to a file as they come.",
     "accumulator": "Reset `{name}` when its contents are no longer needed, or bound its size.",
+    "bounded": "If that is too much, lower the limit of `{name}`.",
     "waiting_local": "If it is not needed, `del {name}` before the function waits or goes on.",
     "slot": "If it is not needed, set `{name}` to None after use.",
     "gradient": "If they are not needed between steps, `zero_grad()` after the optimizer's step frees them.",
@@ -88,6 +89,8 @@ def fix_for(seen: Observation) -> str:
         return fix
     if seen.cut and (cure := cure_for(seen.cut.path)):
         return cure
+    if seen.cut and seen.cut.pattern in ("sequence", "table", "accumulator") and seen.has(Bounded):
+        return _named(FIXES["bounded"], seen.cut.name)
     if seen.cut and seen.cut.pattern == "sequence" and seen.has(PlainObjects):
         return _named(FIXES["objects"], seen.cut.name)
     if seen.cut and seen.cut.pattern:

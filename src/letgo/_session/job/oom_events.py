@@ -7,13 +7,13 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from letgo._capture.backends.torch_cuda import current_device, rejecting_devices, size_and_cap
-from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import read_counters
 from letgo._capture.redaction import redact_lines
 from letgo._capture.totals import total_of
 from letgo._model.history import Frame
 from letgo._model.host import SYSTEM_LEVELS
 from letgo._model.job_state import Call, OomEvent
+from letgo._model.places import OWN_FOLDER
 from letgo._model.report import Culprit
 from letgo._model.stacks import allocation_culprits, is_plumbing
 from letgo._session.job.oom_errors import OomError, read_oom

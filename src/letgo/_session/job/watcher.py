@@ -11,11 +11,10 @@ from letgo._capture.host import free_host_memory
 from letgo._capture.labels import loaded, type_name
 from letgo._model.job_state import AT_EXIT, AT_SIGTERM, Gap, Role
 from letgo._model.report import Limit
-from letgo._session.hooks import Listeners, Trigger, on_fork, on_import
+from letgo._session.hooks import Listeners, Trigger, call_hook, on_fork, on_import
 from letgo._session.job.reserve import Reserve, soft_limits_lifted
 from letgo._session.job.session import JobSession
 from letgo._session.job.settings import Settings
-from letgo._session.job.sweeps import Sweeps
 from letgo._session.job.triggers.clock import IDLE_TICK_SECONDS, TICK_SECONDS, ClockTrigger
 from letgo._session.job.triggers.loaders import LoaderTrigger
 from letgo._session.job.triggers.low_room import LowRoomTrigger
@@ -85,7 +84,7 @@ class JobWatcher:
         return [on_fork(moment, callback) for moment, callback in moments.items()]
 
     def _on_torch(self, torch: Any) -> Trigger:
-        for function in Sweeps.on_collection, Listeners.__call__:
+        for function in call_hook, Listeners.__call__:
             keep_from_compiler(function.__code__)
         return self._oom.observing(torch)
 
@@ -116,6 +115,7 @@ class JobWatcher:
         session = self.session
         try:
             if _interrupts.got_sigterm():
+                _interrupts.park_other_threads()  # the main thread does that too, unless it is in C
                 session.run(self._record_sigterm, session.max_pause)
                 _interrupts.die_of_sigterm()
             if session.is_over or (is_loader_worker() and not session.steps):

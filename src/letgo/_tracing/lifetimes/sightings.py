@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from types import FrameType
 
 from letgo._capture.backends.torch_cuda import is_capturing_graph
-from letgo._capture.labels import OWN_FOLDER
 from letgo._capture.process import take_capture
 from letgo._model.graph import Graph
 from letgo._model.lifetimes import Buffer, Sighting
@@ -126,7 +125,7 @@ def _users_lines(frame: FrameType | None) -> tuple[tuple[str, int], ...]:
     lines = []
     while frame:
         file = str.__str__(frame.f_code.co_filename)
-        if not (library_of(file) or is_plumbing(file) or file.startswith(OWN_FOLDER)):
+        if not (library_of(file) or is_plumbing(file)):
             lines.append((file, frame.f_lineno or 0))
         frame = frame.f_back
     return tuple(lines)

@@ -8,9 +8,9 @@ from itertools import dropwhile, takewhile
 from types import ModuleType
 
 from letgo._capture import _heap
-from letgo._capture.labels import OWN_FOLDER, loaded
+from letgo._capture.labels import loaded
 from letgo._capture.stacks import Activation, main_thread, read_stacks
-from letgo._model.places import library_of
+from letgo._model.places import OWN_FOLDER, library_of
 from letgo._model.report import Culprit
 from letgo._model.suspect import Reference, Suspect
 from letgo._model.use import Reads, Use, length_at
@@ -182,7 +182,7 @@ class _Program:
 
 
 def _is_users(file: str) -> bool:
-    return not library_of(file) and not file.startswith(OWN_FOLDER)
+    return not library_of(file)
 
 
 def _is_name(name: str) -> bool:

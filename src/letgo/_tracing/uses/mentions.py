@@ -101,7 +101,8 @@ class Place(NamedTuple):
     def is_removal(self) -> bool:
         if self.subscript and not isinstance(self.subscript.ctx, ast.Load):
             return isinstance(self.subscript.ctx, ast.Del) or isinstance(self.subscript.slice, ast.Slice)
-        return self.method in _REMOVERS or self.passed_to in _HEAP_REMOVERS
+        named = self.parent.node.attr if isinstance(self.parent.node, ast.Attribute) else ""  # also as a callback
+        return named in _REMOVERS or self.passed_to in _HEAP_REMOVERS
 
 
 def end_of(node: ast.AST) -> int:
