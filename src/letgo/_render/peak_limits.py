@@ -11,7 +11,7 @@ NO_RECORDER = Limit("no_recorder", "`peak` needs Linux on x86-64 or AArch64.", i
 
 
 def unsupported_torch(version: str, missing: str) -> Limit:
-    message = f"`peak` cannot record torch {version}: it does not find {missing}. It is tested on 2.11 and 2.13."
+    message = f"`peak` cannot record torch {version}: it does not find {missing}. It is tested on 2.4 to 2.16."
     return Limit("torch_unsupported", message, inconclusive=True)
 
 
