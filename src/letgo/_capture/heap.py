@@ -36,10 +36,16 @@ class Walk:
     object_malloc_bytes: int  # the part of those that malloc gave
 
 
-def walk(backends: Sequence[Backend], targets: list[object], since: object = None, wants_census: bool = False) -> Walk:
+def walk(
+    backends: Sequence[Backend],
+    targets: list[object],
+    since: object = None,
+    wants_census: bool = False,
+    is_dying: bool = False,
+) -> Walk:
     in_place = {backend.module: backend.in_place for backend in backends if backend.in_place}
     finalize = loaded("weakref").get("finalize")
-    budget = memory_budget()
+    budget = memory_budget(is_dying)
     try:
         (vertices, edges, native_edges), has_garbage, garbage_bytes, truncated, census, bulks, objects = _heap.walk(
             owners=tuple((kind, _readings(backend, kind)) for backend in backends for kind in backend.owner_types),

@@ -23,10 +23,17 @@ def collector_off() -> AbstractContextManager[None]:
 
 
 def take_capture(
-    reason: str = "manual", step: int | None = None, since: object = None, targets: list[object] | None = None
+    reason: str = "manual",
+    step: int | None = None,
+    since: object = None,
+    targets: list[object] | None = None,
+    is_dying: bool = False,
 ) -> Capture:
-    """`since` is a census from take_baseline. The list of `targets` does not count as a holder of them."""
-    return _take(reason, step, since, targets or [], False)[0]
+    """`since` is a census from take_baseline. The list of `targets` does not count as a holder of them.
+
+    A process that `is_dying` needs no room left to go on in.
+    """
+    return _take(reason, step, since, targets or [], False, is_dying)[0]
 
 
 def take_baseline(step: int | None = 0) -> tuple[Capture, object]:
@@ -51,12 +58,14 @@ def read_counters() -> tuple[AllocatorTotals, ...]:
     return tuple(counters)
 
 
-def _take(reason: str, step: int | None, since: object, targets: list[object], census: bool) -> tuple[Capture, Walk]:
+def _take(
+    reason: str, step: int | None, since: object, targets: list[object], census: bool, is_dying: bool = False
+) -> tuple[Capture, Walk]:
     require_headroom()
     with collector_off():
         backends = active_backends()
         counters, host = read_counters(), system_totals()
-        heap = walk(backends, targets, since, census)
+        heap = walk(backends, targets, since, census, is_dying)
         draft = heap.draft
         try:
             for backend in backends:

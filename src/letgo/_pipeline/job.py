@@ -8,7 +8,7 @@ from letgo._judge.policy import Policy
 from letgo._judge.rules import is_leaking, is_worth_reporting, judge
 from letgo._model.capture import Capture
 from letgo._model.exhibits import Exhibits
-from letgo._model.facts import Forecast, InLoaderWorker, Sampled
+from letgo._model.facts import Forecast, InLoaderWorker, Sampled, ThroughNative
 from letgo._model.job_state import (
     AT_DETACH,
     AT_EXIT,
@@ -175,7 +175,9 @@ def _leaks_at(failed: Capture, before: Sequence[Capture], known: Sequence[Observ
     """`known` are the leaks that the captures before it show by themselves."""
     state = state_of(failed)
     observations, beats = observe_mid_step(before, failed)
-    policy, then = _policy(state, beats), {seen.fingerprint: seen for seen in observations}
+    # What is read later has still filled the device needlessly, unless it is a graph that training needs.
+    graphs = with_uses((seen for seen in observations if seen.has(ThroughNative)), failed.uses)
+    policy, then = _policy(state, beats), {seen.fingerprint: seen for seen in (*observations, *graphs)}
     leaks = {n: s for n, s in then.items() if s.holder == "cycle" or is_leaking(Judged(s, judge(s, policy)))}
     steps = max(0, state.steps - state_of(before[-1]).steps) if before else 0
     leaks |= {seen.fingerprint: at_failure(seen, then.get(seen.fingerprint), steps) for seen in known}

@@ -87,7 +87,7 @@ class Scene:
     def has_source(self) -> bool:
         """Whether the program's own could be read, as it was when it ran."""
         return all(frame.scope for frame in self.stack if frame.call.function == "<module>") and any(
-            frame.scope and frame.is_users for frame in self.stack
+            frame.step and frame.is_users for frame in self.stack
         )
 
     @cached_property

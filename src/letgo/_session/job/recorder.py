@@ -222,7 +222,7 @@ class JobRecorder:
     def _take(self, reason: str, state: JobState, heap: bool = True) -> Capture:
         step = None if reason == BY_TIME else state.steps
         if heap:
-            capture = with_children(take_capture(reason, step))
+            capture = with_children(take_capture(reason, step, is_dying=self._vitals.died_of_oom))
             self.captured_at = capture.host.anonymous if capture.host else 0
             capture = self._copies.measured(capture) if state.loader else capture
         else:
