@@ -150,3 +150,22 @@ for number in range(100):
     job = Job(tmp_path, TORCH + body)
     (finding,) = job.run().errors
     assert job.blames_the_line(finding) and len(job.files("time")) > 2
+
+
+@slow
+def test_a_pile_is_one_holder_whichever_call_a_capture_falls_into(tmp_path):
+    body = """
+for number in range(150):
+    exec(f"def stage{chr(97 + number % 26) * (1 + number // 26)}(answers): time.sleep(0.02)")
+stages = [value for name, value in list(globals().items()) if name.startswith("stage")]
+
+def serve(service):
+    for number, stage in enumerate(stages):
+        service["cache"]["answers"][number] = np.ones(1 << 17)  # <- culprit
+        stage(service["cache"]["answers"])
+
+serve({"cache": {"answers": {}}})
+"""
+    job = Job(tmp_path, NUMPY + body)
+    (finding,) = job.run().errors
+    assert job.blames_the_line(finding)

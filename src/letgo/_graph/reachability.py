@@ -19,12 +19,13 @@ _library_of = cache(library_of)
 
 
 class Reachability:
-    def __init__(self, links: GraphIndex, without: Collection[Edge] = ()) -> None:
+    def __init__(self, links: GraphIndex, without: Collection[Edge] = (), passing: Collection[int] = ()) -> None:
+        """The `passing` roots hold only what no other root does."""
         self.links, self._without = links, frozenset(without)
         nodes = links.nodes
         self.parent: dict[int, Edge | None] = {}  # in order of distance: parents come first
         self.garbage: set[int] = set()
-        self._spread({at: _root_cost(nodes[at]) for at in links.having(*ROOT_ROLES)})
+        self._spread({at: _root_cost(nodes[at], at in passing) for at in links.having(*ROOT_ROLES)})
         self.named = set(self.parent)
         unreached = list(filterfalse(self.parent.__contains__, range(len(nodes))))
         self._spread_from(at for at in unreached if nodes[at].excess and not nodes[at].flags & NATIVE_HELD)
@@ -85,9 +86,11 @@ class Reachability:
         _graph.spread(links.nodes, links.outgoing, roots, self.parent, self.garbage, self._without, _PRICES)
 
 
-def _root_cost(node: Node) -> int:
+def _root_cost(node: Node, is_passing: bool) -> int:
     if node.flags & OWN:
         return 50
+    if is_passing:
+        return 25
     if node.label.role == "root":
         return 4
     return (3 if _library_of(node.label.file) or node.label.module == "sys" else 0) + (node.label.role == "running")

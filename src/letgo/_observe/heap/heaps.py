@@ -7,6 +7,7 @@ from letgo._graph.index import GraphIndex
 from letgo._graph.reachability import Reachability
 from letgo._judge.policy import INTERVALS
 from letgo._model.capture import Capture
+from letgo._model.job_state import BY_TIME
 from letgo._model.series import Series
 
 
@@ -28,7 +29,7 @@ class Heaps:
         reaches: Sequence[Reachability] = (),
     ) -> None:
         self.captures, self.from_start, self.one_block = captures, from_start, one_block
-        self.reaches = list(reaches) or [Reachability(GraphIndex(capture.graph)) for capture in captures]
+        self.reaches = list(reaches) or _reaches(captures)
         steps = steps or [capture.step for capture in captures]
         self.counted = None not in steps
         # The first call is special, so the interval after the baseline is not judged.
@@ -54,3 +55,17 @@ class Heaps:
     def spans(self) -> list[slice]:
         """For each interval, the captures that were taken during it or at its end."""
         return [slice(before + 1, after + 1) for before, after in pairwise(self.compared)]
+
+
+def _reaches(captures: Sequence[Capture]) -> list[Reachability]:
+    """Captures by time fall into different calls. A path from one of those would be a new slot each time."""
+    indexes = [GraphIndex(capture.graph) for capture in captures]
+    if not captures[1:] or any(capture.reason != BY_TIME for capture in captures):
+        return list(map(Reachability, indexes))
+    calls = [
+        {at: (links.nodes[at].label.file, links.nodes[at].label.name) for at in links.having("running")}
+        for links in indexes
+    ]
+    lasting = set.intersection(*(set(each.values()) for each in calls))
+    passing = ({at for at, call in each.items() if call not in lasting} for each in calls)
+    return [Reachability(links, passing=roots) for links, roots in zip(indexes, passing, strict=True)]

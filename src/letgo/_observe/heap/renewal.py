@@ -21,7 +21,9 @@ def renewal_facts(
     has_graph = tally_of(nodes, site.held)[GRAPH] > 0
     renewed = 2 * pools.of(tally_of(nodes, stayed)) < held_before and pools.members != (GRAPH,)
     if renewed:
-        names = (r.name for r in path if r.name.isidentifier() and _identity(r.target) not in before)
+        # A new object may get an old one's address, but hardly twice.
+        lasting = before.intersection(map(_identity, earlier[-2:][0].links.nodes))
+        names = (r.name for r in path if r.name.isidentifier() and _identity(r.target) not in lasting)
         yield facts.Renewed(next(names, ""))
         if _lengthens(path, earlier[-1]):
             yield facts.Lengthens()

@@ -27,8 +27,8 @@ class LineSearch:
 
     @property
     def ownerless(self) -> dict[str, tuple[Culprit, ...]]:
-        """The lines of the suspects that have no holder."""
-        return {name: self.culprits[name] for name in self._ownerless if name in self.culprits}
+        """The lines of the suspects that have no holder, where any are known."""
+        return {name: self.culprits.get(name, ()) for name in self._ownerless}
 
     def count_down(self) -> bool:
         """Call it at each step. True once the round that is being traced should end."""
@@ -43,7 +43,7 @@ class LineSearch:
         wanted = [s for s in suspects if s.fingerprint in names and not self.has_seen(s.fingerprint)]
         self._ownerless |= {s.fingerprint: s.device for s in wanted if s.shape == "unexplained"}
         # The same bytes may show first in the resident size, and then in malloc's total.
-        known = {self._ownerless[name]: lines for name, lines in self.ownerless.items()}
+        known = {self._ownerless[name]: lines for name, lines in self.ownerless.items() if lines}
         self.culprits = {name: known[at] for name, at in self._ownerless.items() if at in known} | self.culprits
         search = Search(wanted, _SECONDS)
         if search.open:

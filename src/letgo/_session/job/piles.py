@@ -36,8 +36,10 @@ class PileMemory:
     def read_lines(self, ownerless: Culprits) -> None:
         """Of memory with no holder, only the line that allocates it can say what it is for."""
         for name, lines in ownerless.items():
-            if self.uses.get(name, Use()).reads == "unknown" and self._readings[name] < _MAX_READINGS:
-                self._readings[name] += 1
+            reading = f"{name} {bool(lines)}"  # a line overrules what was guessed without one
+            is_open = not self._readings[reading] or self.uses[name].reads == "unknown"
+            if is_open and self._readings[reading] < _MAX_READINGS:
+                self._readings[reading] += 1
                 self.uses[name] = use_of_ownerless(lines)
 
     def note_piles(self, observations: Sequence[Observation], series: Sequence[Capture]) -> list[Observation]:

@@ -81,6 +81,9 @@ class _Program:
         return Use(reads, limit is not None, limit or 0, self._is_never_backward(own), fresh)
 
     def is_building(self, lines: Sequence[Culprit]) -> bool:
+        if not lines:  # a capture by time falls into the call that takes the time
+            in_library = not all(map(_is_users_call, self._calls[-len(self._driving) - 1 :]))
+            return bool(self._driving) and in_library and is_building(self._driving)
         line = next((line for line in lines if _is_users(line.file)), None)
         if not (line and (file := self._file(line.file)) and (statement := file.statement_at(line.line))):
             return False
