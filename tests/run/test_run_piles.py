@@ -1,5 +1,7 @@
 """Growth that a job's steps do not show: with no steps, between them, and by trial."""
 
+import itertools
+
 import pytest
 from jobs import Job
 from support import MIB
@@ -154,9 +156,9 @@ for number in range(100):
 
 @slow
 def test_a_pile_is_one_holder_whichever_call_a_capture_falls_into(tmp_path):
-    body = """
-for number in range(150):
-    exec(f"def stage{chr(97 + number % 26) * (1 + number // 26)}(answers): time.sleep(0.02)")
+    endings = map("".join, itertools.product("abcde", repeat=3))
+    body = "".join(f"def stage_{ending}(answers): time.sleep(0.02)\n" for ending in endings)
+    body += """
 stages = [value for name, value in list(globals().items()) if name.startswith("stage")]
 
 def serve(service):
