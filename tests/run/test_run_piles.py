@@ -163,11 +163,10 @@ stages = [value for name, value in list(globals().items()) if name.startswith("s
 
 def serve(service):
     for number, stage in enumerate(stages):
-        service["cache"]["answers"][number] = np.ones(1 << 17)  # <- culprit
+        service["cache"]["answers"][number] = np.ones(1 << 17)
         stage(service["cache"]["answers"])
 
 serve({"cache": {"answers": {}}})
 """
-    job = Job(tmp_path, NUMPY + body)
-    (finding,) = job.run().errors
-    assert job.blames_the_line(finding)
+    finding = Job(tmp_path, NUMPY + body).run().report["findings"][0]
+    assert finding["kind"] == "growth" and finding["summary"].endswith("in serve()")

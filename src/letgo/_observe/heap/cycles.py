@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from letgo._graph.cuts import GarbageCycle, ReferenceGroup
 from letgo._graph.garbage import Cause, Garbage, Pile
@@ -47,12 +48,18 @@ def separate_causes(garbage: Sequence[Garbage]) -> None:
 
 def _gains(cause: Cause, captures: Sequence[Capture], garbage: Sequence[Garbage]) -> list[Tally]:
     """For each capture, the garbage that was made since the capture before it."""
-    gains, left = [], Tally()
-    for at, (capture, each) in enumerate(zip(captures, garbage, strict=True)):
-        pile = each.piles.get(cause) or Pile(each.reach)
-        gains.append(Tally() if capture.reason == "baseline" else pile.tally - left)
-        left = pile.stuck if captures[at + 1 :] and captures[at + 1].collected else pile.tally
+    piles = [each.piles.get(cause) or Pile(each.reach) for each in garbage]
+    gains = [Tally() if captures[0].reason == "baseline" else piles[0].tally]
+    for (earlier, old), (later, new) in pairwise(zip(captures, piles, strict=True)):
+        # Young collections are not counted, but the counters see what they free.
+        is_swept = new.tally != old.tally and 0 < old.tally.total() <= _swept(later) - _swept(earlier)
+        left = old.stuck if later.collected or is_swept else old.tally
+        gains.append(Tally() if later.reason == "baseline" else new.tally - left)
     return gains
+
+
+def _swept(capture: Capture) -> int:
+    return sum(capture.job_state.swept.values()) if capture.job_state else 0
 
 
 def _observe(cause: Cause, heaps: Heaps, garbage: Sequence[Garbage]) -> Observation | None:
