@@ -150,14 +150,9 @@ PyObject *probe_running_frame(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : PyLong_FromVoidPtr(found);
 }
 
-/* Not by lookup: a key's __eq__ may be the program's. */
 static PyObject *module_name(PyObject *globals) {
-    PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(globals, &at, &key, &value);) {
-        bool is_name = PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, "__name__") == 0;
-        if (is_name && PyUnicode_CheckExact(value)) return Py_NewRef(value);
-    }
-    return PyUnicode_FromString("");
+    PyObject *name = find_by_name(globals, "__name__");
+    return name && PyUnicode_CheckExact(name) ? Py_NewRef(name) : PyUnicode_FromString("");
 }
 
 static PyObject *stack_of(PyThreadState *thread) {

@@ -29,8 +29,8 @@ def main_thread() -> int:
     return int(getattr(loaded("threading").get("_main_thread"), "_ident", 0))
 
 
-def is_running(*modules: str, function: str = "") -> bool:
-    """Whether any thread is in the code of one of these modules, or in that function of it."""
-    names = {id(each) for each in map(loaded, modules) if each}
+def is_running(module: str, function: str = "") -> bool:
+    """Whether any thread is in that module's code, or in that function of it."""
+    names = loaded(module)
     calls = (call for stack in read_stacks().values() for call in stack) if names else ()
-    return any(call.globals[0] in names and function in ("", call.code.co_name) for call in calls)
+    return any(call.globals[0] == id(names) and function in ("", call.code.co_name) for call in calls)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from enum import Flag, auto
 
 from letgo._tracing.liveness import Scope, Step
-from letgo._tracing.syntax import Outline, base_of, called, header, leading_to, name_of, names_called
+from letgo._tracing.syntax import Outline, base_of, called, header, leading_to, name_of
 
 # What these give has no graph.
 _DETACHING = frozenset(
@@ -30,7 +30,7 @@ def is_backward(name: str) -> bool:
 
 def fate_of(scope: Scope, outline: Outline, start: Step, names: Iterable[str], results: Collection[ast.AST]) -> Fate:
     """Of the graph that these variables have during a step, or that these expressions of it are about to give."""
-    flow = _Flow(scope, leading_to(filter(is_backward, names_called([outline.tree])), [outline]))
+    flow = _Flow(scope, leading_to(filter(is_backward, outline.called), [outline]))
     pending = [(start, flow.through(start, frozenset(names), results))]
     entering: dict[Step, frozenset[str]] = {}
     while pending:

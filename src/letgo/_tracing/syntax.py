@@ -18,6 +18,11 @@ class Outline:
         self.functions: list[tuple[str, Function]] = list(_functions_in(tree, ""))
 
     @cached_property
+    def called(self) -> set[str]:
+        """By its functions and by its own statements."""
+        return names_called([self.tree])
+
+    @cached_property
     def callers(self) -> dict[str, set[str]]:
         found = defaultdict(set)
         for _, function in self.functions:
